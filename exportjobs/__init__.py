@@ -1,0 +1,73 @@
+"""Big exports and other long jobs behind a Python web API, with no broker."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from exportjobs.errors import (
+    Canceled,
+    ConfigError,
+    ExportJobsError,
+    FileGone,
+    InvalidRequest,
+    JobError,
+    JobNotFound,
+    KeyConflict,
+    OwnerLimit,
+    QueueFull,
+    Unavailable,
+    WrongState,
+)
+from exportjobs.job import Job, State
+
+if TYPE_CHECKING:
+    from exportjobs.client import Client
+    from exportjobs.exports import RowsDataset, SqlDataset
+    from exportjobs.manager import Manager
+    from exportjobs.pool.context import Context
+    from exportjobs.web import Caller, api_keys, create_app, open_access
+
+# Loaded on first use, so that a poller does not pay for the server, nor a server for the client.
+_HOMES = {
+    "Caller": "web",
+    "Client": "client",
+    "Context": "pool.context",
+    "Manager": "manager",
+    "RowsDataset": "exports",
+    "SqlDataset": "exports",
+    "api_keys": "web",
+    "create_app": "web",
+    "open_access": "web",
+}
+
+__all__ = [
+    "Caller",
+    "Canceled",
+    "Client",
+    "ConfigError",
+    "Context",
+    "ExportJobsError",
+    "FileGone",
+    "InvalidRequest",
+    "Job",
+    "JobError",
+    "JobNotFound",
+    "KeyConflict",
+    "Manager",
+    "OwnerLimit",
+    "QueueFull",
+    "RowsDataset",
+    "SqlDataset",
+    "State",
+    "Unavailable",
+    "WrongState",
+    "api_keys",
+    "create_app",
+    "open_access",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'exportjobs' has no attribute {name!r}")
+        return getattr(import_module(f"exportjobs.{_HOMES[name]}"), name)

@@ -1,0 +1,27 @@
+"""Columns and their kinds. This module loads no polars, so that the web side can describe a dataset cheaply."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    INTEGER = "integer"
+    DECIMAL = "decimal"
+    FLOAT = "float"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    TIME = "time"
+    TIMESTAMP = "timestamp"
+    TIMESTAMPTZ = "timestamptz"
+    JSON = "json"  # arrays too
+    BYTES = "bytes"
+    TEXT = "text"  # and anything else, as the database's own text
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # unique within a dataset: a repeated name has a suffix by now
+    kind: Kind
+    precision: int | None = None  # of a decimal, where declared
+    scale: int | None = None
+    unsigned: bool = False  # an integer that may need all 64 bits

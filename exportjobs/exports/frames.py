@@ -1,0 +1,37 @@
+"""The typed frames that every source yields and every format consumes."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from exportjobs.exports.columns import Column
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A block of rows, bounded in bytes.
+
+    `values` has one series for each of `columns`, under its name. A series comes in either of two forms, whichever
+    is cheaper for the source; the form may change from frame to frame.
+
+    | Kind        | Native form                     | Text form (`pl.String`)                                     |
+    |-------------|---------------------------------|-------------------------------------------------------------|
+    | integer     | Int64, or UInt64 if `unsigned`  | digits                                                      |
+    | decimal     | none                            | exact digits with no exponent, `NaN`, `Infinity`, `-Infinity` |
+    | float       | Float64                         | digits that read back equal, `NaN`, `Infinity`, `-Infinity` |
+    | boolean     | Boolean                         | `true`, `false`                                             |
+    | date        | Date                            | `2026-01-31`, in the years 1 to 9999                        |
+    | time        | Time                            | `12:00:00`, with up to six digits of fraction               |
+    | timestamp   | Datetime("us")                  | `2026-01-31T12:00:00`, with up to six digits of fraction    |
+    | timestamptz | Datetime("us", "UTC")           | the same in UTC, followed by `+00:00`                       |
+    | json        | none                            | valid JSON text, with any white space                       |
+    | bytes       | Binary                          | base64                                                      |
+    | text        | none                            | the text                                                    |
+
+    A value that its column's kind cannot hold (an `infinity` date, a word in an integer column) is null in `values`
+    and stands as text, at the same row, in that column's series of `misfits`, which is null elsewhere.
+    """
+
+    columns: tuple[Column, ...]
+    values: pl.DataFrame
+    misfits: dict[str, pl.Series] = field(default_factory=dict)

@@ -1,0 +1,94 @@
+"""What a job is: its public snapshot, its states, and the one table of moves between them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELED})
+
+
+class Event(StrEnum):
+    CLAIM = "claim"
+    SUCCEED = "succeed"
+    RETRY = "retry"
+    RELEASE = "release"
+    FAIL = "fail"
+    CANCEL = "cancel"
+
+
+TRANSITIONS: dict[tuple[State, Event], State] = {
+    (State.QUEUED, Event.CLAIM): State.RUNNING,
+    (State.QUEUED, Event.CANCEL): State.CANCELED,
+    (State.QUEUED, Event.FAIL): State.FAILED,  # for a day, no live process has known its task
+    (State.RUNNING, Event.SUCCEED): State.SUCCEEDED,
+    (State.RUNNING, Event.RETRY): State.QUEUED,  # a passing error or a lost worker, with attempts left
+    (State.RUNNING, Event.RELEASE): State.QUEUED,  # stopped by a shutdown, at no cost in attempts
+    (State.RUNNING, Event.FAIL): State.FAILED,  # another error, a timeout, or no attempts left
+    (State.RUNNING, Event.CANCEL): State.CANCELED,  # any end at all, once a cancel is recorded
+}
+
+
+class JobFile(Struct, frozen=True, omit_defaults=True):
+    """The file of a job that succeeded."""
+
+    name: str
+    bytes: int
+    sha256: str
+    expires_at: datetime
+    rows: int | None = None
+
+
+class JobWarning(Struct, frozen=True):
+    """Something that the caller should know about a result, and how many times it happened."""
+
+    code: str
+    count: int
+    detail: str
+
+
+class Delivery(Struct, frozen=True, omit_defaults=True):
+    """How the delivery of a job's webhook stands."""
+
+    status: Literal["pending", "delivered", "failed"]
+    attempts: int
+    next_attempt_at: datetime | None = None
+    error: str | None = None
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    """A job as it stood at one moment. Its JSON form is what the HTTP API sends."""
+
+    id: str
+    task: str
+    status: State
+    progress_percent: int
+    attempt: int
+    cancel_requested: bool
+    created_at: datetime
+    owner: str | None = None
+    rows_done: int | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    file: JobFile | None = None
+    value: Any = None
+    warnings: tuple[JobWarning, ...] = ()
+    error: str | None = None
+    error_code: str | None = None
+    webhook: Delivery | None = None
+    result: str | None = None  # the signed link to the file, over HTTP only
+    replayed: bool = False  # from `Manager.submit` only: the idempotency key was known
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINAL

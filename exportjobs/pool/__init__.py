@@ -1,0 +1,1 @@
+"""The parts of the thread pool: tasks, their context, attempts, and upkeep."""

@@ -1,0 +1,1 @@
+"""Real servers and small tools that the tests, the benchmark and the chaos run share."""
