@@ -1,0 +1,87 @@
+"""One run of one job."""
+
+import contextlib
+import contextvars
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from exportjobs.errors import Canceled, InvalidRequest, JobError, Unavailable
+from exportjobs.pool import endings
+from exportjobs.pool.context import Context, as_json, storable
+from exportjobs.pool.endings import Cause, Ending
+from exportjobs.pool.files import Files
+from exportjobs.pool.task import Task
+from exportjobs.settings import Settings
+from exportjobs.store import Batch, Record, Store
+
+MAX_VALUE = 256 << 10
+
+Wrapper = Callable[[], contextlib.AbstractContextManager[object]]
+
+log = logging.getLogger("exportjobs")
+
+
+class Attempt:
+    def __init__(self, job: Record, task: Task, settings: Settings, store: Store, files: Files) -> None:
+        self.job, self.task = job, task
+        self.context = Context(job, files, self._save_checkpoint)
+        self.timeout = task.timeout or settings.timeout
+        self.started = time.monotonic()
+        self.stopped: Ending | None = None  # why its event was set
+        self.error: BaseException | None = None
+        self.reported: tuple[int, int | None] = (job.progress_percent, None)
+        self._settings, self._store = settings, store
+
+    def stop(self, ending: Ending) -> None:
+        """Set the job's event. However the task then ends, even by returning, `ending` is what is recorded."""
+        if self.stopped is None:
+            self.stopped = ending
+            self.context._stop()
+
+    def run(self, wrappers: Sequence[Wrapper]) -> Ending:
+        """Run the task. Nothing that it raises gets out, and no context variable that it sets."""
+        context = self.context
+        try:
+            value = contextvars.Context().run(self._call, wrappers)
+            if value is not None:
+                value = as_json(value, "a task's return value", MAX_VALUE)
+        except BaseException as error:
+            self.error = error
+            return self.stopped or self._failure(error)
+        finally:
+            context._callbacks.clear()
+        warnings = tuple(context.warnings.values())
+        return self.stopped or Ending(
+            Cause.RETURNED, None, None, value, context.rows, warnings, context.written, self._settings.retention
+        )
+
+    def _call(self, wrappers: Sequence[Wrapper]) -> Any:
+        if wrappers:
+            with wrappers[0]():
+                return self._call(wrappers[1:])
+        self.context.check()
+        return self.task.run(self.context, msgspec.json.decode(self.job.request))
+
+    def _failure(self, error: BaseException) -> Ending:
+        passing = isinstance(error, (Unavailable, *self.task.retry_on))
+        cause = Cause.PASSING_ERROR if passing else Cause.ERROR
+        level = logging.WARNING if passing or isinstance(error, JobError) else logging.ERROR
+        log.log(level, "attempt %d of %s (%r) failed", self.job.attempt, self.job.id, self.job.task, exc_info=error)
+        if isinstance(error, JobError | InvalidRequest | Unavailable):
+            return Ending(cause, storable(error), storable(error.code))
+        return msgspec.structs.replace(endings.CRASHED, cause=cause)
+
+    def _save_checkpoint(self, value: Any) -> None:
+        def save(batch: Batch) -> bool:
+            job = endings.held(batch, self.job)
+            if job and job.checkpoint != value:
+                batch.update(job, checkpoint=value, interruptions=0)
+            return job is not None
+
+        if not self._store.write(save):
+            self.stop(endings.LOST)
+            raise Canceled

@@ -1,0 +1,45 @@
+"""Telling a dead process on this machine from a slow one: each holds a lock that the kernel frees when it dies."""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+
+# A process can take its own `lockf` lock again, and frees it by closing any descriptor, so it never probes these.
+_ours: dict[str, int] = {}
+
+
+def _forget() -> None:
+    while _ours:
+        os.close(_ours.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_forget)
+
+
+class Presence:
+    """The lock files beside a SQLite store. With no such store it knows nothing, and leases decide."""
+
+    def __init__(self, store: Path | None) -> None:
+        self._folder = store and store.with_name(f"{store.name}-workers")
+
+    def enter(self, worker: str) -> None:
+        if self._folder and worker not in _ours:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            descriptor = os.open(self._folder / worker, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.lockf(descriptor, fcntl.LOCK_EX)
+            _ours[worker] = descriptor
+
+    def leave(self, worker: str) -> None:
+        """Remove the file of this process, or of a dead one."""
+        if self._folder:
+            (self._folder / worker).unlink(missing_ok=True)
+        if worker in _ours:
+            os.close(_ours.pop(worker))
+
+    def is_dead(self, worker: str) -> bool:
+        if self._folder and worker not in _ours:
+            with contextlib.suppress(OSError), (self._folder / worker).open("r+b") as file:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return True
+        return False

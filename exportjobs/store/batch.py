@@ -1,0 +1,156 @@
+"""One write transaction: changes are made to records in memory, and written together at its end."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from exportjobs.job import FINAL, TRANSITIONS, Delivery, Event, State
+from exportjobs.store import counters
+from exportjobs.store.database import Connection, Database
+from exportjobs.store.queries import Queries
+from exportjobs.store.record import Record, stamp_of, to_datetime, to_micros
+
+SMALL = 4096  # the largest record, in bytes, that the mirror keeps
+
+_JOBS = """
+    INSERT INTO exportjobs_jobs
+        (id, stamp, task, owner, idempotency_key, status, due, alone, worker, finished, deliver_at, record) VALUES {}
+    ON CONFLICT (id) DO UPDATE SET
+        status = excluded.status, due = excluded.due, alone = excluded.alone, worker = excluded.worker,
+        finished = excluded.finished, deliver_at = excluded.deliver_at, record = excluded.record"""
+_OWNERS = """
+    INSERT INTO exportjobs_owners (owner, queued, running, served) VALUES {}
+    ON CONFLICT (owner) DO UPDATE SET queued = excluded.queued, running = excluded.running, served = excluded.served"""
+_COUNTERS = """
+    INSERT INTO exportjobs_counters (name, value) VALUES {}
+    ON CONFLICT (name) DO UPDATE SET value = exportjobs_counters.value + excluded.value"""
+
+
+class Share(NamedTuple):
+    """An owner's part of the service."""
+
+    queued: int = 0
+    running: int = 0
+    served: int = 0
+
+
+class Batch(Queries):
+    """The store as it stands under its write lock, with this transaction's changes on top.
+
+    The inherited queries see only what is committed. A change that refuses its caller raises before it alters anything.
+    """
+
+    def __init__(self, database: Database, connection: Connection, claims: dict[int, Record]) -> None:
+        self.database, self.run = database, connection.run
+        self.micros, self.stamp, self.queued = self.state()
+        self.now = to_datetime(self.micros)
+        self.claims = claims  # what each worker thread of this process runs
+        self.jobs: dict[str, Record] = {}  # changed
+        self.moves: list[Record] = []  # each job after each change of state
+        self.known: dict[Hashable, Any] = {}  # from the mirror
+        self.learned: dict[Hashable, Any] = {}  # for the mirror
+        self.afresh = False
+        self.candidates: list[Record] | None = None  # for claims; read once a batch
+        self.found_nothing = False
+        self.stored_queued = self.queued
+        self._stored_stamp = self.stamp
+        self._shares: dict[str, Share] = {}  # changed
+        self._counts: dict[str, int] = {}
+
+    def next_stamp(self) -> int:
+        """A number that no other call on this store gives: the time, or just past the latest stamp."""
+        self.stamp = max(self.stamp + 1, self.micros)
+        return self.stamp
+
+    def job(self, job_id: str) -> Record | None:
+        return self.jobs.get(job_id) or self.known.get(job_id) or self.stored_job(job_id)
+
+    def current(self, records: list[Record]) -> list[Record]:
+        """The records of a query, less those that this transaction has changed since."""
+        return [record for record in records if record.id not in self.jobs]
+
+    def with_key(self, owner: str | None, key: str) -> Record | None:
+        fresh = (job for job in self.jobs.values() if job.key == key and job.owner == owner)
+        return next(fresh, None) or super().with_key(owner, key)
+
+    def share(self, owner: str | None) -> Share:
+        name = owner or ""
+        key = ("share", name)
+        found = self._shares.get(name) or self.learned.get(key) or self.known.get(key)
+        if found is None:
+            rows = self.run("SELECT queued, running, served FROM exportjobs_owners WHERE owner = ?", [name])
+            found = self.learned[key] = Share(*rows[0]) if rows else Share()
+        return found
+
+    def changed_owners(self) -> set[str]:
+        return set(self._shares)
+
+    def add(self, job: Record) -> Record:
+        return self._enter(job, None)
+
+    def move(self, job: Record, event: Event, **changes: Any) -> Record:
+        """Change a job's state. No other code does, so only the moves of the transition table can happen."""
+        status = TRANSITIONS[job.status, event]
+        changes.setdefault("worker", None)
+        if status in FINAL:
+            changes["finished_at"] = self.now
+            if job.webhook_url:
+                changes["webhook"] = Delivery("pending", 0, self.now)
+        return self._enter(replace(job, status=status, **changes), job.status)
+
+    def update(self, job: Record, **changes: Any) -> Record:
+        job = self.jobs[job.id] = replace(job, **changes)
+        return job
+
+    def count(self, name: str, amount: int = 1) -> None:
+        self._counts[name] = self._counts.get(name, 0) + amount
+
+    def rewrite(self, statement: str, params: Sequence[Any] = ()) -> None:
+        """Run a statement that may change rows which processes hold in their mirrors."""
+        self.run(statement, params)
+        self.afresh, self.known = True, {}
+
+    def _enter(self, job: Record, former: State | None) -> Record:
+        queued, running, served = self.share(job.owner)
+        waiting = (job.status is State.QUEUED) - (former is State.QUEUED)
+        started = (job.status is State.RUNNING) - (former is State.RUNNING)
+        self._shares[job.owner or ""] = Share(queued + waiting, running + started, max(served, job.token))
+        self.queued += waiting
+        self.jobs[job.id] = job
+        self.moves.append(job)
+        counters.note(job, self.micros, self.count)
+        return job
+
+    def flush(self) -> bool:
+        """Write the changes, and say whether other processes need to know."""
+        rows = [self._row(job) for job in self.jobs.values()]
+        self._upsert(_JOBS, rows)
+        self._upsert(_OWNERS, [(owner, *share) for owner, share in self._shares.items()])
+        for owner, share in self._shares.items():
+            self.learned["share", owner] = share
+        if changed := bool(rows) or self.afresh:
+            self.count("stamp", self.next_stamp() - self._stored_stamp)
+            self.count("queued", self.queued - self.stored_queued)
+        self._upsert(_COUNTERS, [item for item in self._counts.items() if item[1]])
+        return changed
+
+    def _row(self, job: Record) -> tuple[Any, ...]:
+        text = msgspec.json.encode(job).decode()
+        self.learned[job.id] = job if len(text) <= SMALL else None
+        finished = job.finished_at and to_micros(job.finished_at)
+        deliver_at = job.webhook and job.webhook.next_attempt_at and to_micros(job.webhook.next_attempt_at)
+        fixed = (job.id, stamp_of(job.id), job.task, job.owner or "", job.key)
+        return (*fixed, str(job.status), job.due, int(job.alone), job.worker, finished, deliver_at, text)
+
+    def _upsert(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        for start in range(0, len(rows), 500):
+            some = rows[start : start + 500]
+            self.run(_for_rows(statement, len(some), len(some[0])), [value for row in some for value in row])
+
+
+@functools.lru_cache(maxsize=256)
+def _for_rows(statement: str, rows: int, width: int) -> str:
+    return statement.format(", ".join([f"({', '.join('?' * width)})"] * rows))

@@ -1,0 +1,75 @@
+"""A job as the store keeps it."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from secrets import token_hex
+from typing import Any
+
+import msgspec
+
+from exportjobs.job import Job
+
+SECOND = 1_000_000  # the store counts time in microseconds since 1970
+DAY = 86400 * SECOND
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_PUBLIC_FIELDS = len(Job.__struct_fields__)
+
+
+class Record(Job, frozen=True, omit_defaults=True):
+    """The public snapshot, and what only the service may see."""
+
+    request: msgspec.Raw = msgspec.Raw(b"{}")
+    key: str | None = None  # the idempotency key
+    fingerprint: str | None = None  # of the request that came with that key
+    webhook_url: str | None = None
+    attempts: int = 1  # the most that it may have
+    due: int = 0  # when it may next start
+    token: int = 0  # of the latest claim; a write by any other claim is refused
+    worker: str | None = None  # the process that runs it
+    losses: int = 0  # workers lost while they ran it
+    interruptions: int = 0  # shutdowns that stopped it since its checkpoint last changed
+    checkpoint: Any = None
+    erased: bool = False
+
+    @property
+    def alone(self) -> bool:
+        """Whether it must have its process to itself: it may be what killed the earlier ones, and has one try left."""
+        return self.losses > 0 and self.attempt + (self.worker is None) >= self.attempts
+
+    def snapshot(self) -> Job:
+        return Job(*msgspec.structs.astuple(self)[:_PUBLIC_FIELDS])
+
+
+_decode = msgspec.json.Decoder(list[Record]).decode
+
+
+def decode(joined: str | None) -> list[Record]:
+    """Read records' JSON, joined by commas."""
+    return _decode(f"[{joined or ''}]")
+
+
+def in_order(records: Iterable[Record], newest_first: bool = False) -> list[Record]:
+    return sorted(records, key=lambda record: record.id, reverse=newest_first)
+
+
+def new_id(stamp: int) -> str:
+    """An id starts with the job's stamp, so ids sort by age and new rows go to one end of each index."""
+    return f"{first_id(stamp)}{token_hex(9)}"
+
+
+def first_id(stamp: int) -> str:
+    """A text that sorts between the ids of the jobs made before `stamp` and those of the rest."""
+    return f"job_{max(stamp, 0):014x}"
+
+
+def stamp_of(job_id: str) -> int:
+    return int(job_id[4:18], 16)
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + micros * _MICROSECOND
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND

@@ -1,0 +1,92 @@
+"""The numbered schema, and the runner that brings a store up to it."""
+
+from exportjobs.errors import ConfigError
+from exportjobs.store.database import Connection, Database
+
+# Each entry is one version's statements. A released entry never changes: add another.
+MIGRATIONS = [
+    """
+    CREATE TABLE exportjobs_jobs (
+        id {text} PRIMARY KEY,
+        stamp BIGINT NOT NULL,  -- when it was made; unique, and rising in the order of commits
+        task {text} NOT NULL,
+        owner {text} NOT NULL,  -- empty for a job with no owner
+        idempotency_key {text},
+        status {text} NOT NULL CHECK (
+            status = 'queued' OR status = 'running' OR status = 'succeeded' OR status = 'failed' OR status = 'canceled'
+        ),
+        due BIGINT NOT NULL,
+        alone INTEGER NOT NULL,
+        worker {text} CHECK ((worker IS NOT NULL) = (status = 'running')),
+        finished BIGINT CHECK ((finished IS NULL) = (status = 'queued' OR status = 'running')),
+        deliver_at BIGINT CHECK (deliver_at IS NULL OR finished IS NOT NULL),  -- the webhook outbox
+        record TEXT NOT NULL  -- the whole job as JSON; the other columns repeat what statements search by
+    );
+    CREATE INDEX exportjobs_jobs_owner ON exportjobs_jobs (owner, status, stamp);
+    CREATE INDEX exportjobs_jobs_status ON exportjobs_jobs (status, id);
+    CREATE UNIQUE INDEX exportjobs_jobs_key ON exportjobs_jobs (owner, idempotency_key)
+        WHERE idempotency_key IS NOT NULL;
+    CREATE INDEX exportjobs_jobs_outbox ON exportjobs_jobs (deliver_at) WHERE deliver_at IS NOT NULL;
+
+    CREATE TABLE exportjobs_owners (
+        owner {text} PRIMARY KEY,
+        queued INTEGER NOT NULL CHECK (queued >= 0),
+        running INTEGER NOT NULL CHECK (running >= 0),
+        served BIGINT NOT NULL  -- the token of its latest claim
+    );
+    CREATE INDEX exportjobs_owners_turn ON exportjobs_owners (running, served) WHERE queued > 0;
+
+    CREATE TABLE exportjobs_counters (name {text} PRIMARY KEY, value BIGINT NOT NULL);
+    INSERT INTO exportjobs_counters VALUES ('stamp', 0), ('queued', 0);
+
+    CREATE TABLE exportjobs_workers (
+        id {text} PRIMARY KEY,
+        host TEXT NOT NULL,
+        pid INTEGER NOT NULL,
+        threads INTEGER NOT NULL,
+        tasks TEXT NOT NULL,  -- a JSON list of the names that it knows
+        leaving INTEGER NOT NULL,
+        started BIGINT NOT NULL,
+        expires BIGINT NOT NULL
+    );
+    CREATE INDEX exportjobs_workers_expires ON exportjobs_workers (expires);
+
+    CREATE TABLE exportjobs_keys (
+        id {text} PRIMARY KEY,
+        hash {text} NOT NULL UNIQUE,
+        owner {text} NOT NULL,
+        admin INTEGER NOT NULL,
+        created BIGINT NOT NULL,
+        revoked BIGINT
+    );
+
+    CREATE TABLE exportjobs_secrets (name {text} PRIMARY KEY, value TEXT NOT NULL);
+    """,
+]
+
+
+def version(database: Database, connection: Connection) -> int:
+    """The store's version, 0 if it has no tables yet. One newer than this code is refused."""
+    if not connection.run(database.has_schema):
+        return 0
+    found: int = connection.run("SELECT max(version) FROM exportjobs_schema")[0][0]
+    if found > len(MIGRATIONS):
+        raise ConfigError(
+            f"the store has schema version {found}, newer than the {len(MIGRATIONS)} that this exportjobs knows;"
+            " upgrade exportjobs"
+        )
+    return found
+
+
+def migrate(database: Database, connection: Connection) -> None:
+    if version(database, connection) == len(MIGRATIONS):
+        return
+    connection.run(database.begin)
+    # Asked again under the write lock, since processes start together.
+    done = version(database, connection)
+    connection.run("CREATE TABLE IF NOT EXISTS exportjobs_schema (version INTEGER PRIMARY KEY)")
+    for number, script in enumerate(MIGRATIONS[done:], done + 1):
+        for statement in filter(str.strip, script.format(text=database.ordinal_text).split(";\n")):
+            connection.run(statement)
+        connection.run("INSERT INTO exportjobs_schema VALUES (?)", [number])
+    connection.run("COMMIT")

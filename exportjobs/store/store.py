@@ -1,0 +1,127 @@
+"""The store: the truth about every job, shared by every process of a service."""
+
+import re
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from exportjobs.errors import ConfigError, ExportJobsError
+from exportjobs.settings import sqlite_path
+from exportjobs.store import schema
+from exportjobs.store.batch import SMALL, Batch
+from exportjobs.store.database import Connection, Database, Rows
+from exportjobs.store.group import Group, Write
+from exportjobs.store.mirror import Mirror
+from exportjobs.store.queries import Queries
+from exportjobs.store.record import Record
+from exportjobs.store.sqlite import Sqlite
+
+T = TypeVar("T")
+
+JOB_ID = re.compile(r"job_[0-9a-f]{32}")
+
+
+class Listener(Protocol):
+    def committed(self, batch: Batch) -> None:
+        """This process has committed a batch. Called in the order of commits, before any of its writers goes on."""
+
+    def changed_elsewhere(self, queued: int) -> None:
+        """Another process has changed something, and that many jobs are queued."""
+
+
+class Store(Queries):
+    def __init__(self, url: str, listener: Listener) -> None:
+        self.database = _database(url)
+        self.run = self._run
+        self._listener = listener
+        self._migrated = False
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all that belongs to one process, as a forked child must."""
+        self.database.keep_open = False
+        self.claims: dict[int, Record] = {}
+        self.mirror = Mirror()
+        self._group = Group(self._commit)
+
+    def exists(self) -> bool:
+        """Whether the store has been made, without making it. One with a newer schema is refused."""
+        if self.database.path and not self.database.path.exists():
+            return False
+        return self.database.use(lambda connection: schema.version(self.database, connection)) > 0
+
+    def get(self, job_id: str) -> Record | None:
+        job: Record | None = self.mirror.recent(job_id)
+        # Only these come from memory, so that polls which alternate between processes never see a job go backwards.
+        if job and (job.finished or any(claim.token == job.token for claim in self.claims.values())):
+            return job
+        stamp = self.mirror.stamp
+        job = self.stored_job(job_id) if JOB_ID.fullmatch(job_id) else None
+        if job and len(msgspec.json.encode(job)) <= SMALL:
+            self.mirror.advance(stamp, stamp, {job_id: job})
+        return job
+
+    def remember(self, key: Hashable, read: Callable[[], T]) -> T:
+        """What `read` gives, from memory while the store is unchanged. Change such rows with `Batch.rewrite`."""
+        found: T | None = self.mirror.recent(key)
+        if found is None:
+            stamp, found = self.mirror.stamp, read()
+            self.mirror.advance(stamp, stamp, {key: found})
+        return found
+
+    def write(self, change: Callable[[Batch], T], last: bool = False) -> T:
+        """Apply `change` in a transaction, perhaps shared, and return once that is synced.
+
+        `change` may be applied more than once, so it alters nothing but the batch. `last` puts it after the others.
+        """
+        return self._group.write(change, last)
+
+    def look(self) -> None:
+        """Find out whether another process has changed the store."""
+        asked_at = time.monotonic()
+        _, stamp, queued = self.state()
+        if self.mirror.check(stamp, asked_at, locked=False):
+            self._listener.changed_elsewhere(queued)
+
+    def _run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+        return self._use(lambda connection: connection.run(statement, params))
+
+    def _use(self, work: Callable[[Connection], T]) -> T:
+        if not self._migrated:
+            self.database.use(lambda connection: schema.migrate(self.database, connection))
+            self._migrated = True
+        return self.database.use(work)
+
+    def _commit(self, take: Callable[[], list[Write[Batch]]]) -> None:
+        self._listener.committed(self._use(lambda connection: self._transact(connection, take)))
+
+    def _transact(self, connection: Connection, take: Callable[[], list[Write[Batch]]]) -> Batch:
+        connection.run(self.database.begin)
+        asked_at = time.monotonic()
+        batch = Batch(self.database, connection, dict(self.claims))
+        before = batch.stamp
+        if self.mirror.check(before, asked_at, locked=True):
+            self._listener.changed_elsewhere(batch.queued)
+        batch.known = self.mirror.rows
+        for write in sorted(take(), key=lambda write: write.last):
+            try:
+                write.result, write.error = write.change(batch), None
+            except ExportJobsError as refusal:
+                write.error = refusal
+        connection.run(self.database.commit_changes if batch.flush() else "COMMIT")
+        self.claims = batch.claims
+        self.mirror.advance(before, batch.stamp, batch.learned, batch.afresh)
+        return batch
+
+
+def _database(url: str) -> Database:
+    if path := sqlite_path(url):
+        return Sqlite(path)
+    scheme, _, rest = url.partition("://")
+    if scheme.lower().partition("+")[0] in ("postgresql", "postgres"):
+        from exportjobs.store.postgres import Postgres
+
+        return Postgres(f"postgresql://{rest}")
+    raise ConfigError("the setting store must start with sqlite:/// or postgresql://")
