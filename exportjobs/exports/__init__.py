@@ -1,0 +1,1 @@
+"""Datasets: tasks that write rows to a file."""

@@ -1,0 +1,68 @@
+"""What a database must provide to be exported from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, ClassVar
+
+from exportjobs.errors import JobError, Unavailable
+from exportjobs.exports.columns import Column
+from exportjobs.exports.sources.sql import Dialect, Relation, Select
+
+if TYPE_CHECKING:
+    from exportjobs.exports.frames import Frame
+
+CONNECT_TIMEOUT = 5
+
+# Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this one.
+Block = Callable[[], "Frame"]
+
+
+class Session(ABC):
+    """One read-only connection. It passes between threads, but only `interrupt` is called beside another method.
+
+    Its methods raise `source_down()` or `bad_query()`, from the driver's error.
+    """
+
+    @abstractmethod
+    def tables(self) -> list[tuple[str, ...]]:
+        """The tables and views, each as its name, after its schema's where that is needed to find it."""
+
+    @abstractmethod
+    def describe(self, relation: Relation) -> list[Column]:
+        """All of the relation's columns, found without running it. Names may repeat."""
+
+    @abstractmethod
+    def estimate(self, select: Select) -> int | None:
+        """A cheap guess at the number of rows, which need not heed the limit."""
+
+    @abstractmethod
+    def blocks(self, select: Select) -> Generator[Block, None, None]:
+        """The rows, from one snapshot, in blocks bounded in bytes. Called once; closing it early must be quick."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Stop the statement that is running, if any. It is called again and again until the work has stopped."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Source(ABC):
+    """A database. Making one checks its URL, raising `ConfigError`, and opens nothing."""
+
+    dialect: ClassVar[Dialect]
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @abstractmethod
+    def connect(self) -> Session:
+        """Raise `source_down()` if the database does not answer in `CONNECT_TIMEOUT` seconds."""
+
+
+def source_down() -> Unavailable:
+    return Unavailable("the dataset's database is not available")
+
+
+def bad_query() -> JobError:
+    return JobError("the dataset's query failed; the service's log has the reason", code="source_error")

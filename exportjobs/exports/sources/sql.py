@@ -1,0 +1,218 @@
+"""What to read, and the SQL for it in each dialect."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+
+from exportjobs.exports.columns import Column
+
+COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+
+
+class Owner(str):
+    """The type of `:owner`: text that must equal the tenant column exactly, whatever that column's type."""
+
+
+class Value(NamedTuple):
+    value: Any  # None, a `kind`, or a list of them
+    kind: type  # a param's type, `Owner`, or in a condition also `time` or `bytes`
+
+
+class Condition(NamedTuple):
+    column: Column
+    operator: str  # one of COMPARISONS; "in", with a list; or "null", with a bool
+    operand: Value
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table, or a query with the values of its params."""
+
+    table: tuple[str, ...] = ()
+    query: str = ""
+    params: Mapping[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Select:
+    relation: Relation
+    available: tuple[Column, ...]  # all of the relation's, in its order
+    columns: tuple[Column, ...]  # those to read
+    where: tuple[Condition, ...] = ()
+    order: tuple[tuple[Column, bool], ...] = ()  # true for descending
+    limit: int | None = None
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {column.name: index for index, column in enumerate(self.available)}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    quote_mark: str
+    quoted: str  # a pattern for strings and quoted names
+    comment: str
+    in_nothing: str  # `IN` and `NOT IN` with an empty list
+    not_in_nothing: str
+    has_arrays: bool = False
+    nests_comments: bool = False
+    names_subquery_columns: bool = False
+    keeps_order: str = ""  # what a subquery needs after its ORDER BY for that to count
+
+    def quote(self, *names: str) -> str:
+        mark = self.quote_mark
+        return ".".join(mark + name.replace(mark, mark * 2) + mark for name in names)
+
+    def tokens(self, query: str) -> Iterator[str]:
+        """Split a query so that each string, comment, word and `:name` is one piece."""
+        token = re.compile(rf"{self.quoted}|{self.comment}|::|(?<![\w\]]):[^\W\d]\w*|\w[\w$]*|\s+|.", re.DOTALL)
+        at = 0
+        while match := token.match(query, at):
+            end = _comment_end(query, at) if self.nests_comments and match[0].startswith("/*") else match.end()
+            yield query[at:end]
+            at = end
+
+    def is_blank(self, token: str) -> bool:
+        return token.isspace() or bool(re.match(self.comment, token, re.DOTALL))
+
+    def param_names(self, query: str) -> set[str]:
+        return {token[1:] for token in self.tokens(query) if _is_param(token)}
+
+
+_STRINGS = r"""'[^']*(?:''[^']*)*'|"[^"]*(?:""[^"]*)*\""""
+_ESCAPING = r"'(?:[^'\\]|\\.|'')*'"
+
+POSTGRES = Dialect(
+    quote_mark='"',
+    quoted=rf"[eE]{_ESCAPING}|{_STRINGS}|(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)",
+    comment=r"--[^\r\n]*|/\*",
+    in_nothing="= ANY('{}')",
+    not_in_nothing="<> ALL('{}')",
+    has_arrays=True,
+    nests_comments=True,
+    names_subquery_columns=True,
+)
+SQLITE = Dialect(
+    quote_mark="`",  # SQLite reads an unknown name in double quotes as a string
+    quoted=rf"{_STRINGS}|`[^`]*`|\[[^\]]*\]",
+    comment=r"--[^\n]*|/\*.*?(?:\*/|\Z)",
+    in_nothing="IN ()",
+    not_in_nothing="NOT IN ()",
+)
+MYSQL = Dialect(
+    quote_mark="`",
+    quoted=rf"""{_ESCAPING}|"(?:[^"\\]|\\.)*"|`[^`]*`""",
+    comment=r"(?:--(?=\s|\Z)|#)[^\n]*|/\*.*?\*/",
+    in_nothing="IN (SELECT NULL FROM DUAL WHERE FALSE)",
+    not_in_nothing="NOT IN (SELECT NULL FROM DUAL WHERE FALSE)",
+    keeps_order=f" LIMIT {2**64 - 1}",
+)
+
+
+class Sql:
+    """Writes one statement, whole or clause by clause.
+
+    `bind` gives the SQL that stands for a value: a numbered placeholder, or the driver's own literal. The text that
+    comes out is final, so a `%` in it must not be read as a placeholder.
+    """
+
+    def __init__(self, dialect: Dialect, bind: Callable[[Value], str]) -> None:
+        self.dialect, self.bind = dialect, bind
+
+    def relation(self, relation: Relation) -> str:
+        """A statement for all of a relation. A query comes out as typed, less its final semicolon."""
+        if relation.table:
+            return f"SELECT * FROM {self.dialect.quote(*relation.table)}"
+        tokens = list(self.dialect.tokens(relation.query))
+        code = [at for at, token in enumerate(tokens) if not self.dialect.is_blank(token)]
+        while code and tokens[code[-1]] == ";":
+            code.pop()
+        words = [tokens[at].lower() for at in code]
+        for index, at in enumerate(code):
+            if not _is_param(tokens[at]):
+                continue
+            value = relation.params[tokens[at][1:]]
+            enclosed = words[index - 1 : index + 2 : 2] == ["(", ")"]
+            first = index - enclosed - 1
+            if first > 0 and words[first] == "in":
+                negated = words[first - 1] == "not"
+                start, end = code[first - negated], code[index + enclosed] + 1
+                tokens[start:end] = [self.among(value, negated), *[""] * (end - start - 1)]
+            elif isinstance(value.value, list) and not self.dialect.has_arrays:
+                tokens[at] = self.bind(Value(msgspec.json.encode(value.value).decode(), str))
+            else:
+                tokens[at] = self.bind(value)
+        return "".join(tokens[: code[-1] + 1])
+
+    def select(self, select: Select, expressions: Sequence[str] | None = None) -> str:
+        """The whole statement. `expressions`, built on `column`, take the place of the plain columns."""
+        prefix, source = self.source(select)
+        listed = ", ".join(expressions or [self.column(select, column) for column in select.columns])
+        where = " AND ".join(self.condition(select, condition) for condition in select.where)
+        order = ", ".join(self.column(select, column) + " DESC" * descending for column, descending in select.order)
+        clauses = {"WHERE": where, "ORDER BY": order, "LIMIT": select.limit}
+        tail = "".join(f" {keyword} {clause}" for keyword, clause in clauses.items() if clause not in ("", None))
+        return f"{prefix}SELECT {listed} FROM {source}{tail}"
+
+    def source(self, select: Select) -> tuple[str, str]:
+        """What must stand before SELECT, and what stands after FROM. The rows are named `q`."""
+        if select.relation.table:
+            return "", f"{self.dialect.quote(*select.relation.table)} AS q"
+        query = self.relation(select.relation)
+        if self.dialect.keeps_order and "order" in (words := self.outer_words(query)) and not words & _LIMITING:
+            query += self.dialect.keeps_order
+        # Columns go by position, since a query's own names may repeat.
+        names = ", ".join(f"c{index}" for index in range(len(select.available)))
+        if self.dialect.names_subquery_columns:
+            return "", f"({query}) AS q({names})"
+        return f"WITH exportjobs_rows({names}) AS ({query}) ", "exportjobs_rows AS q"
+
+    def column(self, select: Select, column: Column) -> str:
+        if select.relation.table:
+            return f"q.{self.dialect.quote(column.name)}"
+        return f"q.c{select.positions[column.name]}"
+
+    def condition(self, select: Select, condition: Condition) -> str:
+        return self.compare(self.column(select, condition.column), condition.operator, condition.operand)
+
+    def compare(self, expression: str, operator: str, operand: Value) -> str:
+        if operator == "null":
+            return f"{expression} IS {'' if operand.value else 'NOT '}NULL"
+        if operator == "in":
+            return f"{expression} {self.among(operand)}"
+        return f"{expression} {COMPARISONS[operator]} {self.bind(operand)}"
+
+    def among(self, value: Value, negated: bool = False) -> str:
+        items = value.value if isinstance(value.value, list) else [value.value]
+        if not items:
+            return self.dialect.not_in_nothing if negated else self.dialect.in_nothing
+        return f"{'NOT ' * negated}IN ({', '.join(self.bind(Value(item, value.kind)) for item in items)})"
+
+    def outer_words(self, query: str) -> set[str]:
+        """The tokens that stand outside all parentheses, in lower case."""
+        depth, words = 0, set()
+        for token in self.dialect.tokens(query):
+            depth += (token == "(") - (token == ")")
+            if not depth:
+                words.add(token.lower())
+        return words
+
+
+_LIMITING = {"limit", "fetch", "offset"}
+
+
+def _is_param(token: str) -> bool:
+    return token[0] == ":" and token not in (":", "::")
+
+
+def _comment_end(query: str, start: int) -> int:
+    depth = 0
+    for mark in re.finditer(r"/\*|\*/", query[start:]):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return start + mark.end()
+    return len(query)
