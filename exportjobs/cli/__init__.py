@@ -1,0 +1,55 @@
+"""The `exportjobs` command. A subcommand's module is loaded only to run it, so that a poller starts fast."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from exportjobs.errors import ConfigError, ExportJobsError
+
+# Each one is the attribute of that name in the module of that name.
+COMMANDS = {
+    "serve": "Run the service.",
+    "worker": "Run jobs, with no HTTP.",
+    "export": "Export from a service to a verified file.",
+    "jobs": "List, show, cancel and retry jobs.",
+    "keys": "Create, list and revoke API keys.",
+    "check": "Check the settings, the store and the datasets.",
+}
+
+
+def one_line(message: object) -> str:
+    """Text that may come from elsewhere, with nothing in it that a terminal would obey."""
+    return "".join(char if char.isprintable() else "?" for char in " ".join(str(message).split()))
+
+
+class Failure(click.ClickException):
+    """Ends the command with one line on standard error."""
+
+    def __init__(self, message: object, exit_code: int) -> None:
+        super().__init__(one_line(message))
+        self.exit_code = exit_code
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{name}"), name) if name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ExportJobsError as error:
+            raise Failure(error, 2 if isinstance(error, ConfigError) else 1) from error
+
+
+@click.group("exportjobs", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="exportjobs", prog_name="exportjobs")
+def main() -> None:
+    """Big exports and other long jobs behind a web API."""
