@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.mariadb import MariaDB
 from tests.support.postgres import Postgres
 from tests.support.processes import MissingProgram
 
@@ -24,4 +25,10 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
         yield server

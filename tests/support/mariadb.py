@@ -1,0 +1,65 @@
+"""A MariaDB server of our own, on a free loopback port."""
+
+import itertools
+import shutil
+import subprocess
+
+import pymysql
+
+from tests.support.processes import Process, free_port, program, server_folder, unprivileged
+
+
+class MariaDB:
+    """`with MariaDB() as server:` starts it. `options` go to the server's command line."""
+
+    def __init__(self, *options):
+        self._install, self._server = program("mariadb-install-db"), program("mariadbd")
+        self._options = options
+        self._numbers = itertools.count(1)
+        self.port = free_port()
+
+    def __enter__(self):
+        self.folder = server_folder("mariadb")
+        self._storage = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
+        command = [self._install, *self._storage, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **unprivileged())
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        address = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder / 'socket'}"]
+        command = [self._server, *self._storage, *address, "--character-set-server=utf8mb4", *self._options]
+        self.process = Process(command, self.folder / "log", cwd=self.folder, **unprivileged())
+        self.process.until(self._answers)
+
+    def stop(self):
+        """End it as a crash would: with no goodbye to its clients, and recovery at the next start."""
+        self.process.kill()
+
+    def url(self, database="mysql"):
+        return f"mysql://root@127.0.0.1:{self.port}/{database}"
+
+    def connect(self, url=None, **options):
+        """Open a connection in autocommit to the database that one of our URLs names."""
+        database = url and url.rpartition("/")[2]
+        return pymysql.connect(
+            host="127.0.0.1", port=self.port, user="root", database=database, autocommit=True, **options
+        )
+
+    def create_database(self, options=""):
+        """Make an empty database and return its URL."""
+        name = f"db{next(self._numbers)}"
+        with self.connect() as connection:
+            connection.query(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def _answers(self):
+        try:
+            self.connect().close()
+        except pymysql.OperationalError:
+            return False
+        return True
