@@ -206,7 +206,7 @@ _LIMITING = {"limit", "fetch", "offset"}
 
 
 def _is_param(token: str) -> bool:
-    return token[0] == ":" and token not in (":", "::")
+    return token.startswith(":") and token not in (":", "::")
 
 
 def _comment_end(query: str, start: int) -> int:
