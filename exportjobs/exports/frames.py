@@ -30,6 +30,9 @@ class Frame:
 
     A value that its column's kind cannot hold (an `infinity` date, a word in an integer column) is null in `values`
     and stands as text, at the same row, in that column's series of `misfits`, which is null elsewhere.
+
+    Python rows declare no types, so their columns are described afresh by each frame: a column that has been all null
+    may take any kind, and an integer column may become float or decimal. Their integers may have any number of digits.
     """
 
     columns: tuple[Column, ...]

@@ -4,6 +4,7 @@ import importlib
 import string
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 from zoneinfo import available_timezones
 
@@ -33,7 +34,7 @@ FORMATS = {
     "xlsx": Format("xlsx", compressible=False),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
-DELIMITERS = frozenset(string.punctuation + " \t\x01\x1f") - {'"'}
+DELIMITERS = frozenset(string.punctuation + " \t\x01\x1f") - set('"\\')
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,9 +48,16 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.delimiter not in DELIMITERS:
-            raise InvalidRequest("delimiter must be a tab, a space or one ASCII punctuation mark other than '\"'")
-        if self.timezone != "UTC" and self.timezone not in (zones := available_timezones()):
-            raise InvalidRequest(unknown("timezone", self.timezone, sorted(zones)))
+            raise InvalidRequest(
+                "delimiter must be a tab, a space or an ASCII punctuation mark, but no quote or backslash"
+            )
+        if self.timezone != "UTC" and self.timezone not in _timezones():
+            raise InvalidRequest(unknown("timezone", self.timezone, _timezones()))
+
+
+@cache
+def _timezones() -> list[str]:
+    return sorted(available_timezones() - {"Factory", "localtime"})
 
 
 class Widen(Exception):
@@ -65,6 +73,7 @@ class Target:
     """What a format's writer is given beside the rows."""
 
     file: BinaryIO
+    compression: str | None
     options: Options
     warn: Warn
     as_text: frozenset[str]
@@ -87,4 +96,4 @@ def write(
 ) -> None:
     """Write a whole file, which need not be seekable. `frames` is drawn on this thread, and its errors pass through."""
     writer = importlib.import_module(f"{__name__}.{format}")
-    writer.write(columns, frames, Target(file, options, warn, as_text))
+    writer.write(tuple(columns), frames, Target(file, compression, options, warn, as_text))

@@ -1,19 +1,75 @@
-"""CSV."""
+"""CSV, in which NULL is nothing and empty text is `""`, and text cannot pass for a formula."""
 
-import io
-from collections.abc import Iterator, Sequence
+import codecs
+from collections.abc import Iterator
+from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import Column
-from exportjobs.exports.formats import Target
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.fields import Field, header, unpack
+from exportjobs.exports.formats import Options, Target
+from exportjobs.exports.formats.streams import delimited, stream
 from exportjobs.exports.frames import Frame
 
+FORMULA_STARTS = list(b"=+-@\t\r")
+FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
+NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
 
-def write(columns: Sequence[Column], frames: Iterator[Frame], target: Target) -> None:
-    header = pl.DataFrame({column.name: [column.name] for column in columns})
-    target.file.write(header.write_csv(include_header=False, separator=target.options.delimiter).encode())
-    for frame in frames:
-        block = io.BytesIO()
-        frame.values.write_csv(block, include_header=False, separator=target.options.delimiter)
-        target.file.write(block.getbuffer())
+
+def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
+    with stream(target.file.write, target.compression) as out:
+        out(codecs.BOM_UTF8 if target.options.bom else b"")
+        out(_encode(header(columns), target))
+        for frame in frames:
+            out(_encode(frame, target))
+
+
+def _encode(frame: Frame, target: Target) -> bytes:
+    table, fields = unpack(frame)
+    if not fields:
+        return b""
+    if target.options.escape_formulas:
+        table = _escape_formulas(table, fields, target)
+    table = table.select(_cell(field, target.options) for field in fields)
+    quoting = "non_numeric" if _could_end_copy(table) else "necessary"
+    return delimited(table, separator=target.options.delimiter, quote_style=quoting, batch_size=4096)
+
+
+@lru_cache(4096)
+def _cell(field: Field, options: Options) -> pl.Expr:
+    # polars writes integers faster than it casts them, but would not quote a sign that is also the delimiter.
+    if field.column.kind is Kind.INTEGER and not field.has_misfits and options.delimiter != "-":
+        return field.value
+    return field.text(options.timezone).alias(field.key)
+
+
+def _escape_formulas(table: pl.DataFrame, fields: list[Field], target: Target) -> pl.DataFrame:
+    names = [field.key for field in fields if field.column.kind is Kind.TEXT] + table.columns[len(fields) :]
+    if not names:
+        return table
+    first_bytes = pl.col(names).cast(pl.Binary).bin.get(0, null_on_oob=True)  # far cheaper than the pattern
+    flags = table.select(first_bytes.is_in(FORMULA_STARTS).any()).row(0)
+    suspects = [name for name, flag in zip(names, flags, strict=True) if flag]
+    if not suspects:
+        return table
+    escaped = table.with_columns(_escaped(name) for name in suspects)
+    size = pl.sum_horizontal(pl.col(suspects).str.len_bytes().sum())
+    if count := escaped.select(size).item() - table.select(size).item():
+        detail = "Text that a spreadsheet would run as a formula got a leading apostrophe."
+        target.warn("formulas_escaped", f'{detail} Set "escape_formulas" to false for the exact text.', count)
+    return escaped
+
+
+def _escaped(name: str) -> pl.Expr:
+    text = pl.col(name)
+    escaped = text.str.replace(FORMULA, "'$1")
+    if name.startswith("misfit"):
+        return pl.when(text.str.contains(NEGATIVE_MISFIT)).then(text).otherwise(escaped)
+    return escaped
+
+
+def _could_end_copy(table: pl.DataFrame) -> bool:
+    r"""PostgreSQL's COPY FROM stops at a line of just `\.`: one such value, or `\` and NULL with `.` between."""
+    first = table.to_series()
+    return table.width <= 2 and first.dtype == pl.String and first.is_in(["\\.", "\\"]).any()

@@ -1,0 +1,114 @@
+"""What the formats share: a frame's columns as polars expressions, in whichever form is wanted."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.frames import Frame
+
+UTC_SUFFIX = "+00:00"
+EXACT_FLOAT = 2**53  # a float holds every integer up to this
+
+
+class Field(NamedTuple):
+    """How one column arrived in one frame. Frames are mostly alike, so expressions are cached by it."""
+
+    key: str  # its name in the table: its position, since polars takes a name such as `*` or `^a$` for a pattern
+    column: Column
+    is_native: bool
+    has_nulls: bool
+    has_misfits: bool
+
+    @property
+    def value(self) -> pl.Expr:
+        return pl.col(self.key)
+
+    @property
+    def misfit(self) -> pl.Expr:
+        return pl.col(f"misfit {self.key}")
+
+    def text(self, timezone: str) -> pl.Expr:
+        """The text form of each value or misfit, with zoned timestamps in `timezone`."""
+        if self.column.kind is Kind.TIMESTAMPTZ and timezone != "UTC":
+            text = _zoned(self.native(), timezone)
+        else:
+            text = text_form(self.value, self.column.kind) if self.is_native else self.value
+        return text.fill_null(self.misfit) if self.has_misfits else text
+
+    def native(self) -> pl.Expr:
+        """The native form of each value; null where that cannot hold it."""
+        return self.value if self.is_native else _native_form(self.value, self.column)
+
+
+def unpack(frame: Frame) -> tuple[pl.DataFrame, list[Field]]:
+    """Return the frame's fields, and the table that their expressions read."""
+    table = frame.values.clone()
+    table.columns = keys = [str(position) for position in range(table.width)]
+    nulls = table.null_count().row(0) if keys else ()
+    fields = [
+        Field(key, column, dtype != pl.String, count > 0, column.name in frame.misfits)
+        for key, column, dtype, count in zip(keys, frame.columns, table.dtypes, nulls, strict=True)
+    ]
+    misfits = [frame.misfits[field.column.name].alias(f"misfit {field.key}") for field in fields if field.has_misfits]
+    return table.hstack(misfits), fields
+
+
+def header(columns: tuple[Column, ...]) -> Frame:
+    """The names as a row of text, to be written by the same rules as any other."""
+    values = pl.DataFrame({column.name: [column.name] for column in columns})
+    return Frame(tuple(Column(column.name, Kind.TEXT) for column in columns), values)
+
+
+def text_form(value: pl.Expr, kind: Kind) -> pl.Expr:
+    """From the native form. A fraction of a second has no trailing zeros, as in PostgreSQL's own text."""
+    match kind:
+        case Kind.FLOAT:
+            infinity = pl.when(value > 0).then(pl.lit("Infinity")).otherwise(pl.lit("-Infinity"))
+            return pl.when(value.is_infinite()).then(infinity).otherwise(value.cast(pl.String))
+        case Kind.TIME:
+            return _trimmed(value.dt.to_string("%H:%M:%S%.6f"))
+        case Kind.TIMESTAMP:
+            return _trimmed(value.dt.to_string("%Y-%m-%dT%H:%M:%S%.6f"))
+        case Kind.TIMESTAMPTZ:
+            return text_form(value.dt.replace_time_zone(None), Kind.TIMESTAMP) + UTC_SUFFIX
+        case Kind.BYTES:
+            return value.bin.encode("base64")
+        case _:
+            return value.cast(pl.String)
+
+
+def _trimmed(text: pl.Expr) -> pl.Expr:
+    return text.str.strip_chars_end("0").str.strip_suffix(".")
+
+
+def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:
+    local = instant.dt.convert_time_zone(timezone)
+    offset = local.dt.to_string("%::z").str.strip_suffix(":00")  # old offsets have seconds, which `%:z` would round
+    zoned = text_form(local.dt.replace_time_zone(None), Kind.TIMESTAMP) + offset
+    return pl.when(local.dt.year().is_between(1, 9999)).then(zoned).otherwise(text_form(instant, Kind.TIMESTAMPTZ))
+
+
+def _native_form(text: pl.Expr, column: Column) -> pl.Expr:
+    match column.kind:
+        case Kind.INTEGER:
+            return text.cast(pl.UInt64 if column.unsigned else pl.Int64, strict=False)
+        case Kind.FLOAT:
+            return text.cast(pl.Float64, strict=False)
+        case Kind.BOOLEAN:
+            return text == "true"
+        case Kind.DATE:
+            return text.str.to_date("%Y-%m-%d", strict=False, cache=False)
+        case Kind.TIME:
+            return text.str.to_time("%H:%M:%S%.f", strict=False, cache=False)
+        case Kind.TIMESTAMP:
+            # polars parses a format of fixed width twice as fast
+            padded = text.str.pad_end(20, ".").str.pad_end(26, "0")
+            return padded.str.to_datetime("%Y-%m-%dT%H:%M:%S.%6f", time_unit="us", strict=False, cache=False)
+        case Kind.TIMESTAMPTZ:
+            naive = _native_form(text.str.strip_suffix(UTC_SUFFIX), Column(column.name, Kind.TIMESTAMP))
+            return naive.dt.replace_time_zone("UTC")
+        case Kind.BYTES:
+            return text.str.decode("base64")
+        case _:
+            return text

@@ -1,0 +1,77 @@
+"""The way from lines of text to the file: joined by polars, then compressed and written on a second thread."""
+
+import io
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import polars as pl
+import zstandard
+from isal import isal_zlib
+
+BLOCK_BYTES = 4 << 20
+
+Write = Callable[[bytes], object]
+Piece = tuple[str, pl.Expr]  # a template with one `{}`, and the text that goes there, which is never null
+
+
+class Compressor(Protocol):
+    def compress(self, data: bytes, /) -> bytes: ...
+    def flush(self) -> bytes: ...
+
+
+COMPRESSORS: dict[str, Callable[[], Compressor]] = {
+    "deflate": lambda: isal_zlib.compressobj(1, wbits=-15),
+    "gzip": lambda: isal_zlib.compressobj(1, wbits=31),
+    "zstd": lambda: zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(),
+}
+
+
+@contextmanager
+def stream(write: Write, compression: str | None) -> Iterator[Write]:
+    """Yield a `write` that works while its caller makes the next block. An error comes out of a later call."""
+    compressor = COMPRESSORS[compression]() if compression else None
+    blocks: queue.Queue[bytes | None] = queue.Queue(1)
+    errors: list[BaseException] = []
+
+    def drain() -> None:
+        while (block := blocks.get()) is not None:
+            try:
+                if not errors:
+                    write(compressor.compress(block) if compressor else block)
+            except BaseException as error:
+                errors.append(error)
+
+    def put(block: bytes) -> None:
+        if errors:
+            raise errors[0]
+        blocks.put(block)
+
+    # Not an executor: those refuse work once the interpreter is exiting, when running jobs still have their deadline.
+    thread = threading.Thread(target=drain, name="exportjobs-write", daemon=True)
+    thread.start()
+    try:
+        yield put
+    finally:
+        blocks.put(None)
+        thread.join()
+    if errors:
+        raise errors[0]
+    if compressor:
+        write(compressor.flush())
+
+
+def delimited(table: pl.DataFrame, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    table.write_csv(buffer, include_header=False, **options)
+    return buffer.getvalue()
+
+
+def lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
+    """Yield blocks with a line for each row. Markup can far outweigh the values, so it bounds a block's rows."""
+    template = start + "".join(template for template, _ in pieces) + end
+    line = pl.format(template, *(text for _, text in pieces))
+    for block in table.iter_slices(max(1, BLOCK_BYTES // len(template))):
+        yield delimited(block.select(line), quote_style="never")
