@@ -87,10 +87,13 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     folded = {choice.casefold(): choice for choice in names}
     if close := difflib.get_close_matches(given.casefold(), folded, n=1):
         return f"no {what} {given!r}; did you mean {folded[close[0]]!r}?"
+    return f"no {what} {given!r}; {one_of(names)}"
+
+
+def one_of(names: list[str]) -> str:
     if not names:
-        return f"no {what} {given!r}; there are none"
-    shown = ", ".join(map(repr, names[:20]))
-    return f"no {what} {given!r}; choose from {shown}{' and more' if len(names) > 20 else ''}"
+        return "there are none"
+    return f"choose from {', '.join(map(repr, names[:20]))}{' and more' if len(names) > 20 else ''}"
 
 
 @contextmanager

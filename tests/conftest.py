@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from exportjobs import Manager
+from tests.support import tasks
 from tests.support.mariadb import MariaDB
 from tests.support.postgres import Postgres
 from tests.support.processes import MissingProgram
@@ -32,3 +34,31 @@ def postgres():
 def mariadb():
     with MariaDB() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    """A new, empty store. A test that uses it, or `manager` or `jobs`, runs on both kinds."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/jobs.db"
+    return request.getfixturevalue("postgres").create_database()
+
+
+@pytest.fixture
+def manager(store_url, tmp_path):
+    """Makes managers that share one store and know the shared tasks. They have not started, and are shut down."""
+    made = []
+
+    def make(**settings):
+        made.append(tasks.register(Manager(**{"store": store_url, "results": tmp_path / "results", **settings})))
+        return made[-1]
+
+    yield make
+    for jobs in made:
+        jobs.shutdown(0)
+
+
+@pytest.fixture
+def jobs(manager):
+    with manager(shutdown_deadline=0) as started:
+        yield started

@@ -32,9 +32,9 @@ class Attempt:
         self.timeout = task.timeout or settings.timeout
         self.started = time.monotonic()
         self.stopped: Ending | None = None  # why its event was set
-        self.error: BaseException | None = None
+        self.given_up = False  # its end has been recorded without waiting for it
         self.reported: tuple[int, int | None] = (job.progress_percent, None)
-        self._settings, self._store = settings, store
+        self._retention, self._store, self._files = settings.retention, store, files
 
     def stop(self, ending: Ending) -> None:
         """Set the job's event. However the task then ends, even by returning, `ending` is what is recorded."""
@@ -44,27 +44,35 @@ class Attempt:
 
     def run(self, wrappers: Sequence[Wrapper]) -> Ending:
         """Run the task. Nothing that it raises gets out, and no context variable that it sets."""
-        context = self.context
         try:
-            value = contextvars.Context().run(self._call, wrappers)
-            if value is not None:
-                value = as_json(value, "a task's return value", MAX_VALUE)
+            return self.finish(contextvars.Context().run(self.call, wrappers))
         except BaseException as error:
-            self.error = error
             return self.stopped or self._failure(error)
         finally:
-            context._callbacks.clear()
-        warnings = tuple(context.warnings.values())
-        return self.stopped or Ending(
-            Cause.RETURNED, None, None, value, context.rows, warnings, context.written, self._settings.retention
-        )
+            self.context._callbacks.clear()
 
-    def _call(self, wrappers: Sequence[Wrapper]) -> Any:
+    def call(self, wrappers: Sequence[Wrapper] = ()) -> Any:
         if wrappers:
             with wrappers[0]():
-                return self._call(wrappers[1:])
+                return self.call(wrappers[1:])
         self.context.check()
         return self.task.run(self.context, msgspec.json.decode(self.job.request))
+
+    def finish(self, value: Any) -> Ending:
+        """The ending of a task that has returned `value`."""
+        if self.stopped:
+            return self.stopped
+        if value is not None:
+            value = as_json(value, "a task's return value", MAX_VALUE)
+        context = self.context
+        warnings = tuple(context.warnings.values())
+        return Ending(Cause.RETURNED, None, None, value, context.rows, warnings, context.written, self._retention)
+
+    def discard_unless_published(self, job: Record | None) -> None:
+        """Remove this attempt's file, unless the job, as the store now has it, succeeded with it."""
+        if self.context.written and not (job and job.file and job.token == self.job.token):
+            with contextlib.suppress(Unavailable):  # the sweep will have it
+                self._files.delete([self.job])
 
     def _failure(self, error: BaseException) -> Ending:
         passing = isinstance(error, (Unavailable, *self.task.retry_on))

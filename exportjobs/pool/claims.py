@@ -20,9 +20,9 @@ def claim(batch: Batch, worker: str, tasks: Collection[str], threads: int) -> Re
 
     oldest: dict[str | None, Record] = {}
     for job in (*batch.current(batch.candidates), *batch.jobs.values()):
-        if job.status is State.QUEUED and job.task in tasks and job.due <= (alone_before if job.alone else batch.micros):
-            if job.owner not in oldest or job.id < oldest[job.owner].id:
-                oldest[job.owner] = job
+        due = job.status is State.QUEUED and job.due <= (alone_before if job.alone else batch.micros)
+        if due and job.task in tasks and job.id <= oldest.get(job.owner, job).id:
+            oldest[job.owner] = job
     best = min(oldest.values(), key=lambda job: (batch.share(job.owner)[1:], job.id), default=None)
     if best is None or (best.alone and running):
         return None

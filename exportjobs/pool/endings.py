@@ -58,6 +58,12 @@ def cancel(batch: Batch, job: Record) -> Record:
     return job
 
 
+def cancel_all(batch: Batch) -> None:
+    stored = batch.current([*batch.oldest(State.QUEUED), *batch.oldest(State.RUNNING)])
+    for job in (*stored, *batch.jobs.values()):
+        cancel(batch, job)
+
+
 def end(batch: Batch, claim: Record, ending: Ending) -> Record | None:
     """Record the end of an attempt, unless another has taken its place. Returns the job as it now stands."""
     job = held(batch, claim)

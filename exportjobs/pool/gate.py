@@ -23,12 +23,11 @@ class Gate(queue.Queue[bool]):
     def admit(self, queued: int, room: int) -> None:
         """Add a ticket for a new job, or raise `queue.Full` if the store's `queued` jobs leave no room."""
         with self.mutex:
-            self.maxsize = room
-            self._tickets, offered = queued, self._tickets
+            self.maxsize, self._tickets = room, queued
             try:
                 self.put_nowait(True)
             finally:
-                self._tickets = offered  # until the job is committed, there is nothing to claim
+                self._tickets = max(self._tickets - len(self.claiming), 0)
 
     def level(self, claimable: int) -> None:
         """Hold a ticket for each of that many jobs, less those that a worker is already on its way to claim."""
@@ -37,7 +36,7 @@ class Gate(queue.Queue[bool]):
             self.not_empty.notify(self._tickets)
 
     def offer(self, claimable: int) -> None:
-        """Like `level`, from a count that may be stale: a spare ticket costs a look, but a missing one strands a job."""
+        """Like `level`, from a count that may be stale: a spare ticket costs a look, a missing one strands a job."""
         with self.mutex:
             self.level(max(claimable, 1 + len(self.claiming), self._tickets + len(self.claiming)))
 

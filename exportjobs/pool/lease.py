@@ -35,37 +35,45 @@ class Lease:
         return self.age() < self._settings.lease
 
     def keep(self) -> None:
-        """Renew when due, and rescue whatever has been lost."""
-        live = {worker.id for worker in workers.live(self._store)}
-        dead = [worker for worker in live if self._presence.is_dead(worker)]
-        if dead or self.age() > self._settings.lease / 4 or workers.with_running_jobs(self._store) - live:
-            self.renew(dead)
+        """Renew when due, or as soon as some process seems lost."""
+        if self.age() > self._settings.lease / 4 or self._presence.dead() or workers.has_orphans(self._store):
+            self.renew()
 
-    def renew(self, dead: Collection[str] = ()) -> None:
-        self._presence.enter(self.id)
+    def renew(self) -> None:
+        """Extend the lease, and rescue the jobs of every process that has none."""
         asked_at = time.monotonic()
-        lost = self._store.write(lambda batch: self._renew(batch, dead))
+        lost = self._store.write(self._renew)
         self._renewed = asked_at
-        for worker in dead:
-            self._presence.leave(worker)
         with contextlib.suppress(Unavailable):  # the sweep will have them
             self._files.delete(lost)
 
-    def is_last(self, store: Store | Batch) -> bool:
+    def is_last(self) -> bool:
         """Whether no other process that runs jobs is staying."""
-        others = (worker for worker in workers.live(store) if worker.threads and worker.id != self.id)
-        return all(worker.leaving or self._presence.is_dead(worker.id) for worker in others)
+        self.renew()
+        return all(worker.leaving or not worker.threads for worker in workers.live(self._store))
 
     def release(self) -> None:
-        self._store.write(lambda batch: workers.expire(batch, self.id))
-        self._presence.leave(self.id)
+        """Give up the lease, and put back the jobs whose threads have not stopped."""
 
-    def _renew(self, batch: Batch, dead: Collection[str]) -> list[Record]:
+        def leave(batch: Batch) -> list[Record]:
+            workers.expire(batch, self.id)
+            unfinished = [job for job in batch.claims.values() if endings.held(batch, job)]
+            for job in unfinished:
+                endings.end(batch, job, endings.SHUTDOWN)
+            return unfinished
+
+        unfinished = self._store.write(leave)
+        self._presence.leave(self.id)
+        self._files.delete(unfinished)
+
+    def _renew(self, batch: Batch) -> list[Record]:
         settings = self._settings
+        self._presence.enter(self.id)
         me = workers.Worker(self.id, socket.gethostname(), os.getpid(), settings.workers, +self.leaving, self._started)
         workers.renew(batch, me, list(self._tasks), int(settings.lease * SECOND))
-        for worker in dead:
+        for worker in self._presence.dead():
             workers.expire(batch, worker)
+            self._presence.leave(worker)
         others = {worker.id for worker in workers.live(batch)} - {self.id}
         # A job of our own is lost too if no thread here runs it: the answer to its claim's commit never arrived.
         ours = {job.token for job in batch.claims.values()}

@@ -62,6 +62,8 @@ def _convert(value: object, kind: type) -> Any:
     result: Any = msgspec.convert(value, kind)
     if kind in (float, Decimal) and not math.isfinite(result):
         raise ValueError("not finite")
+    if kind is Decimal and result.as_tuple().exponent < -1000:
+        raise ValueError("too long to write out")
     return result
 
 

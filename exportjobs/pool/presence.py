@@ -37,9 +37,14 @@ class Presence:
         if worker in _ours:
             os.close(_ours.pop(worker))
 
-    def is_dead(self, worker: str) -> bool:
-        if self._folder and worker not in _ours:
-            with contextlib.suppress(OSError), (self._folder / worker).open("r+b") as file:
-                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                return True
-        return False
+    def dead(self) -> list[str]:
+        """Sure only under the store's write lock, which a process holds from making its file to locking it."""
+        files = self._folder.glob("[0-9a-f]" * 16) if self._folder else ()
+        return [path.name for path in files if path.name not in _ours and _is_free(path)]
+
+
+def _is_free(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    return False

@@ -1,15 +1,14 @@
 """The seam between the store and its database: a few SQL fragments, and a bounded pool of connections."""
 
-import os
 import queue
 import time
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from exportjobs.errors import Unavailable
+from exportjobs.forks import on_fork
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
@@ -42,7 +41,7 @@ class Database(ABC):
     def __init__(self) -> None:
         self.keep_open = False
         self._reset()
-        _databases.add(self)
+        on_fork(before=self._before_fork, in_parent=self._after_fork, in_child=self._reset)
 
     @abstractmethod
     def connect(self) -> Connection: ...
@@ -112,11 +111,3 @@ class Database(ABC):
         held, self._held_for_fork = self._held_for_fork, 0
         for _ in range(held):
             self._places.put(None)
-
-
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-os.register_at_fork(
-    before=lambda: [database._before_fork() for database in _databases],
-    after_in_parent=lambda: [database._after_fork() for database in _databases],
-    after_in_child=lambda: [database._reset() for database in _databases],
-)

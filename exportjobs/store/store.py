@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -23,19 +23,15 @@ T = TypeVar("T")
 JOB_ID = re.compile(r"job_[0-9a-f]{32}")
 
 
-class Listener(Protocol):
-    def committed(self, batch: Batch) -> None:
-        """This process has committed a batch. Called in the order of commits, before any of its writers goes on."""
-
-    def changed_elsewhere(self, queued: int) -> None:
-        """Another process has changed something, and that many jobs are queued."""
-
-
 class Store(Queries):
-    def __init__(self, url: str, listener: Listener) -> None:
+    """`on_commit` hears of each of this process's batches, in order, before any of its writers goes on. `on_change`
+    hears that another process has changed something, and how many jobs are queued.
+    """
+
+    def __init__(self, url: str, on_commit: Callable[[Batch], None], on_change: Callable[[int], None]) -> None:
         self.database = _database(url)
         self.run = self._run
-        self._listener = listener
+        self._on_commit, self._on_change = on_commit, on_change
         self._migrated = False
         self.reset()
 
@@ -83,7 +79,7 @@ class Store(Queries):
         asked_at = time.monotonic()
         _, stamp, queued = self.state()
         if self.mirror.check(stamp, asked_at, locked=False):
-            self._listener.changed_elsewhere(queued)
+            self._on_change(queued)
 
     def _run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
         return self._use(lambda connection: connection.run(statement, params))
@@ -95,7 +91,7 @@ class Store(Queries):
         return self.database.use(work)
 
     def _commit(self, take: Callable[[], list[Write[Batch]]]) -> None:
-        self._listener.committed(self._use(lambda connection: self._transact(connection, take)))
+        self._on_commit(self._use(lambda connection: self._transact(connection, take)))
 
     def _transact(self, connection: Connection, take: Callable[[], list[Write[Batch]]]) -> Batch:
         connection.run(self.database.begin)
@@ -103,7 +99,7 @@ class Store(Queries):
         batch = Batch(self.database, connection, dict(self.claims))
         before = batch.stamp
         if self.mirror.check(before, asked_at, locked=True):
-            self._listener.changed_elsewhere(batch.queued)
+            self._on_change(batch.queued)
         batch.known = self.mirror.rows
         for write in sorted(take(), key=lambda write: write.last):
             try:

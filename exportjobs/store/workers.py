@@ -21,7 +21,8 @@ def renew(batch: Batch, worker: Worker, tasks: list[str], lease: int) -> None:
     batch.run(
         """INSERT INTO exportjobs_workers (id, host, pid, threads, leaving, started, tasks, expires)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO UPDATE SET leaving = excluded.leaving, tasks = excluded.tasks, expires = excluded.expires""",
+        ON CONFLICT (id) DO UPDATE
+        SET leaving = excluded.leaving, tasks = excluded.tasks, expires = excluded.expires""",
         [*msgspec.structs.astuple(worker), msgspec.json.encode(sorted(tasks)).decode(), batch.micros + lease],
     )
 
@@ -37,8 +38,11 @@ def live(store: Queries) -> list[Worker]:
     return [Worker(*row) for row in store.run(statement)]
 
 
-def with_running_jobs(store: Queries) -> set[str]:
-    return {worker for (worker,) in store.run("SELECT DISTINCT worker FROM exportjobs_jobs WHERE status = 'running'")}
+def has_orphans(store: Queries) -> bool:
+    """Whether a job is running in a process that has no lease."""
+    alive = f"SELECT id FROM exportjobs_workers WHERE expires > (SELECT {store.database.now})"
+    statement = f"SELECT count(*) FROM exportjobs_jobs WHERE status = 'running' AND worker NOT IN ({alive})"
+    return bool(store.run(statement)[0][0])
 
 
 def tasks_known_lately(batch: Batch) -> list[str]:

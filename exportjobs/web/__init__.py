@@ -1,0 +1,6 @@
+"""The HTTP API, as a plain Werkzeug application."""
+
+from exportjobs.web.app import App, create_app
+from exportjobs.web.auth import Caller, api_keys, open_access
+
+__all__ = ["App", "Caller", "api_keys", "create_app", "open_access"]

@@ -1,0 +1,60 @@
+"""The WSGI application: it finds the route, checks who is calling, and turns any error into a problem document."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from werkzeug.routing import Map, Rule
+from werkzeug.wrappers import Request, Response
+
+from exportjobs import hosts
+from exportjobs.errors import ConfigError, Unavailable
+from exportjobs.manager import Manager
+from exportjobs.web.auth import Auth, refuse_cross_site
+from exportjobs.web.call import Call
+from exportjobs.web.replies import problem
+from exportjobs.web.routes import ROUTES, Access
+
+if TYPE_CHECKING:
+    from _typeshed.wsgi import StartResponse, WSGIEnvironment
+
+
+class App:
+    def __init__(self, jobs: Manager, auth: Auth) -> None:
+        self.jobs, self.auth = jobs, auth
+        rules = [Rule(route.path, methods=[route.method], endpoint=route, strict_slashes=False) for route in ROUTES]
+        self.url_map = Map(rules, merge_slashes=False)
+        self._match = self.url_map.bind("").match  # bound once: no route depends on the host
+
+    def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
+        return self.respond(Request(environ, populate_request=False))(environ, start_response)
+
+    def respond(self, request: Request) -> Response:
+        try:
+            if not (self.jobs.started or self.jobs.closing.is_set()):
+                self.jobs.start()  # under a server that gives no earlier sign
+            route, arguments = self._match(request.path, request.method)
+            if route.method != "GET":
+                refuse_cross_site(request)
+            call = Call(self.jobs, self.auth, request)
+            if route.access is Access.SIGNED_IN:
+                call.caller  # noqa: B018
+            elif route.access is Access.ADMIN:
+                call.require_admin()
+            response: Response = route.handler(call, **arguments)
+            return response
+        except Exception as error:
+            return problem(error)
+
+
+def create_app(jobs: Manager, *, auth: Auth) -> App:
+    """Make the WSGI app for a manager, and see that the manager starts and stops with the server.
+
+    `auth` is `api_keys(jobs)`, `open_access`, or a function from the request to its owner, a `Caller` or None.
+    """
+    if not callable(auth):
+        raise ConfigError("auth must be api_keys(jobs), open_access, or a function of the request")
+    with contextlib.suppress(Unavailable):
+        jobs.store.exists()  # a store with a newer schema stops the server's start, not its first request
+    hosts.attach(jobs)
+    return App(jobs, auth)

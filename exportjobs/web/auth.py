@@ -1,0 +1,77 @@
+"""Who is calling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from werkzeug.exceptions import Forbidden, Unauthorized
+from werkzeug.wrappers import Request
+
+from exportjobs.errors import ConfigError, InvalidRequest
+from exportjobs.manager import Manager
+from exportjobs.pool.submission import owner_name
+from exportjobs.store import credentials
+
+
+class Caller:
+    """What `auth` returns for an admin, who may list, read and cancel anyone's job, but not fetch their file."""
+
+    __slots__ = ("admin", "owner")
+
+    def __init__(self, owner: str | int, admin: bool = False) -> None:
+        try:
+            self.owner: str | None = owner_name(owner)
+        except InvalidRequest as error:
+            raise ConfigError(f"auth must return an owner, a Caller or None: {error}") from None
+        if not isinstance(admin, bool):
+            raise ConfigError(f"admin must be True or False, not {type(admin).__name__}")
+        self.admin = admin
+
+    def __repr__(self) -> str:
+        return f"Caller({self.owner!r}, admin={self.admin})"
+
+
+Auth = Callable[[Request], Caller | str | int | None]
+
+_ANYONE = Caller("anyone", admin=True)
+_ANYONE.owner = None
+
+
+def open_access(request: Request) -> Caller:
+    """No login: everyone is an admin, and jobs have no owner."""
+    return _ANYONE
+
+
+@dataclass(frozen=True)
+class ApiKeys:
+    jobs: Manager
+
+    def __call__(self, request: Request) -> Caller | None:
+        scheme, _, key = request.headers.get("Authorization", "").strip().partition(" ")
+        found = credentials.find_key(self.jobs.store, key.strip()) if scheme.lower() == "bearer" else None
+        return Caller(found.owner, found.admin) if found else None
+
+
+def api_keys(jobs: Manager) -> Auth:
+    """Callers send a key from `exportjobs keys create`, as `Authorization: Bearer`."""
+    return ApiKeys(jobs)
+
+
+def identify(auth: Auth, request: Request) -> Caller:
+    answer = auth(request)
+    if answer is None:
+        with_keys = isinstance(auth, ApiKeys)
+        raise Unauthorized("send a valid API key as Authorization: Bearer" if with_keys else "you are not signed in")
+    return answer if isinstance(answer, Caller) else Caller(answer)
+
+
+def refuse_cross_site(request: Request) -> None:
+    """A body is JSON whatever its type, so any page could send one with its visitor's cookies. Browsers own up."""
+    environ = request.environ
+    if site := environ.get("HTTP_SEC_FETCH_SITE"):
+        foreign = site.lower() not in ("same-origin", "none")
+    elif origin := environ.get("HTTP_ORIGIN"):
+        foreign = origin.partition("://")[2].lower() != request.host.lower()
+    else:
+        return
+    if foreign:
+        raise Forbidden("a page on another site may not change jobs")

@@ -1,0 +1,57 @@
+"""One request, with who sent it. Every route reaches jobs through here, so none can skip the owner check."""
+
+import functools
+from urllib.parse import quote
+
+import msgspec
+from werkzeug.exceptions import Forbidden
+from werkzeug.wrappers import Request
+
+from exportjobs.errors import JobNotFound
+from exportjobs.job import Job
+from exportjobs.manager import Manager
+from exportjobs.store import Record
+from exportjobs.web import links
+from exportjobs.web.auth import Auth, Caller, identify
+
+_quoted = functools.lru_cache(maxsize=64)(quote)
+
+
+class Call:
+    __slots__ = ("_caller", "auth", "jobs", "request")
+
+    def __init__(self, jobs: Manager, auth: Auth, request: Request) -> None:
+        self.jobs, self.auth, self.request = jobs, auth, request
+        self._caller: Caller | None = None
+
+    @property
+    def caller(self) -> Caller:
+        """Who is calling, or a 401."""
+        if self._caller is None:
+            self._caller = identify(self.auth, self.request)
+        return self._caller
+
+    def require_admin(self) -> None:
+        if not self.caller.admin:
+            raise Forbidden("this is for admins only")
+
+    def job(self, job_id: str, *, admin_too: bool = False) -> Record:
+        """The caller's job. Someone else's is the same 404 as none."""
+        caller = self.caller
+        job = self.jobs.record(job_id)
+        if job.owner != caller.owner and not (admin_too and caller.admin):
+            raise JobNotFound("no such job")
+        return job
+
+    def link(self, path: str) -> str:
+        """A root-relative link that is right under any mount prefix."""
+        return _quoted(self.request.root_path) + path
+
+    def shown(self, job: Job) -> Job:
+        """A job as this caller sees it: its owner gets a fresh link to the file."""
+        if isinstance(job, Record):
+            job = job.snapshot()
+        if job.file and job.owner == self.caller.owner:
+            link = self.link(f"/v1/jobs/{job.id}/file?token={links.sign(self.jobs, job.id)}")
+            return msgspec.structs.replace(job, result=link)
+        return job

@@ -1,0 +1,65 @@
+"""JSON replies and problem documents."""
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import msgspec
+from werkzeug.datastructures import Headers
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.wrappers import Response
+
+from exportjobs.errors import ConfigError, ExportJobsError
+
+if TYPE_CHECKING:
+    from _typeshed.wsgi import WSGIEnvironment
+
+PRIVATE = (("Cache-Control", "private, no-store"), ("X-Content-Type-Options", "nosniff"))
+
+log = logging.getLogger("exportjobs")
+
+
+class Problem(msgspec.Struct):
+    """An error, in the form of RFC 9457."""
+
+    title: str
+    status: int
+    code: str
+
+
+class Reply(Response):
+    """A response whose headers are sent as given. Werkzeug's corrections would cost a poll a tenth of its time."""
+
+    def __init__(
+        self, value: object, status: int = 200, headers: Iterable[tuple[str, str]] = (), kind: str = "application/json"
+    ) -> None:
+        body = msgspec.json.encode(value)
+        self.headers = Headers([("Content-Type", kind), ("Content-Length", str(len(body))), *PRIVATE, *headers])
+        self.status_code = status
+        self.response = [body]
+        self.direct_passthrough = True
+        self._on_close = []
+
+    def get_wsgi_headers(self, environ: "WSGIEnvironment") -> Headers:
+        return self.headers
+
+
+def problem(error: Exception) -> Reply:
+    """The reply for any exception. Only messages that were written for callers reach them."""
+    headers = []
+    if isinstance(error, ExportJobsError) and not isinstance(error, ConfigError):
+        document = Problem(str(error).encode(errors="replace").decode(), error.status, error.code)
+        if error.retry_after:
+            headers.append(("Retry-After", str(error.retry_after)))
+    elif isinstance(error, HTTPException) and error.code and error.code >= 400:
+        own_words = error.description != type(error).description
+        title = str(error.description) if own_words else error.name.lower()
+        document = Problem(title, error.code, error.name.lower().replace(" ", "_"))
+        if error.code == 401:
+            headers.append(("WWW-Authenticate", "Bearer"))
+        if isinstance(error, MethodNotAllowed) and error.valid_methods:
+            headers.append(("Allow", ", ".join(sorted(error.valid_methods))))
+    else:
+        log.error("a request failed", exc_info=error)
+        document = Problem("the service met an unexpected error; its log has it", 500, "internal_error")
+    return Reply(document, document.status, headers, "application/problem+json")

@@ -1,0 +1,92 @@
+"""Long polls and event streams. A waiter holds a request thread and no database connection."""
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import Generator, Iterator
+
+import msgspec
+from werkzeug.exceptions import Unauthorized
+from werkzeug.wrappers import Response
+
+from exportjobs import hosts
+from exportjobs.errors import ExportJobsError
+from exportjobs.store import Record
+from exportjobs.web.auth import ApiKeys, identify
+from exportjobs.web.call import Call
+from exportjobs.web.replies import PRIVATE
+
+MAX_WAIT = 30
+HEARTBEAT = 5  # a client that has gone shows only at a write
+
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+_FINAL_EVENT = "end"
+
+# For the whole process, since the apps in it share one server's threads.
+_waiters: set[object] = set()
+_counting = threading.Lock()
+
+
+@contextlib.contextmanager
+def _place(call: Call) -> Iterator[bool]:
+    """Whether this request may wait. Half of the server's threads are kept for those that do not."""
+    environ, me = call.request.environ, object()
+    most = hosts.request_threads(environ) // 2 if environ.get("wsgi.multithread") else 0
+    with _counting:
+        if len(_waiters) < most and not call.jobs.closing.is_set():
+            _waiters.add(me)
+    try:
+        yield me in _waiters
+    finally:
+        _waiters.discard(me)
+
+
+def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None, None]:
+    """The job now, whenever it may have changed, and when `patience` seconds are up; until it or the service ends."""
+    jobs, deadline = call.jobs, time.monotonic() + patience
+    with jobs.notices.about(job_id) as changed:
+        while True:
+            job = jobs.record(job_id)
+            if isinstance(call.auth, ApiKeys):  # a revoked key ends its waits too; a host's login cannot be asked again
+                identify(call.auth, call.request)
+            yield job
+            left = deadline - time.monotonic()
+            if job.finished or jobs.closing.is_set() or left <= 0:
+                return
+            changed.wait(min(left, HEARTBEAT / 2))
+            changed.clear()
+
+
+def long_poll(call: Call, job_id: str) -> tuple[Record, float] | None:
+    """If the caller prefers to wait and may, the job after the wait, and the seconds that were granted."""
+    if preference := _WAIT.search(call.request.environ.get("HTTP_PREFER", "")):
+        seconds = min(float(preference[1]), MAX_WAIT)
+        with _place(call) as granted:
+            if granted:
+                *_, job = _states(call, job_id, seconds)
+                return job, seconds
+    return None
+
+
+def stream_events(call: Call, job_id: str) -> Response:
+    """Follow a job as server-sent events: its state now, then each change, until it ends."""
+    job = call.job(job_id, admin_too=True)
+    if job.finished and call.request.headers.get("Last-Event-ID") == _FINAL_EVENT:
+        return Response(status=204, headers=PRIVATE)  # which stops an EventSource from reconnecting
+    headers = [*PRIVATE, ("X-Accel-Buffering", "no")]
+    return Response(_events(call, job_id), headers=headers, content_type="text/event-stream")
+
+
+def _events(call: Call, job_id: str) -> Iterator[bytes]:
+    shown, sent_at = None, 0.0
+    with _place(call) as granted, contextlib.suppress(ExportJobsError, Unauthorized):
+        for job in _states(call, job_id, float("inf") if granted else 0):
+            if (snapshot := job.snapshot()) != shown:
+                fields = f"id: {_FINAL_EVENT}" if job.finished else "retry: 1000"
+                yield b"%s\ndata: %s\n\n" % (fields.encode(), msgspec.json.encode(call.shown(snapshot)))
+            elif time.monotonic() - sent_at >= HEARTBEAT:
+                yield b": still here\n\n"
+            else:
+                continue
+            shown, sent_at = snapshot, time.monotonic()
