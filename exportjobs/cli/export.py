@@ -1,0 +1,171 @@
+"""`exportjobs export`: submit, wait, download and verify. It loads nothing of the server."""
+
+import math
+import sys
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from exportjobs.cli import Failure, one_line
+from exportjobs.cli.display import Display
+from exportjobs.cli.pickup import kept_key
+from exportjobs.cli.request import COMPRESSIONS, FORMATS, file_kind, parse_list, parse_params, parse_where
+from exportjobs.client import Client, JobCanceled, JobFailed, RemoteJob, ServiceError, TimedOut
+from exportjobs.client.files import destination
+from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
+
+OTHER, MISUSE, FAILED, CANCELED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 4, 5, 130
+CANCEL_TIMEOUT = 3.0
+
+
+class Interrupted(ExportJobsError):
+    code = "interrupted"
+
+
+EXIT_CODES = {
+    ConfigError: MISUSE,
+    InvalidRequest: MISUSE,
+    JobFailed: FAILED,
+    JobCanceled: CANCELED,
+    TimedOut: TIMED_OUT,
+    Interrupted: INTERRUPTED,
+}
+
+
+def _choice(names: dict[str, str]) -> click.Choice[str]:
+    return click.Choice(list(dict.fromkeys(names.values())), case_sensitive=False)
+
+
+@click.command(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 saved, 1 other error, 2 misuse, 3 job failed, 4 job canceled, 5 timed out, 130 Ctrl-C.",
+)
+@click.argument("dataset", required=False)
+@click.option("--url", envvar="EXPORTJOBS_URL", show_envvar=True, required=True, metavar="URL", help="The service.")
+@click.option("--token", envvar="EXPORTJOBS_TOKEN", show_envvar=True, default="", metavar="KEY", help="An API key.")
+@click.option("-o", "--output", default=".", metavar="FILE", help="A file or a folder.  [default: this folder]")
+@click.option("-p", "--param", multiple=True, metavar="NAME=VALUE", help="A param. Repeat a name to make a list.")
+@click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
+@click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
+@click.option("--rows", type=int, metavar="N", help="At most this many rows.")
+@click.option("--format", type=_choice(FORMATS), help="[default: from the output's name, or csv]")
+@click.option("--compression", type=_choice(COMPRESSIONS), help="[default: from the output's name]")
+@click.option("--delimiter", metavar="CHAR", help="Of CSV: one character, or 'tab'.")
+@click.option("--bom", flag_value=True, default=None, help="Start CSV with a byte order mark, for Excel.")
+@click.option("--escape-formulas/--no-escape-formulas", default=None, help="Guard CSV text like =1+1.  [default: on]")
+@click.option("--timezone", metavar="ZONE", help="For zoned timestamps.  [default: UTC]")
+@click.option("--truncate", flag_value=True, default=None, help="Cut text that is too long for an XLSX cell.")
+@click.option("--webhook-url", metavar="URL", help="Where the service announces the job's end.")
+@click.option("--timeout", type=float, default=math.inf, metavar="SECONDS", help="Limit the whole run.")
+@click.option("--progress/--no-progress", default=None, help="[default: on a terminal]")
+@click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
+def export(
+    url: str, token: str, output: str, timeout: float, progress: bool | None, as_json: bool, **words: Any
+) -> None:
+    """Export DATASET from a service to a verified file.
+
+    Killed and run again within the hour, it picks up the same job. Ctrl-C cancels the job.
+    """
+    run = Run(url.strip(), token.strip(), time.monotonic() + timeout)
+    try:
+        if not timeout > 0:
+            raise ConfigError("--timeout must be more than 0 seconds")
+        if output == "-":
+            raise ConfigError("the output must be a file or a folder, since it is verified before it appears")
+        target = destination(output)
+        request = _request(Path("" if target.is_dir() else output), **words)
+        with Display(sys.stderr.isatty() if progress is None else progress) as display:
+            saved = run.export(request, target, display)
+    except (ExportJobsError, OSError) as error:
+        if as_json:
+            _print_json(run.job, error=one_line(error), error_code=getattr(error, "code", "local_error"))
+        note = f"; run the same command again to pick up {run.job.id}" if run.job and type(error) is TimedOut else ""
+        raise Failure(f"{error}{note}", _exit_code(error)) from None
+    assert run.job and run.job.file
+    if as_json:
+        _print_json(run.job, path=click.format_filename(saved))
+    else:
+        rows = "" if run.job.file.rows is None else f"{run.job.file.rows:,} rows, "
+        click.echo(f"Saved {click.format_filename(saved)} ({rows}{run.job.file.bytes:,} bytes, SHA-256 verified)")
+
+
+@dataclass
+class Run:
+    url: str
+    token: str
+    deadline: float
+    job: RemoteJob | None = None  # as last seen, for the report
+
+    def export(self, request: dict[str, Any], target: Path, display: Display) -> Path:
+        with (
+            Client(self.url, self.token, timeout=self._left()) as client,
+            kept_key(target, self.url.rstrip("/"), self.token, request) as key,
+        ):
+            try:
+                self.job = client.export(**request, idempotency_key=key)
+                self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
+                show_bytes = partial(display.show_bytes, total=self.job.file.bytes) if self.job.file else None
+                return self.job.save(target, self._left(), progress=show_bytes if display.watched else None)
+            except KeyboardInterrupt:
+                raise Interrupted(f"interrupted; {self._cancel(request, key)}") from None
+
+    def _left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _cancel(self, request: dict[str, Any], key: str) -> str:
+        """The key finds the job even if the answer to our POST never came."""
+        if self.job and self.job.finished:
+            return "nothing was saved"
+        try:
+            with Client(self.url, self.token, timeout=CANCEL_TIMEOUT) as client:
+                job = client.get(self.job.id) if self.job else client.export(**request, idempotency_key=key)
+                self.job = job.cancel()
+        except (ExportJobsError, KeyboardInterrupt) as error:
+            return f"the job, if there is one, was not canceled: {str(error) or 'interrupted again'}"
+        return f"canceled {job.id}"
+
+
+def _request(
+    name: Path,
+    *,
+    dataset: str | None,
+    param: tuple[str, ...],
+    where: tuple[str, ...],
+    columns: tuple[str, ...],
+    rows: int | None,
+    format: str | None,
+    compression: str | None,
+    webhook_url: str | None,
+    **options: Any,
+) -> dict[str, Any]:
+    format, compression, tabs = file_kind(name, format, compression)
+    if options["delimiter"] in ("tab", r"\t") or (tabs and options["delimiter"] is None):
+        options["delimiter"] = "\t"
+    return {
+        "dataset": dataset,
+        "format": format,
+        "compression": compression,
+        "rows": rows,
+        "params": parse_params(param) or None,
+        "columns": parse_list(",".join(columns)) if columns else None,
+        "where": parse_where(where) or None,
+        "options": {option: value for option, value in options.items() if value is not None} or None,
+        "webhook_url": webhook_url,
+    }
+
+
+def _exit_code(error: Exception) -> int:
+    if isinstance(error, ServiceError) and error.status in (401, 403):
+        return MISUSE
+    return EXIT_CODES.get(type(error), OTHER)
+
+
+def _print_json(job: RemoteJob | None, **outcome: str) -> None:
+    fields = msgspec.to_builtins(job) if job else {}
+    fields.pop("result", None)  # anyone who has the signed link has the file, and this line ends up in logs
+    click.echo(msgspec.json.encode(fields | outcome).decode())

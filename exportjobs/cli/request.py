@@ -1,0 +1,95 @@
+"""From the words of `exportjobs export` to the parts of an export request. Values stay text: the service types them."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from exportjobs.errors import ConfigError
+
+FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "xlsx": "xlsx"}
+COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
+# Other extensions, such as .txt, promise nothing. These promise what no export is.
+MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "zip", "bz2", "xz"})
+
+_SIGNS = {"=": "eq", "==": "eq", "!=": "ne", "<>": "ne", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
+_QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
+_CONDITION = re.compile(
+    rf"""(?P<column>{_QUOTED}|[^=!<>]+?)
+        (?: \s*(?P<sign>[=!<>]+)\s*(?P<value>.*)
+          | \s+is\s+(?P<negated>not\s+)?null
+          | \s+in(?:\s*\((?P<enclosed>.*)\)|\s+(?P<bare>[^=<>]+)) )""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+_JOINED = re.compile(r"\s(and|or)\s.*([=<>]|\s(is|in)\b)", re.IGNORECASE)
+
+
+def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[str | None, str | None, bool]:
+    """The format and compression that a file's name and the options agree on, and whether it is tab-separated."""
+    *_, inner, extension = ["", "", *path.name.lower().split(".")[1:]]
+    packed = COMPRESSIONS.get(extension)
+    extension = inner if packed else extension
+    named = FORMATS.get(extension)
+    if extension in MISLEADING and not format:
+        raise ConfigError(f"no format is written as .{extension}; use .csv, .jsonl, .parquet or .xlsx, or --format")
+    if format and named and format != named:
+        raise ConfigError(f"--format {format} does not fit the name {path.name}")
+    if compression and (named or packed) and compression != packed:
+        raise ConfigError(f"--compression {compression} does not fit the name {path.name}")
+    return format or named, compression or packed, extension == "tsv"
+
+
+def parse_params(pairs: Iterable[str]) -> dict[str, Any]:
+    """A name that is repeated makes a list."""
+    lists: dict[str, list[str]] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (equals and name.strip()):
+            raise ConfigError(f"--param {pair!r} must be NAME=VALUE")
+        lists.setdefault(name.strip(), []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in lists.items()}
+
+
+def parse_list(text: str) -> list[str]:
+    """Split at the commas that are outside quotes."""
+    items = re.findall(rf"\s*({_QUOTED}|[^,]*)\s*,", text + ",")
+    return [_unquote(item.strip()) for item in items if item.strip()]
+
+
+def parse_where(conditions: Iterable[str]) -> dict[str, dict[str, Any]]:
+    where: dict[str, dict[str, Any]] = {}
+    for condition in conditions:
+        try:
+            for column, tests in _parse_condition(condition.strip()).items():
+                if repeated := tests.keys() & where.setdefault(column, {}):
+                    raise ValueError(f"{column} already has a test of that kind ({min(repeated)}); 'in' takes several")
+                where[column] |= tests
+        except ValueError as error:
+            raise ConfigError(f"--where {condition!r}: {error}") from None
+    return where
+
+
+def _parse_condition(text: str) -> dict[str, dict[str, Any]]:
+    """Refuse the SQL that we do not speak: taken as a value, it would match no row and look like an answer."""
+    if text.startswith("{"):
+        return msgspec.json.Decoder(dict[str, dict[str, Any]], float_hook=Decimal).decode(text)
+    match = _CONDITION.fullmatch(text)
+    if not match or (match["sign"] and match["sign"] not in _SIGNS):
+        raise ValueError("write it like 'total>=100', 'status in paid,sent' or 'note is not null'")
+    if _JOINED.search(re.sub(rf"(?<!\w)(?:{_QUOTED})", "''", text)):
+        raise ValueError("give each condition its own --where, or put the value in quotes")
+    column = _unquote(match["column"])
+    if match["sign"]:
+        if match["value"].lower() in ("", "null"):
+            raise ValueError("write 'is null' or 'is not null', or put the value in quotes")
+        return {column: {_SIGNS[match["sign"]]: _unquote(match["value"])}}
+    if (items := match["bare"] or match["enclosed"]) is not None:
+        return {column: {"in": parse_list(items)}}
+    return {column: {"null": not match["negated"]}}
+
+
+def _unquote(text: str) -> str:
+    return text[1:-1].replace(text[0] * 2, text[0]) if re.fullmatch(_QUOTED, text) else text

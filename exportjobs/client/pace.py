@@ -1,0 +1,55 @@
+"""The clock of one call: its deadline, and the pauses between its tries."""
+
+import math
+import random
+import re
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+from exportjobs.client.errors import TimedOut
+
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 5.0
+LONGEST_RETRY_AFTER = 300.0
+
+
+def retry_after(header: str) -> float:
+    """The seconds that a `Retry-After` asks for, within reason; 0 if it makes no sense."""
+    if re.fullmatch(r"\d+(\.\d+)?(\s*,\s*\d+(\.\d+)?)*", header.strip()):  # a header sent twice comes as "81, 120"
+        seconds = max(map(float, header.split(",")))
+    else:
+        try:
+            seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(header)) else 0
+        except (ValueError, OverflowError):
+            seconds = 0
+    return min(max(seconds, 0), LONGEST_RETRY_AFTER)
+
+
+class Pace:
+    def __init__(self, timeout: float | None) -> None:
+        self.deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self.advanced()
+
+    @property
+    def bounded(self) -> bool:
+        return self.deadline < math.inf
+
+    def advanced(self) -> None:
+        """Count faults afresh, because the call got somewhere."""
+        self.faults = 0
+        self.last_fault: Exception | None = None
+        self.advanced_at = time.monotonic()
+
+    def left(self) -> float:
+        """The seconds until the deadline. Raises `TimedOut` past it."""
+        if (left := self.deadline - time.monotonic()) > 0:
+            return left
+        raise TimedOut(f"timed out after this fault: {self.last_fault}" if self.last_fault else "timed out")
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(min(max(seconds, 0), self.left()))
+
+    def back_off(self, earlier_pauses: int, at_least: float) -> None:
+        """Pause, for longer each time. The jitter keeps clients that failed together from returning together."""
+        step = min(FIRST_PAUSE * 2 ** min(earlier_pauses, 16), LONGEST_PAUSE)
+        self.sleep(max(step * random.uniform(0.5, 1), at_least * random.uniform(1, 1.2)))

@@ -1,0 +1,103 @@
+"""A job on a service, and what can be done with it."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from exportjobs.client.download import Download
+from exportjobs.client.errors import JobCanceled, JobFailed
+from exportjobs.client.files import destination, plain_name
+from exportjobs.client.pace import Pace, retry_after
+from exportjobs.client.transport import Transport, log
+from exportjobs.errors import FileGone
+from exportjobs.job import Job, State
+
+LONG_POLL = 25.0  # under the 30 s at which many proxies give up
+SHORT_POLL = 0.25  # while someone watches the progress
+
+
+def job_path(job_id: str) -> str:
+    return f"/v1/jobs/{quote(job_id, safe='')}"
+
+
+class RemoteJob(Job, frozen=True, dict=True):
+    """A job as the service last described it. It never changes: its methods return a newer one."""
+
+    def wait(self, timeout: float | None = None, *, progress: Callable[[Self], object] | None = None) -> Self:
+        """Return the job once it has ended, however it ended. `progress` gets it a few times a second."""
+        return self._wait(self._transport.pace(timeout), progress)
+
+    def save(
+        self,
+        path: str | os.PathLike[str] = ".",
+        timeout: float | None = None,
+        *,
+        progress: Callable[[int], object] | None = None,
+    ) -> Path:
+        """Wait for the job, and put its verified file at `path`, or in it if it is a folder.
+
+        `progress` gets the count of bytes downloaded. The job's warnings are logged.
+        """
+        target, pace = destination(path), self._transport.pace(timeout)
+        job = self._wait(pace, None)
+        if job.status is not State.SUCCEEDED:
+            raise JobFailed(job) if job.status is State.FAILED else JobCanceled(job)
+        if job.file is None:
+            raise FileGone(f"{job.id} has no file")
+        if target.is_dir():
+            target /= plain_name(job.file.name)
+
+        def fresh_link() -> str:
+            return self._transport.call("GET", job_path(job.id), RemoteJob, pace)[0]._link
+
+        Download(self._transport, job.file, job._link, fresh_link, pace, progress).save(target)
+        for warning in job.warnings:
+            log.warning("%s: %s (%s, count %d)", target.name, warning.detail, warning.code, warning.count)
+        return target
+
+    def cancel(self) -> Self:
+        """Ask the job to stop. A running one ends a moment later; a finished one is left alone."""
+        return self._transport.call("DELETE", job_path(self.id), type(self))[0].on(self._transport)
+
+    def retry(self) -> Self:
+        """Start a new job with this failed or canceled one's request."""
+        return self._transport.post(f"{job_path(self.id)}/retry", {}, type(self)).on(self._transport)
+
+    def erase(self) -> None:
+        """Erase the job's file from the service."""
+        self._transport.call("DELETE", f"{job_path(self.id)}/file", object)
+
+    def on(self, transport: Transport) -> Self:
+        """Tie a decoded job to its service. That is not a field, so it stays out of the job's JSON and repr."""
+        vars(self)["transport"] = transport
+        return self
+
+    @property
+    def _transport(self) -> Transport:
+        transport: Transport = vars(self)["transport"]
+        return transport
+
+    @property
+    def _link(self) -> str:
+        return self.result or f"{job_path(self.id)}/file"  # with no link, that route says why
+
+    def _wait(self, pace: Pace, progress: Callable[[Self], object] | None) -> Self:
+        prefer = {"Prefer": f"wait={SHORT_POLL if progress else LONG_POLL:g}"}
+        job, plain_polls = self, 0
+        while not job.finished:
+            asked_at = time.monotonic()
+            job, headers = self._transport.call("GET", job_path(self.id), type(self), pace, prefer)
+            job.on(self._transport)
+            if progress:
+                progress(job)
+            if job.finished:
+                break
+            if "Preference-Applied" in headers:
+                pace.sleep(asked_at + SHORT_POLL - time.monotonic())  # never spin, whatever the service claims
+            else:
+                pace.back_off(plain_polls, retry_after(headers.get("Retry-After", "")))
+                plain_polls += 1
+        return job

@@ -1,0 +1,235 @@
+"""HTTP to one service: where the token may go, what an answer means, and which faults deserve another try."""
+
+import json
+import logging
+import secrets
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+from urllib.parse import urljoin, urlsplit
+
+import msgspec
+import requests
+
+from exportjobs import errors
+from exportjobs.client.errors import ServiceError
+from exportjobs.client.pace import Pace, retry_after
+
+T = TypeVar("T")
+log = logging.getLogger("exportjobs.client")
+
+CONNECT_TIMEOUT = 10.0
+SILENCE_TIMEOUT = 60.0  # well past the longest long poll
+# A call with no timeout tries this often, and then, if the service has ever answered, for this long.
+TRIES, PATIENCE = 7, 300.0
+
+_BY_CODE = {
+    kind.code: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, errors.ExportJobsError) and kind.status != 500
+}
+
+
+class Passing(Exception):
+    """A fault that another try may not meet. `error` is what to raise on giving up."""
+
+    def __init__(self, error: errors.ExportJobsError, retry_after: float = 0) -> None:
+        self.error, self.retry_after = error, retry_after
+
+
+class _Problem(msgspec.Struct):
+    title: str
+    code: str = "service_error"
+
+
+def _encode(body: object) -> bytes:
+    """JSON with decimals, dates and UUIDs as exact text. msgspec alone would turn NaN into null."""
+    try:
+        return json.dumps(msgspec.to_builtins(body), allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise errors.InvalidRequest(f"the request cannot be sent as JSON: {error}") from None
+
+
+def _shown(url: str) -> str:
+    """A URL without its password or its query, which may hold a signature."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """After a redirect, ask our own rule again. The stock one would reach for ~/.netrc."""
+        prepared_request.prepare_auth(self.auth)
+
+
+class Transport:
+    def __init__(self, url: str, token: str, timeout: float | None) -> None:
+        try:
+            checked = requests.Request("GET", url).prepare().url or ""
+        except ValueError:
+            checked = ""
+        if not checked.startswith(("http://", "https://")) or urlsplit(checked).query:
+            raise errors.ConfigError("the URL must be like https://host/prefix or http://127.0.0.1:8000")
+        if not (token.isascii() and token.isprintable()):
+            raise errors.ConfigError("the token holds a line break, a byte order mark or another stray character")
+        self.url = _shown(checked).rstrip("/")
+        self._token = token
+        self._timeout = timeout
+        self._login = requests.utils.get_auth_from_url(checked)
+        self._reached = False
+        self._session = _Session()
+        self._session.auth = self._authorize
+        self._session.headers["User-Agent"] = "exportjobs"
+
+    def close(self) -> None:
+        self._session.close()
+
+    def pace(self, timeout: float | None = None) -> Pace:
+        return Pace(self._timeout if timeout is None else timeout)
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers.pop("Authorization", None)
+        if str(request.url).startswith(f"{self.url}/v1/"):
+            if self._token:
+                request.headers["Authorization"] = f"Bearer {self._token}"
+            elif any(self._login):
+                request.prepare_auth(self._login)
+        return request
+
+    def _resolve(self, link: str) -> str:
+        """The URL of a link. Our own prefix replaces the service's, which a proxy may have hidden from it."""
+        start = link.partition("?")[0].rfind("/v1/")
+        return self.url + link[start:] if start >= 0 and link.startswith("/") else urljoin(self.url, link)
+
+    def post(self, link: str, request: Mapping[str, Any], kind: type[T], key: str | None = None) -> T:
+        """Every try carries one idempotency key, so that a lost answer cannot make a second job."""
+        key = secrets.token_hex(16) if key is None else key
+        if not (0 < len(key) <= 255 and all("!" <= char <= "~" for char in key)):
+            raise errors.InvalidRequest("idempotency_key must be 1 to 255 visible ASCII characters")
+        body = _encode({name: value for name, value in request.items() if value is not None})
+        return self.call("POST", link, kind, None, {"Content-Type": "application/json", "Idempotency-Key": key}, body)[
+            0
+        ]
+
+    def call(
+        self,
+        method: str,
+        link: str,
+        kind: type[T],
+        pace: Pace | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> tuple[T, Mapping[str, str]]:
+        """Send a request until it is answered, and return the decoded body and the headers."""
+        pace, sent = pace or self.pace(), dict(headers or {})
+
+        def once() -> tuple[T, Mapping[str, str]]:
+            try:
+                with self.open(method, link, pace, sent, body) as response:
+                    content = response.content
+            finally:
+                sent.pop("Prefer", None)  # the fault may be a proxy that cuts long polls
+            try:
+                return msgspec.json.decode(content or b"null", type=kind), response.headers
+            except (msgspec.DecodeError, UnicodeError) as error:
+                fault = ServiceError(f"{_shown(response.url)} did not answer as exportjobs does: {error}")
+                cut_short = "json" in response.headers.get("Content-Type", "") and not content.rstrip().endswith(b"}")
+                raise (Passing(fault) if cut_short else fault) from None
+
+        return self.persist(once, pace)
+
+    def persist(self, action: Callable[[], T], pace: Pace) -> T:
+        """Repeat an action through passing faults, until the deadline or, with none, the end of our patience."""
+        pace.advanced()
+        while True:
+            try:
+                return action()
+            except Passing as fault:
+                pace.faults, pace.last_fault = pace.faults + 1, fault.error
+                patient = self._reached and time.monotonic() - pace.advanced_at < PATIENCE
+                if not (pace.bounded or patient or pace.faults < TRIES):
+                    raise fault.error from None
+                pause = fault.retry_after
+            log.info("%s; trying again", pace.last_fault)
+            pace.back_off(pace.faults - 1, pause)
+
+    @contextmanager
+    def open(
+        self, method: str, link: str, pace: Pace, headers: Mapping[str, str], body: bytes | None = None
+    ) -> Iterator[requests.Response]:
+        """Try once, and yield a good answer with its body unread."""
+        url, left = self._resolve(link), pace.left()
+        try:
+            with (
+                self._session.request(
+                    method,
+                    url,
+                    data=body,
+                    headers=headers,
+                    stream=True,
+                    allow_redirects=method == "GET",  # requests would turn a redirected POST into a GET
+                    timeout=(min(CONNECT_TIMEOUT, left), min(SILENCE_TIMEOUT, left)),
+                ) as response,
+                _cut_at_deadline(response, pace),
+            ):
+                self._reached = True
+                if response.status_code >= 300:
+                    raise _refusal(response)
+                pace.last_fault = None
+                yield response
+        except requests.RequestException as error:
+            pace.left()
+            raise _network_fault(error, url) from None
+
+
+@contextmanager
+def _cut_at_deadline(response: requests.Response, pace: Pace) -> Iterator[None]:
+    """A socket's timeout starts again with each byte, so alone it cannot end a body that trickles."""
+
+    def cut() -> None:
+        with suppress(OSError, RuntimeError, ValueError):  # the body has just ended
+            response.raw.shutdown()
+
+    timer = threading.Timer(min(pace.left(), threading.TIMEOUT_MAX), cut)
+    if pace.bounded:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _refusal(response: requests.Response) -> Exception:
+    status = response.status_code
+    error: errors.ExportJobsError
+    try:
+        problem = msgspec.json.decode(response.content, type=_Problem)
+    except (msgspec.DecodeError, UnicodeError):
+        message = f"{_shown(response.url)} answered {status} {response.reason}"
+        if response.is_redirect:
+            message += f", to {_shown(urljoin(response.url, response.headers['Location']))}"
+        passing = status in (408, 429) or status >= 500
+        error = errors.Unavailable(message) if passing else ServiceError(message, status)
+    else:
+        kind = _BY_CODE.get(problem.code)
+        error = kind(problem.title) if kind else ServiceError(problem.title, status, problem.code)
+        passing = status in (408, 429, 502, 503, 504)
+    return Passing(error, retry_after(response.headers.get("Retry-After", ""))) if passing else error
+
+
+def _network_fault(error: requests.RequestException, url: str) -> Exception:
+    """Word it from its root cause, since the message of requests holds the whole signed link."""
+    cause: BaseException = error
+    while deeper := cause.__cause__ or cause.__context__:
+        cause = deeper
+        if isinstance(cause, OSError):
+            break
+    reason = cause if isinstance(cause, OSError) and cause is not error else type(cause).__name__
+    message = f"no answer from {_shown(getattr(error.request, 'url', url))}: {reason}"
+    bad_tls = isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError) and error.request is not None
+    if bad_tls or isinstance(error, requests.TooManyRedirects | ValueError):
+        return ServiceError(message)
+    return Passing(errors.Unavailable(message))
