@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from exportjobs.errors import JobError, Unavailable
@@ -15,6 +16,17 @@ CONNECT_TIMEOUT = 5
 
 # Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this one.
 Block = Callable[[], "Frame"]
+
+
+@dataclass(frozen=True)
+class EnumColumn(Column):
+    """Text that can be compared only with one of its labels."""
+
+    labels: tuple[str, ...] = ()
+
+
+class UuidColumn(Column):
+    """Text that can be compared only with a UUID."""
 
 
 class Session(ABC):

@@ -20,6 +20,7 @@ class Owner(str):
 class Value(NamedTuple):
     value: Any  # None, a `kind`, or a list of them
     kind: type  # a param's type, `Owner`, or in a condition also `time` or `bytes`
+    many: bool = False  # a list param, even if it is None
 
 
 class Condition(NamedTuple):

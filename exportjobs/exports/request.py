@@ -1,0 +1,140 @@
+"""The export request, and every check of it that needs no knowledge of the dataset's columns."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+from uuid import UUID
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from exportjobs.errors import InvalidRequest, one_of, unknown
+from exportjobs.exports.formats import COMPRESSIONS, FORMATS, Options
+from exportjobs.pool.params import MAX_LIST, convert, is_plain_text
+
+MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes
+MAX_COLUMNS = 4096
+MAX_FILTERS = 100
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Tests of one column, all of which must hold. As in SQL, a NULL passes none but `null`."""
+
+    eq: Any = UNSET
+    ne: Any = UNSET
+    lt: Any = UNSET
+    lte: Any = UNSET
+    gt: Any = UNSET
+    gte: Any = UNSET
+    in_: list[Any] | UnsetType = msgspec.field(default=UNSET, name="in")
+    null: bool | UnsetType = UNSET
+
+    def tests(self) -> Iterator[tuple[str, Any]]:
+        pairs = zip(self.__struct_encode_fields__, msgspec.structs.astuple(self), strict=True)
+        return ((operator, operand) for operator, operand in pairs if operand is not UNSET)
+
+
+class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What to export, and how. Every field is optional."""
+
+    format: Annotated[str, Meta(extra_json_schema={"enum": [*FORMATS]})] = "csv"
+    compression: Annotated[str, Meta(extra_json_schema={"enum": [*COMPRESSIONS]})] | None = None
+    rows: Annotated[int, Meta(ge=1, description="At most this many rows, counted after filtering.")] | None = None
+    params: dict[str, Any] = {}
+    columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_COLUMNS)] | None = None
+    where: Annotated[dict[str, Filter], Meta(max_length=MAX_FILTERS)] = {}
+    options: Options = Options()
+
+
+def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:
+    fields = {name: value for name, value in body.items() if value is not None}
+    for name, choices in (("format", FORMATS), ("compression", COMPRESSIONS)):
+        if name in fields:
+            fields[name] = _choice(name, fields[name], choices)
+    if "rows" in fields:
+        _check_rows(fields["rows"], max_rows or MOST_ROWS)
+    if "columns" in fields:
+        _check_columns(fields["columns"])
+    if "where" in fields:
+        fields["where"] = _where(fields["where"])
+    if "options" in fields:
+        fields["options"] = _struct(Options, fields["options"], "options")
+    request = _struct(ExportRequest, fields, "")
+    if request.compression and not FORMATS[request.format].compressible:
+        compressible = " and ".join(name for name, format in FORMATS.items() if format.compressible)
+        raise InvalidRequest(f"compression is for {compressible}; {request.format} is compressed already")
+    return request
+
+
+def _choice(field: str, given: object, choices: Collection[str]) -> str:
+    if (name := str(given).strip().lower()) not in choices:
+        raise InvalidRequest(f"no {field} {str(given)[:100]!r}; choose from {one_of(choices)}")
+    return name
+
+
+def _check_rows(rows: object, most: int) -> None:
+    if type(rows) is not int:
+        raise InvalidRequest(f"rows must be a whole number between 1 and {most}")
+    if not 1 <= rows <= most:
+        raise InvalidRequest(f"rows must be between 1 and {most}")
+
+
+def _check_columns(names: object) -> None:
+    if not (isinstance(names, list | tuple) and 1 <= len(names) <= MAX_COLUMNS):
+        raise InvalidRequest(f"columns must be a list of 1 to {MAX_COLUMNS} names")
+    counts = Counter(convert(name, str, f"columns[{index}]") for index, name in enumerate(names))
+    if len(counts) < len(names):
+        raise InvalidRequest(f"columns names {counts.most_common(1)[0][0][:100]!r} more than once")
+
+
+def _where(given: object) -> dict[str, Filter]:
+    if not (isinstance(given, Mapping) and len(given) <= MAX_FILTERS):
+        raise InvalidRequest(f"where must be an object with at most {MAX_FILTERS} columns")
+    where, count = {}, 0
+    for name, tests in given.items():
+        field = f"where.{convert(name, str, 'a name in where')[:100]}"
+        if not (isinstance(tests, Mapping) and tests):
+            raise InvalidRequest(f"{field} must be an object with any of {', '.join(Filter.__struct_encode_fields__)}")
+        where[name] = _struct(Filter, tests, field)
+        for operator, operand in where[name].tests():
+            operands = operand if operator == "in" else [operand]
+            if (count := count + len(operands)) > MAX_LIST:
+                raise InvalidRequest(f"where must have at most {MAX_LIST} values")
+            for item in operands:
+                _check_operand(item, f"{field}.{operator}")
+    return where
+
+
+def _check_operand(operand: object, field: str) -> None:
+    if operand is None:
+        raise InvalidRequest(f'{field} must not be null; to find NULLs, use {{"null": true}}')
+    if not isinstance(operand, str | int | float | Decimal | date | time | UUID):
+        raise InvalidRequest(f"{field} must be text, a number, true or false")
+    if isinstance(operand, str | float):  # what JSON could not store
+        convert(operand, str if isinstance(operand, str) else float, field)
+
+
+def _struct(kind: type[S], given: object, field: str) -> S:
+    """Convert, with errors that name the field as the caller wrote it."""
+    for key, value in given.items() if isinstance(given, Mapping) else ():
+        if key not in kind.__struct_encode_fields__:
+            message = unknown("field", key, kind.__struct_encode_fields__)
+            raise InvalidRequest(f"{field}: {message}" if field else message)
+        if isinstance(value, str) and not is_plain_text(value):
+            raise InvalidRequest(f"{field}.{key} must not hold a NUL or a lone surrogate".lstrip("."))
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, InvalidRequest):
+            raise InvalidRequest(f"{field}: {error.__cause__}") from None
+        path = re.search(r"`\$(.*)`$", str(error))
+        wanted = _WANTED.get(str(error).split("`")[1], "an object")
+        raise InvalidRequest(f"{field}{path[1] if path else ''} must be {wanted}".lstrip(".")) from None
+
+
+_WANTED = {"bool": "true or false", "str": "text", "array": "a list"}

@@ -1,0 +1,49 @@
+"""A block of COPY's CSV as a frame. Most of PostgreSQL's text is already a frame's text form, and stays as it is."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.frames import Frame
+
+HEADER = b"-\n"  # a line to skip: polars would take some first bytes of a value for a BOM, or for compression
+
+
+def decode(columns: tuple[Column, ...], data: bytearray, rows: int) -> Frame:
+    schema, conversions, fits = _plan(columns)
+    table = pl.read_csv(bytes(data), has_header=False, skip_lines=1, schema=schema)
+    if table.height != rows:
+        raise RuntimeError(f"{rows} rows from PostgreSQL were read as {table.height}")
+    misfits = {}
+    for verdict in table.select(fit.all() for fit in fits.values()):
+        if not verdict.item():
+            key = verdict.name
+            misfits[columns[int(key)].name] = table.select(pl.when(~fits[key]).then(key)).to_series()
+            table = table.with_columns(pl.when(fits[key]).then(key))
+    values = table.with_columns(conversions)
+    values.columns = [column.name for column in columns]
+    return Frame(columns, values, misfits)
+
+
+@lru_cache(32)
+def _plan(columns: tuple[Column, ...]) -> tuple[pl.Schema, list[pl.Expr], dict[str, pl.Expr]]:
+    """How to parse and convert each column, and for those that can have misfits, the test of a value that fits."""
+    schema, conversions, fits = pl.Schema(), [], {}
+    for position, column in enumerate(columns):
+        key = str(position)
+        schema[key], text = pl.Int64() if column.kind is Kind.INTEGER else pl.String(), pl.col(key)
+        match column.kind:
+            case Kind.BOOLEAN:
+                conversions.append(text == "t")
+            case Kind.BYTES:
+                conversions.append(text.str.slice(2).str.decode("hex"))
+            case Kind.TIME:
+                fits[key] = text != "24:00:00"
+            case Kind.DATE:  # not `infinity`, BC, or a year of five digits
+                fits[key] = text.str.len_bytes() == 10
+            case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+                fits[key] = (text.str.slice(4, 1) == "-") & ~text.str.ends_with("BC")
+                iso = text.str.replace(" ", "T", literal=True)
+                conversions.append(iso + ":00" if column.kind is Kind.TIMESTAMPTZ else iso)
+    return schema, conversions, fits
