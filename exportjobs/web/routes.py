@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from werkzeug.wrappers import Response
 
-from exportjobs.web import downloads, status, submits, waiting
+from exportjobs.web import downloads, probes, status, submits, waiting
 
 
 class Access(Enum):
@@ -34,4 +34,6 @@ ROUTES = [
     Route("GET", "/v1/jobs/<job_id>/file", downloads.download, Access.SIGNED_IN_OR_LINK),
     Route("DELETE", "/v1/jobs/<job_id>/file", downloads.erase),
     Route("GET", "/v1/datasets", submits.list_datasets),
+    Route("GET", "/healthz", probes.health, Access.PUBLIC),
+    Route("GET", "/readyz", probes.readiness, Access.PUBLIC),
 ]
