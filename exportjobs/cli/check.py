@@ -1,0 +1,62 @@
+"""`exportjobs check`."""
+
+from collections.abc import Callable
+from functools import partial
+
+import click
+
+from exportjobs.cli import Failure, one_line
+from exportjobs.cli.tables import print_table
+from exportjobs.cli.target import on_store
+from exportjobs.errors import ExportJobsError
+from exportjobs.exports import Dataset
+from exportjobs.manager import Manager
+from exportjobs.pool.task import Task
+
+Finding = tuple[str, list[tuple[str, str]]]  # a summary, and a dataset's columns
+
+
+@click.command()
+@on_store
+def check(manager: Manager) -> None:
+    """Open the store, the results and every dataset. Print the datasets' columns, and what is wrong."""
+    checks: dict[str, Callable[[], Finding]] = {
+        "store": partial(_store, manager),
+        "results": partial(_results, manager),
+    }
+    for name, task in manager.tasks.items():
+        checks[f"{'dataset' if isinstance(task, Dataset) else 'task'} {name}"] = partial(_task, task)
+    faults = 0
+    for title, run in checks.items():
+        try:
+            summary, columns = run()
+        except ExportJobsError as error:
+            summary, columns = f"FAULT: {error}{f' ({error.__cause__})' if error.__cause__ else ''}", []
+            faults += 1
+        click.echo(one_line(f"{title}: {summary}"))
+        print_table(columns, indent="    ")
+    if faults:
+        raise Failure(f"{faults} of {len(checks)} checks failed", 1)
+
+
+def _store(manager: Manager) -> Finding:
+    if not manager.store.exists():
+        return "not there yet; the first start makes it", []
+    return f"ok, {manager.store.state()[2]:,} jobs waiting", []
+
+
+def _results(manager: Manager) -> Finding:
+    results = manager.files.results
+    manager.files.check_room()
+    if results.path and not results.path.exists():
+        return "not there yet; the first file makes it", []
+    results.check()
+    return "ok", []
+
+
+def _task(task: Task) -> Finding:
+    if not isinstance(task, Dataset):
+        return "ok", []
+    if (columns := task.check()) is None:
+        return "ok; its columns come from its first row", []
+    return "ok", [(column.name, column.kind) for column in columns]

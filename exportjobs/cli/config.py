@@ -1,0 +1,92 @@
+"""The TOML file: settings, the kind of auth, and datasets."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from exportjobs.errors import ConfigError, InvalidRequest, unknown
+from exportjobs.exports import SqlDataset
+from exportjobs.manager import Manager
+from exportjobs.pool.params import Param
+from exportjobs.settings import Settings, anchored
+
+
+class _Default(msgspec.Struct, forbid_unknown_fields=True):
+    type: str
+    default: Any
+
+
+class _Dataset(msgspec.Struct):
+    source: str
+    table: str | None = None
+    query: str | None = None
+    params: dict[str, str | _Default] = {}
+    order_by: str | list[str] | None = None
+    max_rows: int | None = None
+    allow: list[str | int] | None = None
+    attempts: int | None = None
+    timeout: float | None = None
+
+
+def load(path: Path) -> tuple[Manager, bool]:
+    """The manager that the file describes, and whether it asks for open access."""
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+        return _build({name: _expanded(value) for name, value in values.items()}, path.absolute().parent)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: the file must be saved as UTF-8") from None
+    except (tomllib.TOMLDecodeError, ConfigError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
+    _refuse_unknown("setting", values, (*Settings.__struct_fields__, "auth", "datasets"))
+    auth, datasets = str(values.pop("auth", "keys")).strip().lower(), values.pop("datasets", {})
+    if auth not in ("keys", "none"):
+        raise ConfigError('the setting auth is wrong: use "keys" or "none"')
+    if not (isinstance(datasets, dict) and all(isinstance(table, dict) for table in datasets.values())):
+        raise ConfigError("each dataset must be a table of its own, such as [datasets.orders]")
+    jobs = Manager(**msgspec.structs.asdict(Settings.load({}, values, folder)))
+    for name, table in datasets.items():
+        try:
+            jobs.register(_dataset(name, table, folder))
+        except (msgspec.ValidationError, ConfigError, InvalidRequest) as error:
+            raise ConfigError(f"[datasets.{name}] {str(error).removeprefix(f'{name}: ')}") from None
+    return jobs, auth == "none"
+
+
+def _dataset(name: str, table: dict[str, Any], folder: Path) -> SqlDataset:
+    _refuse_unknown("option", table, _Dataset.__struct_fields__)
+    dataset = msgspec.convert(table, _Dataset)
+    params = {
+        param: kind if isinstance(kind, str) else (kind.type, Param.declared(param, kind.type).parse(kind.default))
+        for param, kind in dataset.params.items()
+    }
+    return SqlDataset(name, **table | {"source": anchored(dataset.source, folder), "params": params})
+
+
+def _refuse_unknown(what: str, values: dict[str, Any], known: tuple[str, ...]) -> None:
+    for name in values:
+        if name not in known:
+            raise ConfigError(unknown(what, name, known))
+
+
+def _expanded(value: Any) -> Any:
+    """Put the environment's values in place of `${NAME}`; but not in a query, where they would become SQL."""
+    if isinstance(value, dict):
+        return {name: item if name == "query" else _expanded(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item) for item in value]
+    return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
+
+
+def _variable(match: re.Match[str]) -> str:
+    if match[1] not in os.environ:
+        raise ConfigError(f"the environment variable {match[1]} is not set")
+    return os.environ[match[1]]

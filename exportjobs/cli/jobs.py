@@ -1,0 +1,96 @@
+"""`exportjobs jobs`: the operator's view of a store."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import click
+import msgspec
+
+from exportjobs.cli.tables import json_option, print_json, print_table
+from exportjobs.cli.target import existing, on_store
+from exportjobs.job import Job
+from exportjobs.manager import Manager
+from exportjobs.pool.context import Context
+from exportjobs.pool.task import Task
+
+job_argument = click.argument("job_id", type=lambda text: text.strip().lower())
+
+
+class _Elsewhere(Task):
+    """Stands for a task when only the store is named. The process that runs the job checks its request."""
+
+    def validate(self, request: Mapping[str, Any], owner: str | None) -> object:
+        return request
+
+    def run(self, ctx: Context, request: Mapping[str, Any]) -> NoReturn:
+        raise AssertionError("this command starts no workers")
+
+
+@click.group()
+def jobs() -> None:
+    """List, show, cancel and retry jobs."""
+
+
+@jobs.command("list")
+@click.option("--status", help="Only jobs in this state, or these, with commas between.")
+@click.option("--owner", help="Only this owner's jobs.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", default=50, show_default=True)
+@json_option
+@on_store
+def list_jobs(manager: Manager, status: str | None, owner: str | None, limit: int, as_json: bool) -> None:
+    """List jobs, newest first."""
+    found = existing(manager).list(owner=owner, status=status, limit=limit)
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(j.id, j.task, j.owner, j.status, f"{j.progress_percent}%", j.rows_done, j.created_at) for j in found]
+        print_table([("ID", "TASK", "OWNER", "STATUS", "DONE", "ROWS", "CREATED"), *rows])
+    else:
+        click.echo("No jobs.", err=True)
+
+
+@jobs.command()
+@job_argument
+@json_option
+@on_store
+def show(manager: Manager, job_id: str, as_json: bool) -> None:
+    """Show one job."""
+    _show(existing(manager).get(job_id), as_json)
+
+
+@jobs.command()
+@job_argument
+@json_option
+@on_store
+def cancel(manager: Manager, job_id: str, as_json: bool) -> None:
+    """Cancel a job. A finished one is left alone."""
+    _show(existing(manager).cancel(job_id), as_json)
+
+
+@jobs.command()
+@job_argument
+@json_option
+@on_store
+def retry(manager: Manager, job_id: str, as_json: bool) -> None:
+    """Submit a failed or canceled job's request again, and show the new job."""
+    job = existing(manager).record(job_id)
+    if job.task not in manager.tasks:
+        manager.register(_Elsewhere(job.task, attempts=job.attempts))
+    _show(manager.retry(job_id, admin=True), as_json)
+
+
+def _show(job: Job, as_json: bool) -> None:
+    if as_json:
+        print_json(job)
+        return
+    rows: list[tuple[str, object]] = []
+    for name, value in msgspec.structs.asdict(job).items():
+        if isinstance(value, msgspec.Struct):
+            rows += [(f"{name}.{part}", item) for part, item in msgspec.structs.asdict(value).items()]
+        elif name == "warnings":
+            rows += [("warning", f"{warning.detail} ({warning.count:,})") for warning in value]
+        elif name == "value" and value is not None:
+            rows.append((name, msgspec.json.encode(value).decode()))
+        else:
+            rows.append((name, value))
+    print_table(row for row in rows if row[1] is not None and row[1] is not False)

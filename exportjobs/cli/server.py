@@ -1,0 +1,52 @@
+"""gunicorn's threaded worker, as `exportjobs serve` sets it up."""
+
+import logging
+import math
+import re
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+
+from exportjobs.errors import ExportJobsError
+
+if TYPE_CHECKING:
+    from _typeshed.wsgi import WSGIApplication
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    """Each worker process makes its own app with `make_app`."""
+
+    def __init__(self, make_app: Callable[[], "WSGIApplication"], deadline: float, **options: Any) -> None:
+        self._make_app = make_app
+        graceful = math.ceil(deadline) + 3
+        self._options = options | {
+            "worker_class": "gthread",
+            "graceful_timeout": graceful,
+            "timeout": max(30, graceful),
+            "control_socket_disable": True,  # it is in the home folder, where instances collide
+            "access_log_format": '%(h)s %(t)s "%(m)s %(U)s" %(s)s %(b)s %(M)sms',  # no query, so no link's token
+            "proc_name": "exportjobs",
+        }
+        logging.getLogger("gunicorn.error").addFilter(_hide_tokens)
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> "WSGIApplication":
+        try:
+            return self._make_app()
+        except ExportJobsError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(Arbiter.APP_LOAD_ERROR)
+
+
+def _hide_tokens(record: logging.LogRecord) -> bool:
+    """gunicorn's error lines quote the request's URL."""
+    record.msg, record.args = re.sub(r"token=[^&\s]+", "token=hidden", record.getMessage()), None
+    return True

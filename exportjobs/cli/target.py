@@ -1,0 +1,85 @@
+"""Which manager a command works on."""
+
+import functools
+import logging
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from exportjobs.cli import config
+from exportjobs.errors import ConfigError, unknown
+from exportjobs.manager import Manager
+from exportjobs.web import App
+
+config_option = click.option("--config", "config_path", type=Path, metavar="FILE", help="A TOML file of settings.")
+app_option = click.option("--app", metavar="MODULE:NAME", help="A Manager, or what create_app returned.")
+
+
+def at_most_one(**options: object) -> None:
+    if len(given := [f"--{name}" for name, value in options.items() if value]) > 1:
+        raise click.UsageError(f"{' and '.join(given)} cannot be used together")
+
+
+def import_app(spec: str) -> Manager | App:
+    module_name, _, name = spec.partition(":")
+    if not (module_name and name):
+        raise ConfigError(f"--app must be MODULE:NAME, such as myproject.exports:jobs, not {spec!r}")
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(f"--app: no module {module_name!r} in {os.getcwd()} or on the Python path") from None
+    fitting = {name: value for name, value in vars(module).items() if type(value) in (Manager, App)}
+    found = getattr(module, name, None)
+    if not isinstance(found, Manager | App):
+        raise ConfigError(f"--app: {module_name} has {unknown('Manager or create_app result', name, fitting)}")
+    return found
+
+
+def load_manager(config_path: Path | None, app: str | None, store: str | None = None) -> Manager:
+    at_most_one(config=config_path, app=app, store=store)
+    if config_path:
+        return config.load(config_path)[0]
+    if app:
+        found = import_app(app)
+        return found.jobs if isinstance(found, App) else found
+    return Manager(store=store) if store else Manager()
+
+
+def on_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--config`, `--app` and `--store`, and the manager that they name as its first argument."""
+
+    @config_option
+    @app_option
+    @click.option("--store", metavar="URL", help="The job store.")
+    @functools.wraps(command)
+    def with_manager(config_path: Path | None, app: str | None, store: str | None, **options: Any) -> None:
+        command(load_manager(config_path, app, store), **options)
+
+    return with_manager
+
+
+def existing(jobs: Manager) -> Manager:
+    """Refuse to go on with a store that is not there, so that a mistyped name does not make an empty one."""
+    if not jobs.store.exists():
+        place = jobs.store.database.path or "that database"
+        raise ConfigError(f"there is no job store in {place}; name yours with --config, --app or --store")
+    return jobs
+
+
+def log_to_stderr() -> None:
+    """Show our log lines, unless the user's own code has set logging up."""
+    logger = logging.getLogger("exportjobs")
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        layout = "[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s"
+        handler.setFormatter(logging.Formatter(layout, "%Y-%m-%d %H:%M:%S %z"))
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or logging.INFO)

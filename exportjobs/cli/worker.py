@@ -1,0 +1,29 @@
+"""`exportjobs worker`."""
+
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from exportjobs.cli.target import app_option, config_option, load_manager, log_to_stderr
+from exportjobs.errors import ConfigError
+from exportjobs.settings import Settings
+
+
+@click.command()
+@config_option
+@app_option
+@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Threads, in place of the setting.")
+def worker(config_path: Path | None, app: str | None, workers: int | None) -> None:
+    """Run jobs, with no HTTP. Where the setting is workers=0, which is meant for the web processes, it runs 2."""
+    if not (config_path or app):
+        raise click.UsageError("say whose jobs to run: --config FILE or --app MODULE:NAME")
+    jobs = load_manager(config_path, app)
+    if not jobs.tasks:
+        raise ConfigError("there is no task or dataset to run")
+    log_to_stderr()
+    jobs.shutdown(0)  # the next start then takes the new count, even if the user's module has started it
+    jobs.settings = replace(jobs.settings, workers=workers or jobs.settings.workers or Settings().workers)
+    with jobs:
+        click.echo(f"Running jobs on {jobs.settings.workers} threads.", err=True)
+        jobs.closing.wait()
