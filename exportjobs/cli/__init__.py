@@ -28,7 +28,7 @@ class Failure(click.ClickException):
 
     def __init__(self, message: object, exit_code: int) -> None:
         super().__init__(one_line(message))
-        self.exit_code = exit_code
+        self.exit_code = exit_code  # type: ignore[misc]  # click types it as a class variable
 
 
 class Commands(click.Group):

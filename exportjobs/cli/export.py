@@ -123,11 +123,10 @@ class Run:
             return "nothing was saved"
         try:
             with Client(self.url, self.token, timeout=CANCEL_TIMEOUT) as client:
-                job = client.get(self.job.id) if self.job else client.export(**request, idempotency_key=key)
-                self.job = job.cancel()
+                self.job = (self.job or client.export(**request, idempotency_key=key)).cancel(CANCEL_TIMEOUT)
         except (ExportJobsError, KeyboardInterrupt) as error:
             return f"the job, if there is one, was not canceled: {str(error) or 'interrupted again'}"
-        return f"canceled {job.id}"
+        return f"canceled {self.job.id}"
 
 
 def _request(

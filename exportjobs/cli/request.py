@@ -21,7 +21,7 @@ _CONDITION = re.compile(
     rf"""(?P<column>{_QUOTED}|[^=!<>]+?)
         (?: \s*(?P<sign>[=!<>]+)\s*(?P<value>.*)
           | \s+is\s+(?P<negated>not\s+)?null
-          | \s+in(?:\s*\((?P<enclosed>.*)\)|\s+(?P<bare>[^=<>]+)) )""",
+          | \s+in(?:\s*\((?P<enclosed>.*)\)|\s+(?P<bare>(?:{_QUOTED}|[^=<>])++)) )""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 _JOINED = re.compile(r"\s(and|or)\s.*([=<>]|\s(is|in)\b)", re.IGNORECASE)
@@ -81,6 +81,8 @@ def _parse_condition(text: str) -> dict[str, dict[str, Any]]:
         raise ValueError("write it like 'total>=100', 'status in paid,sent' or 'note is not null'")
     if _JOINED.search(re.sub(rf"(?<!\w)(?:{_QUOTED})", "''", text)):
         raise ValueError("give each condition its own --where, or put the value in quotes")
+    if re.search(r"\snot$", match["column"], re.IGNORECASE):
+        raise ValueError("there is no 'not in'")
     column = _unquote(match["column"])
     if match["sign"]:
         if match["value"].lower() in ("", "null"):

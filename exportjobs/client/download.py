@@ -33,7 +33,6 @@ class Download:
             # The second try is from the first byte: what an earlier run left may be of another file.
             if not (self._complete(part) or self._complete(part)):
                 raise CorruptFile(f"the download of {target.name} does not match its size and SHA-256; nothing saved")
-            part.flush()
             if mode is not None:
                 os.fchmod(part.fileno(), mode)
             os.fsync(part.fileno())
@@ -70,9 +69,11 @@ class Download:
         with self.transport.open("GET", self.link, self.pace, headers) as response:
             if response.status_code != 206:
                 self._empty(part)
-            for chunk in response.iter_content(CHUNK):
+            # iter_content would wait for a full chunk, and lose what it held when the connection dropped.
+            while chunk := response.raw.read1(CHUNK, decode_content=True):
                 self._digest.update(chunk)
                 part.write(chunk)
+                part.flush()
                 if (size := part.tell()) > self.file.bytes:
                     return
                 if size > self._furthest:

@@ -58,9 +58,10 @@ class RemoteJob(Job, frozen=True, dict=True):
             log.warning("%s: %s (%s, count %d)", target.name, warning.detail, warning.code, warning.count)
         return target
 
-    def cancel(self) -> Self:
+    def cancel(self, timeout: float | None = None) -> Self:
         """Ask the job to stop. A running one ends a moment later; a finished one is left alone."""
-        return self._transport.call("DELETE", job_path(self.id), type(self))[0].on(self._transport)
+        job, _ = self._transport.call("DELETE", job_path(self.id), type(self), self._transport.pace(timeout))
+        return job.on(self._transport)
 
     def retry(self) -> Self:
         """Start a new job with this failed or canceled one's request."""

@@ -13,6 +13,7 @@ from urllib.parse import urljoin, urlsplit
 
 import msgspec
 import requests
+import urllib3
 
 from exportjobs import errors
 from exportjobs.client.errors import ServiceError
@@ -180,7 +181,7 @@ class Transport:
                     raise _refusal(response)
                 pace.last_fault = None
                 yield response
-        except requests.RequestException as error:
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             pace.left()
             raise _network_fault(error, url) from None
 
@@ -220,7 +221,7 @@ def _refusal(response: requests.Response) -> Exception:
     return Passing(error, retry_after(response.headers.get("Retry-After", ""))) if passing else error
 
 
-def _network_fault(error: requests.RequestException, url: str) -> Exception:
+def _network_fault(error: Exception, url: str) -> Exception:
     """Word it from its root cause, since the message of requests holds the whole signed link."""
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
@@ -228,8 +229,8 @@ def _network_fault(error: requests.RequestException, url: str) -> Exception:
         if isinstance(cause, OSError):
             break
     reason = cause if isinstance(cause, OSError) and cause is not error else type(cause).__name__
-    message = f"no answer from {_shown(getattr(error.request, 'url', url))}: {reason}"
-    bad_tls = isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError) and error.request is not None
+    message = f"no answer from {_shown(getattr(getattr(error, 'request', None), 'url', url))}: {reason}"
+    bad_tls = isinstance(error, requests.exceptions.SSLError) and not isinstance(cause, ssl.SSLEOFError)
     if bad_tls or isinstance(error, requests.TooManyRedirects | ValueError):
         return ServiceError(message)
     return Passing(errors.Unavailable(message))
