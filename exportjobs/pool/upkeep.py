@@ -31,7 +31,7 @@ class Upkeep:
         self._counting = threading.Lock()
         janitor = Janitor(store, files, settings.retention)
         self.tickers = [
-            Ticker("watcher", _WATCH_EVERY, self._watch),
+            Ticker("watcher", 0, self._watch),
             Ticker("clock", 0.1, self._keep_time),
             Ticker("reporter", 0.1, self._report),
             Ticker("heartbeat", min(0.5, settings.lease / 8), lease.keep),
@@ -52,7 +52,7 @@ class Upkeep:
         self._report()
 
     def _watch(self) -> None:
-        if self._store.mirror.age() > _WATCH_EVERY / 2:
+        if self._store.database.pause(_WATCH_EVERY) or self._store.mirror.age() > _WATCH_EVERY / 2:
             self._store.look()
         for attempt in list(self._running.values()):
             obey(attempt, self._store.get(attempt.job.id))

@@ -10,6 +10,10 @@ __all__ = ["Results", "Upload", "open_results"]
 
 
 def open_results(location: str) -> Results:
+    if location.lower().startswith("s3://"):
+        from exportjobs.results.s3 import Bucket
+
+        return Bucket(location)
     if "://" in location:
         raise ConfigError("the setting results must be a folder or start with s3://")
     return Folder(Path(location))

@@ -28,7 +28,6 @@ class Database(ABC):
     """Connections stay open only while `keep_open` is set, because a process that has not started may yet fork."""
 
     begin: str  # starts a transaction that holds the store's one write lock
-    commit_changes: str  # commits, and sends other processes a hint to look, where the database can
     now: str  # the store's clock, in microseconds
     join: str  # the aggregate that joins texts
     among: str  # follows a value to ask whether it is in a parameter made by `many`
@@ -53,9 +52,14 @@ class Database(ABC):
     def outage(self, error: Exception) -> str | None:
         """Say what is wrong, safely, if this is a passing fault of the database and not of the statement."""
 
-    def pause(self, seconds: float) -> None:
-        """Wait that long, or until another process's hint."""
+    def commit_changes(self) -> str:
+        """The statement that commits, and where the database can, hints to other processes that they should look."""
+        return "COMMIT"
+
+    def pause(self, seconds: float) -> bool:
+        """Wait that long, or until another process's hint, and say whether one came."""
         time.sleep(seconds)
+        return False
 
     def use(self, work: Callable[[Connection], T]) -> T:
         """Lend `work` a connection. If `work` raises, the connection is closed, which ends any transaction."""

@@ -1,46 +1,92 @@
 """The PostgreSQL dialect. It keeps no state in a session, so it works through PgBouncer in transaction mode."""
 
 import functools
-import itertools
-import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from exportjobs.errors import ConfigError, needs_extra
+from exportjobs.errors import ConfigError, Unavailable, needs_extra
 from exportjobs.store.database import PATIENCE, Database, Rows
 
 with needs_extra("postgres"):
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.errors import ConnectionTimeout, _WaitTimeout
+    from psycopg.pq import TransactionStatus
+
+    from exportjobs.store.hints import Hints
 
 _WRITE_LOCK = int.from_bytes(b"exportjb")
-_CHANNEL = "exportjobs"
-_DEFAULTS = {"connect_timeout": PATIENCE, "tcp_user_timeout": 2000 * PATIENCE, "application_name": "exportjobs"}
+_DEFAULTS = {
+    "application_name": "exportjobs",
+    "connect_timeout": PATIENCE,
+    "keepalives_idle": 30,  # so that no firewall forgets an idle connection
+    "tcp_user_timeout": 2000 * PATIENCE,
+}
+# A queue's statistics are always stale, so the planner is held to ordered index scans. Statements that are sent
+# together are one transaction, so these reach a lone read too, at no further round trip.
+_PLANNER = "".join(f"SET LOCAL {name} = off;" for name in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"))
+_SILENT = "the job store does not answer"
+_OUTAGES: dict[type[Exception], str] = {  # the first that fits
+    ConnectionTimeout: _SILENT,
+    _WaitTimeout: _SILENT,
+    psycopg.errors.LockNotAvailable: "the job store is locked",
+    psycopg.errors.QueryCanceled: "the job store is busy",
+    psycopg.errors.DiskFull: "the job store's disk is full",
+    psycopg.errors.ReadOnlySqlTransaction: "the job store is read-only",
+    psycopg.errors.IdleInTransactionSessionTimeout: "the job store cannot be reached",
+    psycopg.OperationalError: "the job store cannot be reached",
+}
 
 
-@functools.lru_cache(maxsize=512)
-def _numbered(statement: str) -> bytes:
-    numbers = itertools.count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", statement).encode()
+class _Session(psycopg.Connection[tuple[Any, ...]]):
+    def wait(self, gen: Any, interval: float = 1, timeout: float | None = None) -> Any:
+        """A frozen server's kernel still acknowledges every packet, so only a clock of our own can tell."""
+        return super().wait(gen, interval, PATIENCE + 1 if timeout is None else timeout)
 
 
-class _Connection(psycopg.Connection[tuple[Any, ...]]):
+class _Connection:
+    def __init__(self, connect: Callable[[], _Session]) -> None:
+        self._connect, self._session = connect, connect()
+
     def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
-        cursor = psycopg.RawCursor(self).execute(_numbered(statement), params or None)
+        if self._session.pgconn.transaction_status != TransactionStatus.IDLE:
+            return self._execute(statement, params)
+        try:
+            return self._execute(_PLANNER + statement, params)
+        except psycopg.Error:
+            if not self._session.broken:
+                raise
+        # It died while it was idle. Outside a transaction the store only reads or begins, which is safe to repeat.
+        self.close()
+        self._session = self._connect()
+        return self._execute(_PLANNER + statement, params)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _execute(self, statement: str, params: Sequence[Any]) -> Rows:
+        try:
+            cursor = psycopg.ClientCursor(self._session).execute(_with_percents(statement), params).set_result(-1)
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise ConfigError(
+                f"the store's role may not make or use its tables: {error.diag.message_primary}"
+            ) from None
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
 
+@functools.lru_cache(maxsize=512)
+def _with_percents(statement: str) -> bytes:
+    return statement.replace("%", "%%").replace("?", "%s").encode()
+
+
 class Postgres(Database):
-    # The server ends a frozen process's transaction, so that it cannot hold the lock. A queue's statistics are always
-    # stale, so the planner is held to ordered index scans.
+    # The server ends a frozen process's transaction, so that it cannot hold the lock.
     begin = f"""
         BEGIN ISOLATION LEVEL READ COMMITTED;
-        SET LOCAL lock_timeout = '{PATIENCE}s'; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s';
-        SET LOCAL jit = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
-        SET LOCAL enable_sort = off;
+        SET LOCAL lock_timeout = '{PATIENCE}s'; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE - 1}s';
         SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
         SELECT pg_advisory_xact_lock({_WRITE_LOCK})"""
-    commit_changes = f"NOTIFY {_CHANNEL}; COMMIT"
     now = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
     join = "string_agg"
     among = "= ANY(?)"
@@ -48,6 +94,7 @@ class Postgres(Database):
     ordinal_text = 'TEXT COLLATE "C"'
     has_schema = "SELECT 1 FROM pg_class WHERE relname = 'exportjobs_schema' AND pg_table_is_visible(oid)"
     errors = psycopg.Error
+    _next_try: float | None  # set while the server is silent
 
     def __init__(self, url: str) -> None:
         try:
@@ -57,16 +104,45 @@ class Postgres(Database):
         super().__init__()
 
     def connect(self) -> _Connection:
-        return _Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
+        return _Connection(self._session)
 
     def many(self, values: list[str]) -> list[str]:
         return values
 
     def outage(self, error: Exception) -> str | None:
-        if isinstance(error, psycopg.errors.LockNotAvailable):
-            return "the job store is locked"
-        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-            return "the job store is read-only"
-        if isinstance(error, psycopg.OperationalError | psycopg.errors.IdleInTransactionSessionTimeout):
-            return "the job store cannot be reached"
-        return None
+        outage = next((words for kind, words in _OUTAGES.items() if isinstance(error, kind)), None)
+        self._next_try = time.monotonic() if outage == _SILENT else None
+        return outage
+
+    def commit_changes(self) -> str:
+        return f"{self._hints.statement()} COMMIT"
+
+    def pause(self, seconds: float) -> bool:
+        hinted = self._hints.wait(seconds)
+        if not self.keep_open:
+            self._hints.close()
+        return hinted
+
+    def close_idle(self) -> None:
+        super().close_idle()
+        self._hints.close()
+
+    def _session(self) -> _Session:
+        # While the server is silent, one thread at a time waits for it and the others are told at once.
+        if (next_try := self._next_try) is not None:
+            if time.monotonic() < next_try:
+                raise Unavailable(_SILENT)
+            self._next_try = time.monotonic() + PATIENCE
+        session = _Session.connect(autocommit=True, prepare_threshold=None, **self._options)
+        self._next_try = None
+        encoding = session.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):  # the second keeps whatever bytes it is given
+            session.close()
+            raise ConfigError(f"the store's database has the encoding {encoding}, which cannot hold all text; use UTF8")
+        return session
+
+    def _reset(self) -> None:
+        """A child drops its parent's connections unclosed: closing one would end the parent's session."""
+        super()._reset()
+        self._hints = Hints(self._session)
+        self._next_try = None

@@ -29,7 +29,6 @@ class _Connection(sqlite3.Connection):
 
 class Sqlite(Database):
     begin = "BEGIN IMMEDIATE"
-    commit_changes = "COMMIT"
     now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
     join = "group_concat"
     among = "IN (SELECT value FROM json_each(?))"

@@ -106,7 +106,7 @@ class Store(Queries):
                 write.result, write.error = write.change(batch), None
             except ExportJobsError as refusal:
                 write.error = refusal
-        connection.run(self.database.commit_changes if batch.flush() else "COMMIT")
+        connection.run(self.database.commit_changes() if batch.flush() else "COMMIT")
         self.claims = batch.claims
         self.mirror.advance(before, batch.stamp, batch.learned, batch.afresh)
         return batch

@@ -1,0 +1,70 @@
+"""PostgreSQL's NOTIFY, as a hint to look sooner. Polling finds every change anyway, so hints may be lost."""
+
+import collections
+import math
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+
+from exportjobs.errors import Unavailable
+
+_CHANNEL = "exportjobs"
+_MOST, _WITHIN = 4, 0.1  # hints that a process sends, and in how many seconds
+_RETRY = 2
+
+
+class Hints:
+    def __init__(self, connect: Callable[[], psycopg.Connection[Any]]) -> None:
+        self._connect = connect
+        self._me = secrets.token_hex(8)
+        self._sent = collections.deque([-math.inf] * _MOST, maxlen=_MOST)
+        self._idle: list[psycopg.Connection[Any]] = []  # the listener, while no thread waits on it
+        self._listen_at = 0.0
+
+    def statement(self) -> str:
+        """What to run before a commit. Each hint wakes every listener, ours too, so a busy process sends few."""
+        if (now := time.monotonic()) - self._sent[0] < _WITHIN:
+            return ""
+        self._sent.append(now)
+        return f"NOTIFY {_CHANNEL}, '{self._me}';"
+
+    def wait(self, seconds: float) -> bool:
+        """Wait that long, or until another process's hint, and say whether one came."""
+        deadline, hinted = time.monotonic() + seconds, False
+        listener = self._take()
+        try:
+            if listener is None and time.monotonic() >= self._listen_at:
+                self._listen_at = time.monotonic() + _RETRY
+                listener = self._connect()
+                self._listen(listener)
+            while listener and not (hinted or listener.closed) and (left := deadline - time.monotonic()) > 0:
+                hinted = bool({hint.payload for hint in listener.notifies(timeout=left, stop_after=1)} - {self._me})
+        except (psycopg.Error, Unavailable):
+            if listener:
+                listener.close()
+        if listener and not listener.closed:
+            self._idle.append(listener)
+        else:
+            time.sleep(max(deadline - time.monotonic(), 0))
+        return hinted
+
+    def close(self) -> None:
+        if listener := self._take():
+            listener.close()
+
+    def _take(self) -> psycopg.Connection[Any] | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _listen(self, listener: psycopg.Connection[Any]) -> None:
+        # A pooler gives a process id of its own. It would hand our LISTEN, and the hints, to its other clients.
+        if listener.execute("SELECT pg_backend_pid()").fetchone() == (listener.info.backend_pid,):
+            listener.execute(f"LISTEN {_CHANNEL}")
+        else:
+            listener.close()
+            self._listen_at = math.inf
