@@ -1,5 +1,6 @@
 """Values as worksheet cells: a number or date where a spreadsheet keeps it whole, and text where it would not."""
 
+import string
 import sys
 from enum import IntEnum
 from functools import lru_cache
@@ -8,12 +9,13 @@ import polars as pl
 
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.fields import Field, unpack
+from exportjobs.exports.fields import Field, flagged, holding, unpack
 from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.streams import Piece
 from exportjobs.exports.frames import Frame
 
 MAX_DIGITS = 15
+SMALLEST = sys.float_info.min  # spreadsheets take anything smaller for zero
 MAX_LENGTH = 32_767  # in UTF-16 units
 DAY = 86_400_000_000  # in microseconds
 EPOCH = 25_569  # the serial number of 1970-01-01
@@ -21,8 +23,10 @@ FIRST_DAY = 61  # 1900-03-01; before it, Excel counts a leap day that never was
 
 TEXT_KINDS = (Kind.TEXT, Kind.JSON, Kind.BYTES)
 CLOCK_KINDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
-OUTSIDE_XML = [chr(code) for code in (*range(32), 0xFFFE, 0xFFFF) if chr(code) not in "\t\n\r"]
-ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"} | {c: f"_x{ord(c):04X}_" for c in OUTSIDE_XML}
+TEXT_TAG = '<t xml:space="preserve">'
+MARKUP = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
+CONTROLS = {chr(code): f"_x{code:04X}_" for code in (*range(32), 0xFFFE, 0xFFFF) if chr(code) not in "\t\n\r"}
+LOOKALIKES = [f"_x{digit}" for digit in string.hexdigits]
 
 
 class Style(IntEnum):
@@ -49,17 +53,16 @@ def cells(frame: Frame, first_row: int, target: Target) -> tuple[pl.DataFrame, l
     nulls = table.null_count().row(0, named=True) if fields else {}
     worded = [f for f in fields if f.has_misfits or nulls.get(f"number {f.key}", sys.maxsize) > nulls[f.key]]
     table = table.with_columns(_text(field, timezone) for field in worded)
-    lookalikes = set()
-    if worded:
-        texts = pl.col([f"text {field.key}" for field in worded])
-        sizes = table.select(texts.str.len_bytes().max().fill_null(0)).row(0)
-        flags = table.select(texts.str.contains("_x", literal=True).any()).row(0)
-        lookalikes = {field.key for field, flag in zip(worded, flags, strict=True) if flag}
-        for field, size in zip(worded, sizes, strict=True):
-            if size > MAX_LENGTH:
-                table = table.with_columns(_fitted(table[f"text {field.key}"], field.column, first_row, target))
-    keys = {field.key for field in worded}
-    return table, [_cell(field, field.key in keys, field.key in lookalikes, first_row == 0) for field in fields]
+    texts = {f"text {field.key}": field for field in worded}
+    long = flagged(table, pl.col(list(texts)).str.len_bytes() > MAX_LENGTH)
+    table = table.with_columns(_fitted(table[n], texts[n].column, first_row, target) for n in texts if n in long)
+    unsafe = holding(table, texts, [*MARKUP, *CONTROLS, "_x"])
+    lookalikes = holding(table, unsafe, LOOKALIKES)
+    table = table.with_columns(_escaped(name, name in lookalikes) for name in unsafe)
+    tags = {
+        texts[name].key: f"<r>{TEXT_TAG}{{}}</t></r>" if name in lookalikes else f"{TEXT_TAG}{{}}</t>" for name in texts
+    }
+    return table, [_cell(field, tags.get(field.key), first_row == 0) for field in fields]
 
 
 @lru_cache(4096)
@@ -95,15 +98,13 @@ def _number(field: Field) -> pl.Expr:
         case Kind.INTEGER:
             number = pl.when(field.native().cast(pl.Float64).abs() < 10.0**MAX_DIGITS).then(value)
         case Kind.DECIMAL:
-            digits = value.str.strip_chars_start("-0.")
-            digits = (
-                pl.when(value.str.contains(".", literal=True)).then(digits.str.strip_chars_end("0")).otherwise(digits)
-            )
+            digits = value.str.strip_chars("-0.")
             short = digits.str.len_bytes() - digits.str.contains(".", literal=True) <= MAX_DIGITS
-            number = pl.when(short & (value.str.len_bytes() < 300) & (value < "A") & (value != "-Infinity")).then(value)
-        case Kind.FLOAT:  # spreadsheets take a subnormal for zero
+            in_range = value.cast(pl.Float64).abs().is_between(SMALLEST, 10.0**MAX_DIGITS, closed="left")
+            number = pl.when((short & in_range) | (digits == "")).then(value)
+        case Kind.FLOAT:
             size = field.native().abs()
-            number = pl.when(size.is_between(sys.float_info.min, sys.float_info.max) | (size == 0)).then(value)
+            number = pl.when(size.is_finite() & ~size.is_between(0, SMALLEST, closed="none")).then(value)
         case Kind.DATE:
             serial = field.native().to_physical() + EPOCH
             number = pl.when(serial >= FIRST_DAY).then(serial)
@@ -126,8 +127,8 @@ def _fitted(texts: pl.Series, column: Column, first_row: int, target: Target) ->
             continue
         if not target.options.truncate:
             raise JobError(
-                f"Row {first_row + index:,}, column {column.name[:100]!r} has more than the {MAX_LENGTH:,} characters "
-                'that an XLSX cell holds. Choose another format, or set the option "truncate".',
+                f"row {first_row + index:,}, column {column.name[:100]!r} has more than the {MAX_LENGTH:,} characters "
+                'that an XLSX cell holds; choose another format, or set the option "truncate"',
                 code="cell_too_long",
             )
         texts[index] = units[: 2 * MAX_LENGTH].decode("utf-16-le", errors="ignore")  # drops half a surrogate pair
@@ -136,14 +137,14 @@ def _fitted(texts: pl.Series, column: Column, first_row: int, target: Target) ->
 
 
 @lru_cache(4096)
-def _cell(field: Field, has_text: bool, has_lookalike: bool, is_header: bool) -> Piece:
+def _cell(field: Field, text_tags: str | None, is_header: bool) -> Piece:
     choices = []
     if field.column.kind not in TEXT_KINDS:
         choices.append((f"<c{_attributes(field.column)}><v>{{}}</v></c>", pl.col(f"number {field.key}")))
-    if has_text:
-        text = _escaped(pl.col(f"text {field.key}"), has_lookalike)
+    if text_tags:
+        text = pl.col(f"text {field.key}")
         style = f' s="{Style.HEADER}"' if is_header else ""
-        choices.append((f'<c{style} t="inlineStr"><is><t xml:space="preserve">{{}}</t></is></c>', text))
+        choices.append((f'<c{style} t="inlineStr"><is>{text_tags}</is></c>', text))
     if len(choices) == 1 and not field.has_nulls:
         return choices[0]
     return "{}", pl.coalesce(pl.format(*choice) for choice in choices).fill_null("<c/>")
@@ -165,12 +166,17 @@ def _attributes(column: Column) -> str:
             return f' s="{Style.TIMESTAMP}"'
 
 
-def _escaped(text: pl.Expr, has_lookalike: bool) -> pl.Expr:
-    """Text that itself reads `_x000B_` has its first underscore escaped."""
+@lru_cache(4096)
+def _escaped(name: str, has_lookalike: bool) -> pl.Expr:
+    """Text that itself reads `_x000B_` has its first underscore escaped.
+
+    LibreOffice alone decodes `_xB_` too, and openpyxl would show that escape, so there the text is split into two runs.
+    """
+    text = pl.col(name)
     if not has_lookalike:
-        return text.str.replace_many(ESCAPES)
-    # The underscore is marked with a carriage return, which is free once the real ones are escaped.
-    text = text.str.replace_many({c: escape for c, escape in ESCAPES.items() if c not in OUTSIDE_XML})
+        return text.str.replace_many(MARKUP | CONTROLS)
+    text, end = text.str.replace_many(MARKUP), f"[_\r{''.join(CONTROLS)}]"
     for _ in range(2):  # two can share an underscore
-        text = text.str.replace_all(rf"_(x[0-9A-Fa-f]{{4}}[_\r{''.join(OUTSIDE_XML)}])", "\r$1")
-    return text.str.replace_many({"\r": "_x005F_"} | {c: ESCAPES[c] for c in OUTSIDE_XML})
+        text = text.str.replace_all(f"_(x[0-9A-Fa-f]{{4}}{end})", "\r$1")  # a mark: the real returns are gone by now
+        text = text.str.replace_all(f"_(x[0-9A-Fa-f]{{1,3}}{end})", f"_</t></r><r>{TEXT_TAG}$1")
+    return text.str.replace_many({"\r": "_x005F_"} | CONTROLS)

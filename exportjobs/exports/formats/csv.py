@@ -7,7 +7,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.fields import Field, header, unpack
+from exportjobs.exports.fields import Field, flagged, header, unpack
 from exportjobs.exports.formats import Options, Target
 from exportjobs.exports.formats.streams import delimited, stream
 from exportjobs.exports.frames import Frame
@@ -46,11 +46,8 @@ def _cell(field: Field, options: Options) -> pl.Expr:
 
 def _escape_formulas(table: pl.DataFrame, fields: list[Field], target: Target) -> pl.DataFrame:
     names = [field.key for field in fields if field.column.kind is Kind.TEXT] + table.columns[len(fields) :]
-    if not names:
-        return table
     first_bytes = pl.col(names).cast(pl.Binary).bin.get(0, null_on_oob=True)  # far cheaper than the pattern
-    flags = table.select(first_bytes.is_in(FORMULA_STARTS).any()).row(0)
-    suspects = [name for name, flag in zip(names, flags, strict=True) if flag]
+    suspects = list(flagged(table, first_bytes.is_in(FORMULA_STARTS)))
     if not suspects:
         return table
     escaped = table.with_columns(_escaped(name) for name in suspects)

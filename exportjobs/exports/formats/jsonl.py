@@ -7,11 +7,12 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.fields import Field, unpack
+from exportjobs.exports.fields import Field, holding, unpack
 from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.streams import Piece, lines, stream
 from exportjobs.exports.frames import Frame
 
+ESCAPED = [*map(chr, range(32)), '"', "\\"]
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
@@ -19,33 +20,33 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
     with stream(target.file.write, target.compression) as out:
         for frame in frames:
             table, fields = unpack(frame)
-            for block in lines(table, "{{", [_member(field, target.options.timezone) for field in fields], "}}"):
+            unsafe = holding(table, (field.key for field in fields if field.column.kind is Kind.TEXT), ESCAPED)
+            members = [_member(field, field.key in unsafe, target.options.timezone) for field in fields]
+            for block in lines(table, "{{", members, "}}"):
                 out(block)
 
 
 @lru_cache(4096)
-def _member(field: Field, timezone: str) -> Piece:
+def _member(field: Field, needs_escapes: bool, timezone: str) -> Piece:
+    template, value = _value(field, needs_escapes, timezone)
+    if field.has_nulls:
+        otherwise = _string(field.misfit) if field.has_misfits else pl.lit("null")
+        template, value = "{}", pl.when(field.value.is_null()).then(otherwise).otherwise(pl.format(template, value))
     name = json.dumps(field.column.name, ensure_ascii=False).replace("{", "{{").replace("}", "}}")
-    template, value = _value(field, timezone)
-    if field.has_nulls and field.column.kind is not Kind.TEXT:
-        value = value if template == "{}" else pl.format(template, value)
-        template, value = "{}", value.fill_null(_string(field.misfit) if field.has_misfits else "null")
     return f"{'' if field.key == '0' else ','}{name}:{template}", value
 
 
-def _value(field: Field, timezone: str) -> Piece:
-    text = field._replace(has_misfits=False).text(timezone)
+def _value(field: Field, needs_escapes: bool, timezone: str) -> Piece:
+    text = field.text(timezone)
     match field.column.kind:
         case Kind.INTEGER | Kind.BOOLEAN:
             return "{}", text
         case Kind.FLOAT:
             return "{}", text.replace(NOT_FINITE, [f'"{word}"' for word in NOT_FINITE])
         case Kind.JSON:  # valid JSON has a raw line break only between its tokens
-            return "{}", text.str.replace_many(["\n", "\r"], " ")
-        case Kind.TEXT:
-            return "{}", _string(field.text(timezone))
+            return "{}", text.str.replace_all("\n", " ", literal=True).str.replace_all("\r", " ", literal=True)
         case _:
-            return '"{}"', text
+            return ("{}", _string(text)) if needs_escapes else ('"{}"', text)
 
 
 def _string(text: pl.Expr) -> pl.Expr:

@@ -8,10 +8,10 @@ import polars as pl
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.fields import EXACT_FLOAT, Field, unpack
 from exportjobs.exports.formats import Target, Widen
-from exportjobs.exports.formats.rowgroups import UNKNOWN, RowGroups
+from exportjobs.exports.formats.rowgroups import RowGroups
 from exportjobs.exports.frames import Frame
 
-GROUP_BYTES = 32 << 20
+GROUP_BYTES = 16 << 20
 TEXT = pl.String()
 TYPES: dict[Kind, pl.DataType] = {
     Kind.INTEGER: pl.Int64(),
@@ -43,11 +43,10 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
             widened |= lost
             table, _ = _convert(group, schema())
         group.clear()
-        if spoiled():  # Reading on finds every column to widen, so that one more pass is enough.
-            continue
-        written |= {series.name: series.dtype for series in table if series.null_count() < table.height}
-        unknown = [pl.lit(None, UNKNOWN).alias(name) for name in table.columns if name not in written]
-        file.add(table.with_columns(unknown), has_unknown=bool(unknown))
+        if not spoiled():  # If it is, reading on finds every column to widen, so that one more pass is enough.
+            written |= {series.name: series.dtype for series in table if series.null_count() < table.height}
+            file.add(table, unknown=schema().keys() - written)
+        del table
     if spoiled():
         raise Widen(frozenset(widened))
     file.finish(schema())
@@ -107,8 +106,8 @@ def _as_type(field: Field, type: pl.DataType) -> pl.Expr:
     elif type != _type(field.column):
         value = pl.repeat(None, pl.len(), dtype=type)
     elif isinstance(type, pl.Decimal):  # the cast would round
-        too_fine = field.value.str.contains(rf"\.[0-9]{{{type.scale}}}0*[1-9]")
-        value = pl.when(~too_fine).then(field.value.cast(type, strict=False))
+        places = field.value.str.strip_chars_end("0").str.len_bytes() - field.value.str.find(".", literal=True) - 1
+        value = pl.when(places.fill_null(0) <= type.scale).then(field.value.cast(type, strict=False))
     else:
         value = field.native()
     return value.alias(field.key)

@@ -12,7 +12,7 @@ from exportjobs.exports.formats import thrift
 from exportjobs.exports.formats.streams import Write
 
 MAGIC = b"PAR1"
-UNKNOWN = pl.Boolean()  # for a column with only nulls so far: its pages are valid whatever the type turns out to be
+UNKNOWN = pl.Boolean()  # its pages of nulls have no dictionary, which makes them valid for any type
 
 # Field numbers from parquet.thrift.
 SCHEMA, NUM_ROWS, ROW_GROUPS, KEY_VALUES = 2, 3, 4, 5  # of FileMetaData
@@ -28,8 +28,9 @@ class RowGroups:
         self._written = self._rows = 0
         write(MAGIC)
 
-    def add(self, table: pl.DataFrame, *, has_unknown: bool) -> None:
-        pages, footer = _encode(table)
+    def add(self, table: pl.DataFrame, unknown: set[str]) -> None:
+        """The `unknown` columns have only nulls so far, and take their types from `finish`."""
+        pages, footer = _encode(table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown))
         for group in footer[ROW_GROUPS]:
             group.pop(ORDINAL, None)
             self._move(group, GROUP_OFFSET)
@@ -38,7 +39,7 @@ class RowGroups:
                     del chunk[number]
                 self._move(chunk, CHUNK_OFFSET)
                 self._move(chunk[METADATA], DATA_OFFSET, DICTIONARY_OFFSET)
-            self._groups.append((thrift.encode(group), has_unknown))
+            self._groups.append((thrift.encode(group), bool(unknown)))
         self._write(pages)
         self._written += len(pages)
         self._rows += table.height

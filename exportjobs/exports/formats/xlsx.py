@@ -26,7 +26,7 @@ CONTENT = "application/vnd.openxmlformats-officedocument.spreadsheetml"
 
 def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
     if len(columns) > MAX_COLUMNS:
-        message = f"An XLSX sheet holds {MAX_COLUMNS:,} columns, not {len(columns):,}. Choose fewer, or another format."
+        message = f"an XLSX sheet holds {MAX_COLUMNS:,} columns, not {len(columns):,}; choose fewer, or another format"
         raise JobError(message, code="too_many_columns")
     names = header(columns)
     first = next(frames, Frame(columns, names.values.clear()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from time import monotonic
 from typing import Any
 
@@ -11,24 +11,27 @@ import polars as pl
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind, unique_names
 from exportjobs.exports.frames import Frame
-from exportjobs.exports.sources.values import SCALARS, plain, to_series
+from exportjobs.exports.sources.values import PLAIN, SCALARS, not_unicode, plain, to_series
 
-FRAME_ROWS = 8192
+FRAME_ROWS = 16_384
 FRAME_BYTES = 8 << 20
 FRAME_SECONDS = 0.25  # so that a slow iterator still shows progress and can be canceled
 
 Reader = Callable[[Any], Sequence[Any]]  # a row's values, in the columns' order
 
 
-def read_rows(iterable: Iterable[Any], columns: Sequence[str] | None) -> tuple[tuple[Column, ...], Iterator[Frame]]:
+def read_rows(
+    iterable: Iterable[Any], columns: Sequence[str] | None, limit: int | None = None
+) -> tuple[tuple[Column, ...], Iterator[Frame]]:
     """The columns' kinds are those of the first frame; text where that has only nulls."""
     rows = iter(iterable)
-    head = list(islice(rows, 1))
+    head = list(islice(rows, 1))  # even for a limit of 0, since it may name the columns
     keys = list(columns or _keys(iterable, head))
     names = unique_names([str(key) for key in keys])
-    frames = _frames(_blocks(chain(head, rows), keys, declared=bool(columns)), names)
-    first = list(islice(frames, 1))
-    return first[0].columns if first else tuple(Column(name, Kind.TEXT) for name in names), chain(first, frames)
+    frames = _frames(_blocks(islice(chain(head, rows), limit), keys, declared=bool(columns)), names)
+    if first := next(frames, None):
+        return first.columns, chain(iter([first]), frames)  # a list's iterator lets go of it once spent
+    return tuple(Column(name, Kind.TEXT) for name in names), frames
 
 
 def _keys(iterable: Any, head: list[Any]) -> Iterable[Any]:
@@ -37,7 +40,7 @@ def _keys(iterable: Any, head: list[Any]) -> Iterable[Any]:
     if description := getattr(iterable, "description", None):  # a DB-API cursor
         return [column[0] for column in description]
     if head:
-        raise JobError("The dataset's rows do not name their values, so it needs columns=.", code="bad_rows")
+        raise JobError("the dataset's rows do not name their values, so it needs columns=", code="bad_rows")
     return _labels(iterable)  # an empty SQLAlchemy result still has its keys
 
 
@@ -50,7 +53,7 @@ def _labels(row: Any) -> list[Any]:
 
 def _blocks(rows: Iterator[Any], keys: list[Any], declared: bool) -> Iterator[list[Any]]:
     """Yield rows' values, end to end. Each row is copied and sized before the next is drawn, which may reuse it."""
-    width, scalars = len(keys), SCALARS
+    width = len(keys)
     most_rows = max(1, min(FRAME_ROWS, FRAME_BYTES // (16 * width + 1)))
     shape: type | None = None
     read: Reader | None = None
@@ -59,19 +62,18 @@ def _blocks(rows: Iterator[Any], keys: list[Any], declared: bool) -> Iterator[li
         size, deadline = 0, monotonic() + FRAME_SECONDS
         for row in islice(rows, most_rows):
             if type(row) is not shape:
-                shape, read = type(row), _reader(row, keys, declared)
+                shape, read = type(row), row_reader(row, keys, declared)
             values = read(row) if read else row
             if len(values) != width:
-                raise JobError(f"A row has {len(values)} values for the dataset's {width} columns.", code="bad_rows")
-            cells += values
-            position = -width
+                raise JobError(f"a row has {len(values)} values for the dataset's {width} columns", code="bad_rows")
             for value in values:
                 if type(value) is str:
                     size += len(value)
-                elif type(value) not in scalars:
-                    cells[position] = value = plain(value)
-                    size += 0 if type(value) in scalars else len(value)
-                position += 1
+                elif type(value) not in SCALARS:
+                    values = [value if type(value) in PLAIN else plain(value) for value in values]
+                    size += sum(map(length_hint, values))
+                    break
+            cells += values
             if size > FRAME_BYTES or monotonic() > deadline:
                 break
         if not cells:
@@ -79,14 +81,14 @@ def _blocks(rows: Iterator[Any], keys: list[Any], declared: bool) -> Iterator[li
         yield cells
 
 
-def _reader(row: Any, keys: list[Any], declared: bool) -> Reader | None:
+def row_reader(row: Any, keys: list[Any], declared: bool) -> Reader | None:
     """How to read rows of this one's type; None if they are their values already."""
     if isinstance(row, Mapping):
         return _by_key(keys, declared)
-    if not isinstance(row, Sequence) or isinstance(row, str | bytes):
-        if len(keys) == 1:  # as from Django's `values_list(flat=True)`
-            return lambda value: (value,)
-        raise JobError(f"A row must be a dict or a tuple, not {type(row).__name__}.", code="bad_rows")
+    if type(row) in PLAIN and len(keys) == 1:  # as from Django's `values_list(flat=True)`
+        return lambda value: (value,)
+    if isinstance(row, str | bytes) or not hasattr(row, "__getitem__"):
+        raise JobError(f"a row must be a dict or a tuple, not {type(row).__name__}", code="bad_rows")
     labels = _labels(row)
     if labels != keys and set(keys) <= set(labels):
         positions = [labels.index(key) for key in keys]
@@ -108,7 +110,7 @@ def _by_key(keys: list[Any], declared: bool) -> Reader:
                 pass
         if not declared and not known.issuperset(row):
             key = next(str(key) for key in row if key not in known)
-            message = f"A row has the key {key[:100]!r}, which the first row lacks; the dataset needs columns=."
+            message = f"a row has the key {key[:100]!r}, which the first row lacks; the dataset needs columns="
             raise JobError(message, code="bad_rows")
         return tuple(map(row.get, keys))
 
@@ -123,8 +125,7 @@ def _frames(blocks: Iterator[list[Any]], names: Sequence[str]) -> Iterator[Frame
             try:
                 kinds[name], values[name], others = to_series(cells[position :: len(names)], kinds[name])
             except UnicodeEncodeError as error:
-                message = f"Column {name!r} has text with a lone surrogate, which is not Unicode."
-                raise JobError(message, code="bad_rows") from error
+                raise not_unicode(f"column {name!r}") from error
             if others is not None:
                 misfits[name] = others
         cells.clear()

@@ -1,7 +1,6 @@
 """Python values into series, with nothing lost."""
 
 import math
-import numbers
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -14,6 +13,7 @@ from uuid import UUID
 import msgspec
 import polars as pl
 
+from exportjobs.errors import JobError
 from exportjobs.exports.columns import Kind
 from exportjobs.exports.fields import EXACT_FLOAT, UTC_SUFFIX, text_form
 
@@ -25,16 +25,18 @@ class Json(str):
 
 
 SCALARS = frozenset({NoneType, int, float, bool, Decimal, date, time, datetime, UUID})
+PLAIN = SCALARS | {str, bytes}
+NESTED = (dict, list, tuple, set, frozenset, Mapping)
 
 
 def plain(value: Any) -> Any:
     """The same value as one of `SCALARS`, or as exactly str, bytes or `Json`."""
-    if type(value) in SCALARS or type(value) in (str, bytes):
+    if type(value) in PLAIN:
         return value
+    if isinstance(value, NESTED):
+        return Json(_json(value))
     if isinstance(value, Enum):
         return plain(value.value)
-    if isinstance(value, dict | list | tuple | set | frozenset | Mapping):
-        return Json(_json(value))
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, datetime | date | time):  # a subclass, such as pandas', which may have nanoseconds
@@ -43,11 +45,11 @@ def plain(value: Any) -> Any:
             if (copy := base.fromisoformat(value.isoformat())).isoformat() == value.isoformat():
                 return copy
         return value.isoformat()
-    if type(value).__module__ == "numpy" and value.dtype.kind in "biufUO":
-        return plain(value.tolist()) if value.dtype.char != "g" else str(value)
-    for abstract, base in ((numbers.Integral, int), (float, float), (Decimal, Decimal)):
-        if isinstance(value, abstract) and type(value).__module__ != "numpy":
-            return base(value)
+    for number in (int, float, Decimal):
+        if isinstance(value, number):
+            return number(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.char not in "gGmM":
+        return plain(value.tolist())  # which would turn a fine time into a bare integer, and leave a long double be
     return "".join([str(value), ""])  # a subclass of str, such as Django's SafeString, may be its own `str()`
 
 
@@ -76,6 +78,10 @@ def to_series(values: list[Any], kind: Kind | None) -> tuple[Kind | None, pl.Ser
         fitting, texts[Kind.INTEGER] = fitting.fill_null(digits.set(~fits, None)), digits.set(fits, None)
     misfits = pl.select(pl.coalesce(*texts.values())).to_series()
     return kind, fitting, misfits if misfits.count() else None
+
+
+def not_unicode(where: str) -> JobError:
+    return JobError(f"{where} has text with a lone surrogate, which is not Unicode", code="bad_rows")
 
 
 def _split(values: list[Any]) -> Parts:
@@ -170,7 +176,15 @@ CONVERTERS: dict[type, Callable[[list[Any]], Parts]] = {
 
 
 def _json(value: Any) -> str:
-    return msgspec.json.encode(_jsonable(value)).decode()
+    try:  # most are plain JSON already, which a round trip proves sooner than a walk would
+        if msgspec.json.decode(encoded := msgspec.json.encode(value)) == value:
+            return encoded.decode()
+    except (TypeError, ValueError, msgspec.MsgspecError):
+        pass
+    try:
+        return msgspec.json.encode(_jsonable(value)).decode()
+    except UnicodeEncodeError as error:
+        raise not_unicode("a dict or list") from error
 
 
 def _jsonable(value: Any) -> Any:

@@ -1,0 +1,116 @@
+"""Frames made by hand, and files made of them, for testing formats apart from any source."""
+
+import base64
+import io
+import json
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, time
+from decimal import Decimal
+
+import polars as pl
+
+from exportjobs.exports import formats
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.frames import Frame
+from tests.support import readers
+
+NATIVE = {
+    Kind.INTEGER: pl.Int64,
+    Kind.FLOAT: pl.Float64,
+    Kind.BOOLEAN: pl.Boolean,
+    Kind.DATE: pl.Date,
+    Kind.TIME: pl.Time,
+    Kind.TIMESTAMP: pl.Datetime("us"),
+    Kind.TIMESTAMPTZ: pl.Datetime("us", "UTC"),
+    Kind.BYTES: pl.Binary,
+}
+
+
+class Misfit(str):
+    """Stands for a value that its column's kind cannot hold."""
+
+
+def text_of(value):
+    """The text form of a Python value."""
+    match value:
+        case None | str():
+            return value
+        case bool() | int() | float():
+            return json.dumps(value)
+        case Decimal():
+            return f"{value:f}"
+        case bytes():
+            return base64.b64encode(value).decode()
+        case datetime() | time() if value.microsecond:
+            fraction = f".{value.microsecond:06}"
+            return value.isoformat().replace(fraction, fraction.rstrip("0"))
+        case _:
+            return value.isoformat()
+
+
+def frame(columns, rows, native=False):
+    values, misfits = {}, {}
+    for position, column in enumerate(columns):
+        cells = [row[position] for row in rows]
+        fitting = [None if isinstance(cell, Misfit) else cell for cell in cells]
+        if native and column.kind in NATIVE:
+            values[column.name] = pl.Series(fitting, dtype=pl.UInt64 if column.unsigned else NATIVE[column.kind])
+        else:
+            values[column.name] = pl.Series([text_of(cell) for cell in fitting], dtype=pl.String)
+        if any(isinstance(cell, Misfit) for cell in cells):
+            misfits[column.name] = pl.Series(
+                [str(c) if isinstance(c, Misfit) else None for c in cells], dtype=pl.String
+            )
+    return Frame(tuple(columns), pl.DataFrame(values), misfits)
+
+
+@dataclass
+class Written:
+    format: str
+    compression: str | None
+    data: bytes
+    warnings: Counter
+    passes: int
+
+    @property
+    def rows(self):
+        return readers.read(self.format, self.data, self.compression)
+
+    @property
+    def cells(self):
+        """The first column, below its name."""
+        return [row[0] for row in self.rows[1:]]
+
+
+class Pipe:
+    """A file that can only be written to."""
+
+    def __init__(self):
+        self.buffer = io.BytesIO()
+        self.write = self.buffer.write
+
+
+def export(format, source, compression=None, **options):
+    """`source` returns the columns and their frames, and is called again if Parquet asks for another pass."""
+    as_text, passes = frozenset(), 0
+    while True:
+        file, warnings, passes = Pipe(), Counter(), passes + 1
+        columns, frames = source()
+
+        def warn(code, detail, count, warnings=warnings):
+            warnings[code] += count
+
+        try:
+            formats.write(format, compression, columns, iter(frames), file, formats.Options(**options), warn, as_text)
+        except formats.Widen as widen:
+            assert not widen.columns <= as_text
+            as_text |= widen.columns
+        else:
+            return Written(format, compression, file.buffer.getvalue(), warnings, passes)
+
+
+def export_column(format, column, cells, native=False, **options):
+    """Write one column, given as a `Column` or just its kind."""
+    columns = [column if isinstance(column, Column) else Column("a", column)]
+    return export(format, lambda: (columns, [frame(columns, [[cell] for cell in cells], native)]), **options)
