@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 
 import msgspec
 
-from exportjobs import hosts
+from exportjobs import hosts, webhooks
 from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
 from exportjobs.job import Job, State
@@ -24,7 +24,7 @@ from exportjobs.pool.gate import Gate
 from exportjobs.pool.lease import Lease
 from exportjobs.pool.ledger import Ledger
 from exportjobs.pool.notices import Notices
-from exportjobs.pool.submission import Submission
+from exportjobs.pool.submission import Submission, owner_name
 from exportjobs.pool.task import Task
 from exportjobs.pool.upkeep import Upkeep, obey
 from exportjobs.settings import SettingArguments, Settings
@@ -45,6 +45,7 @@ class Manager(Catalog, Ledger):
         self.settings = Settings.load(settings)
         self.store = Store(self.settings.store, self._on_commit, self._on_change_elsewhere)
         self.files = Files(self.settings, self.store)
+        self._guard = webhooks.Guard(self.settings.webhook_allow)
         self._reset()
         on_fork(in_child=self._reset)
 
@@ -59,6 +60,7 @@ class Manager(Catalog, Ledger):
         self._running: dict[int, Attempt] = {}  # by thread; each holds its job's cancel event
         self._lease = Lease(self.settings, self.store, self.files, self.tasks)
         self._upkeep = Upkeep(self.settings, self.store, self.files, self._lease, self._queue, self._running)
+        self._webhooks = webhooks.Sender(self.store, self._guard)
         self._closer = threading.Thread(target=self._close, name="exportjobs-shutdown", daemon=True)
         self._deadline = math.inf
         self._cancel_rest = self.settings.on_shutdown == "cancel" and self.settings.workers > 0
@@ -88,6 +90,8 @@ class Manager(Catalog, Ledger):
         submission = Submission(name, params, owner, idempotency_key, webhook_url)
         try:
             submission.validate(self.find(name, submission.owner, admin), self.settings.attempts)
+            if webhook_url is not None:
+                self._guard.check(webhook_url)
             if self.closing.is_set():
                 raise Unavailable("the service is shutting down")
             self.files.check_room()
@@ -111,6 +115,10 @@ class Manager(Catalog, Ledger):
         return self.submit(
             job.task, params, owner=job.owner, idempotency_key=idempotency_key, webhook_url=job.webhook_url, admin=admin
         )
+
+    def webhook_secret(self, owner: str | int | None = None, *, rotate: bool = False) -> str:
+        """The secret that signs an owner's webhooks. `rotate` first replaces it with a new one."""
+        return webhooks.secret(self.store, None if owner is None else owner_name(owner), rotate)
 
     def _admit(self, batch: Batch, submission: Submission) -> Record:
         if earlier := submission.earlier(batch):
@@ -142,7 +150,7 @@ class Manager(Catalog, Ledger):
                 threading.Thread(target=self._work, args=[self._queue], name=f"exportjobs-{number}", daemon=True)
                 for number in range(self.settings.workers)
             ]
-            for thread in (*self._workers, *self._upkeep.tickers, self._closer):
+            for thread in (*self._workers, *self._upkeep.tickers, self._webhooks.ticker, self._closer):
                 thread.start()
             self.started = True
         hosts.shut_down_at_exit(self)
@@ -204,6 +212,7 @@ class Manager(Catalog, Ledger):
             if (job := batch.jobs.get(attempt.job.id)) and job.cancel_requested:
                 obey(attempt, job)
         self.notices.send(batch.jobs)
+        self._webhooks.hear(batch.moves)
         if log.isEnabledFor(logging.INFO):
             for job in batch.moves:
                 facts = {"event": f"job.{job.status}", "job_id": job.id, "owner": job.owner, "task": job.task}
@@ -248,6 +257,7 @@ class Manager(Catalog, Ledger):
         with contextlib.suppress(Unavailable):  # then rescue will do it
             self._upkeep.finish()
             self._lease.release()
+        self._webhooks.finish(self._deadline + GRACE)
         self.store.database.keep_open = False
         self.store.database.close_idle()
 

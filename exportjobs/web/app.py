@@ -29,10 +29,14 @@ class App:
     def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
         return self.respond(Request(environ, populate_request=False))(environ, start_response)
 
+    def start(self) -> None:
+        """Start the manager at a request, under a server that gives no earlier sign."""
+        if not (self.jobs.started or self.jobs.closing.is_set()):
+            self.jobs.start()
+
     def respond(self, request: Request) -> Response:
         try:
-            if not (self.jobs.started or self.jobs.closing.is_set()):
-                self.jobs.start()  # under a server that gives no earlier sign
+            self.start()
             route, arguments = self._match(request.path, request.method)
             if route.method != "GET":
                 refuse_cross_site(request)

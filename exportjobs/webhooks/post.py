@@ -1,0 +1,109 @@
+"""One POST, to an address that the guard has passed, within one deadline.
+
+`http.client` follows no redirect and reads no proxy from the environment. It is handed a connected socket, so there is
+no second look-up in which a name could change its address.
+"""
+
+import base64
+import functools
+import http.client
+import io
+import socket
+import ssl
+import string
+import time
+from typing import Any
+from urllib.parse import quote, unquote_to_bytes
+
+from exportjobs.webhooks.guard import REFUSED, Guard, Target
+from exportjobs.webhooks.outbox import Outcome
+
+TIMEOUT = 15  # seconds for the whole exchange
+_RECORD = 16 << 10  # TLS starts a socket's timeout afresh after this many bytes
+
+_tls = functools.cache(ssl.create_default_context)
+
+
+def post(target: Target, headers: dict[str, str], body: bytes, guard: Guard) -> Outcome:
+    deadline = time.monotonic() + TIMEOUT
+    try:
+        found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
+        addresses = [address for *_, (address, *_) in found if guard.permits(target.host, str(address))]
+        if not addresses:
+            return Outcome(REFUSED, final=True)
+        with _connect(target, addresses, deadline) as connected:
+            reply = _exchange(_Timed(connected, deadline), target, headers, body)
+    except socket.gaierror:
+        return Outcome("the receiver's host name was not found")
+    except TimeoutError:
+        return Outcome(f"the receiver did not answer within {TIMEOUT:g} seconds")
+    except ssl.SSLCertVerificationError:
+        return Outcome("the receiver's TLS certificate is not trusted, or is not for its host name")
+    except OSError:
+        return Outcome("the connection to the receiver failed")
+    except http.client.HTTPException:
+        return Outcome("the receiver's answer was not HTTP")
+    if 200 <= reply.status < 300:
+        return Outcome()
+    redirect = ", and redirects are not followed" if 300 <= reply.status < 400 else ""
+    pause = reply.getheader("Retry-After", "").strip()[:9]
+    return Outcome(
+        f"the receiver answered {reply.status}{redirect}",
+        final=reply.status == http.client.GONE,
+        retry_after=int(pause) if pause.isdecimal() else 0,
+    )
+
+
+def _connect(target: Target, addresses: list[Any], deadline: float) -> socket.socket:
+    try:  # an address that is silent leaves time for the others
+        plain = socket.create_connection((addresses[0], target.port), _left(deadline) / min(len(addresses), 3))
+    except OSError:
+        if len(addresses) == 1:
+            raise
+        return _connect(target, addresses[1:], deadline)
+    if target.url.scheme == "http":
+        return plain
+    with plain:  # wrapping takes its descriptor
+        plain.settimeout(_left(deadline))
+        return _tls().wrap_socket(plain, server_hostname=target.host.removesuffix("."))
+
+
+def _exchange(line: "_Timed", target: Target, headers: dict[str, str], body: bytes) -> http.client.HTTPResponse:
+    """Send the request, and read the answer as far as its headers."""
+    url = target.url
+    if url.username is not None:
+        login = base64.b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}"))
+        headers = headers | {"Authorization": f"Basic {login.decode()}"}
+    connection = http.client.HTTPConnection(target.host, target.port)
+    connection.sock, connection.default_port = line, 443 if url.scheme == "https" else 80
+    path = quote((url.path or "/") + (url.query and f"?{url.query}"), safe=string.punctuation)
+    connection.request("POST", path, body, headers | {"Connection": "close"})
+    return connection.getresponse()
+
+
+class _Timed(io.RawIOBase):
+    """A socket whose reads and writes share a deadline. Its own timeout starts again with each byte that drips in."""
+
+    def __init__(self, connected: socket.socket, deadline: float) -> None:
+        self._socket, self._deadline = connected, deadline
+
+    def sendall(self, data: bytes) -> None:
+        for start in range(0, len(data), _RECORD):
+            self._socket.settimeout(_left(self._deadline))
+            self._socket.sendall(data[start : start + _RECORD])
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(_Timed(self._socket, self._deadline))
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._socket.settimeout(_left(self._deadline))
+        return self._socket.recv_into(buffer)
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - time.monotonic()) <= 0:
+        raise TimeoutError
+    return seconds
