@@ -10,6 +10,8 @@ from tests.support import tasks
 from tests.support.mariadb import MariaDB
 from tests.support.postgres import Postgres
 from tests.support.processes import MissingProgram
+from tests.support.relay import Relay
+from tests.support.s3 import S3, aws_variables
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -34,6 +36,26 @@ def postgres():
 def mariadb():
     with MariaDB() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_relay(s3, monkeypatch):
+    """The way to the S3 server, for this process and those that it starts."""
+    with Relay(s3.port) as relay:
+        for name, value in aws_variables(relay.port).items():
+            monkeypatch.setenv(name, value)
+        yield relay
+
+
+@pytest.fixture
+def bucket(s3, s3_relay):
+    return s3.create_bucket()
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -3,6 +3,7 @@
 import collections
 import math
 import secrets
+import select
 import time
 from collections.abc import Callable
 from typing import Any
@@ -41,7 +42,7 @@ class Hints:
                 listener = self._connect()
                 self._listen(listener)
             while listener and not (hinted or listener.closed) and (left := deadline - time.monotonic()) > 0:
-                hinted = bool({hint.payload for hint in listener.notifies(timeout=left, stop_after=1)} - {self._me})
+                hinted = bool(_senders(listener, left) - {self._me})
         except (psycopg.Error, Unavailable):
             if listener:
                 listener.close()
@@ -68,3 +69,10 @@ class Hints:
         else:
             listener.close()
             self._listen_at = math.inf
+
+
+def _senders(listener: psycopg.Connection[Any], seconds: float) -> set[str]:
+    # psycopg's own wait spins through its last millisecond, which would cost an idle service 3% of a core.
+    socket = select.poll()
+    socket.register(listener, select.POLLIN)
+    return {hint.payload for hint in listener.notifies(timeout=0)} if socket.poll(seconds * 1000) else set()

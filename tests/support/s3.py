@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from unittest import mock
 
 import boto3
 
@@ -18,6 +19,7 @@ def aws_variables(port):
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "no_proxy": "127.0.0.1",
@@ -32,8 +34,8 @@ class S3(Process):
         self._numbers = itertools.count(1)
         command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", self.port]
         super().__init__(command, folder / "moto.log", env=os.environ | aws_variables(self.port))
-        session = boto3.Session("dummy", "dummy", region_name="us-east-1")
-        self.client = session.client("s3", endpoint_url=f"http://127.0.0.1:{self.port}")
+        with mock.patch.dict(os.environ, aws_variables(self.port)):
+            self.client = boto3.Session().client("s3")
         self.until(lambda: listening(self.port))
 
     def create_bucket(self, **options):
