@@ -1,0 +1,172 @@
+"""A SQLite file as a source, opened read-only."""
+
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from exportjobs.errors import ConfigError
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
+from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sources.sqlite_blocks import FIRST_ROWID, LAST_ROWID, Scan
+from exportjobs.exports.sources.sqlite_types import UntypedColumn, column_of, rare_token
+
+TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
+# Programs write the same moment in several ways. Filled out from these, they compare as moments do.
+MOMENTS = {Kind.TIMESTAMP: "0000-00-00 00:00:00.000000", Kind.TIME: "00:00:00.000000"}
+
+
+class SqliteSource(Source):
+    dialect = SQLITE
+
+    def __init__(self, url: str) -> None:
+        name = url.removeprefix("sqlite:///")
+        if name in (url, "", ":memory:"):
+            raise ConfigError("a SQLite source must name a file: sqlite:///shop.db, or sqlite:////absolute/shop.db")
+        self._path = Path(name).expanduser().absolute()
+        super().__init__(f"sqlite:///{self._path}")
+
+    def connect(self) -> Session:
+        try:
+            uri = f"{self._path.as_uri()}?mode=ro"
+            return SqliteSession(sqlite3.connect(uri, 0, uri=True, isolation_level=None, check_same_thread=False))
+        except sqlite3.Error as error:
+            raise source_down() from ConfigError(f"{self._path}: {error}")
+
+
+class SqliteSession(Session):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        connection.text_factory = bytes
+        connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
+        self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
+        self._interrupted = threading.Event()
+        self._values: dict[str, Any] = {}
+        self._sql = _Sql(SQLITE, self._bind)
+        self._scan: Scan | None = None
+
+    def tables(self) -> list[tuple[str, ...]]:
+        with _errors():
+            return sorted((name.decode(),) for (name,) in self._run(TABLES))
+
+    def describe(self, relation: Relation) -> list[Column]:
+        # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
+        with _errors():
+            self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
+            self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
+            found = self._run("PRAGMA temp.table_info(exportjobs_view)")
+        columns, seen = [], set()
+        for _, name, declared, *_ in found:
+            stem = re.sub(rb":\d+$", b"", name)  # a view calls the second `id` `id:1`
+            is_repeat = stem.lower() in seen and not relation.table
+            columns.append(column_of((stem if is_repeat else name).decode(), declared.decode()))
+            seen.add(name.lower())
+        return columns
+
+    def estimate(self, select: Select) -> int | None:
+        with _errors():
+            return self._scan_of(select).estimate()
+
+    def blocks(self, select: Select) -> Generator[Block, None, None]:
+        with _errors():
+            yield from self._scan_of(select).blocks(select.limit)
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _scan_of(self, select: Select) -> Scan:
+        self._scan = self._scan or self._scan_in_place(select) or self._spool(select)
+        return self._scan
+
+    def _scan_in_place(self, select: Select) -> Scan | None:
+        """None unless this is all of a table with rowids, in their order."""
+        table, names = select.relation.table, {column.name.lower() for column in select.available}
+        if not table or select.where or "_rowid_" in names or any(descending for _, descending in select.order):
+            return None
+        shapes = [(row[2], row[4]) for row in self._run(f"PRAGMA table_list({SQLITE.quote(table[-1])})")]
+        plan = [row[-1] for row in self._run(f"EXPLAIN QUERY PLAN {self._sql.select(select)}")]
+        if shapes != [(b"table", 0)] or (select.order and plan != [b"SCAN q"]):
+            return None
+        self._run("BEGIN")
+        cells = {self._sql.column(select, column): column for column in select.columns}
+        return Scan(self._run, self._sql.source(select)[1], cells)
+
+    def _spool(self, select: Select) -> Scan:
+        """Copy the rows to a temporary table, which numbers them. SQLite's file for it has no name, so cannot leak."""
+        cells = {f"c{position}": column for position, column in enumerate(select.columns)}
+        self._run("PRAGMA temp_store = FILE")
+        self._run("PRAGMA temp.journal_mode = OFF")
+        self._run(f"CREATE TEMP TABLE exportjobs_spool({', '.join(cells)})")
+        self._run(f"INSERT INTO temp.exportjobs_spool {self._sql.select(select)}")
+        return Scan(self._run, "temp.exportjobs_spool AS q", cells)
+
+    def _run(self, statement: str, longest: int | None = None) -> list[Any]:
+        """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""
+        self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
+        deadline = time.monotonic() + CONNECT_TIMEOUT
+        while True:
+            try:
+                return self._connection.execute(statement, self._values).fetchall()
+            except sqlite3.OperationalError as error:
+                if not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005):
+                    raise
+
+    def _bind(self, value: Value) -> str:
+        name = f"p{len(self._values)}"
+        self._values[name] = _stored(value.value)
+        return f"(:{name} COLLATE BINARY)" if value.kind is Owner else f":{name}"
+
+
+class _Sql(Sql):
+    def condition(self, select: Select, condition: Condition) -> str:
+        column, operator, operand = condition
+        cell = self.column(select, column)
+        if operator == "null":
+            return self.compare(cell, operator, operand)
+        items = operand.value if operator == "in" else [operand.value]
+
+        def test(expression: str, values: list[Any]) -> str:
+            return self.compare(expression, operator, operand._replace(value=values if operator == "in" else values[0]))
+
+        if zeros := MOMENTS.get(column.kind):
+            filled = f"replace({cell}, 'T', ' ') || substr('{zeros}', length({cell}) + 1)"
+            return test(filled, [item.isoformat(timespec="microseconds").replace("T", " ") for item in items])
+        if isinstance(column, UntypedColumn):
+            numbers = [
+                Decimal(item) if re.fullmatch(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?", item) else item for item in items
+            ]
+            return f"CASE WHEN +{cell} < '' THEN {test(cell, numbers)} ELSE {test(cell, items)} END"
+        return test(cell, items)
+
+
+def _stored(value: Any) -> Any:
+    """A value in the form in which Django and SQLAlchemy store it."""
+    if isinstance(value, int | Decimal):
+        return int(value) if FIRST_ROWID <= value <= LAST_ROWID and value == int(value) else float(Decimal(value))
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return value if value is None or isinstance(value, float | bytes) else str(value)
+
+
+def _name(error: Exception) -> str:
+    return str(getattr(error, "sqlite_errorname", "")).removeprefix("SQLITE_")
+
+
+@contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise (source_down() if _name(error).startswith(PASSING) else bad_query()) from error

@@ -1,0 +1,81 @@
+"""SQLite's declared types as columns, and its values as tokens of text that lose nothing.
+
+Any cell may hold any type, and SQLite's own text for a real is not exact. So each cell becomes one of these:
+
+- nothing, for NULL;
+- the usual form for its column: text as it is, digits, hex, or for a real either a count of `UNIT`s or, with a space
+  between them, its whole part and its count of `GRAIN`s;
+- `SPELLED` and then a value that fits its column, but has no such form;
+- `MISFIT` and then the text of a value that does not fit.
+"""
+
+import base64
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+
+from exportjobs.exports.columns import Column, Kind
+
+SPELLED, MISFIT = "\x02", "\x03"
+UNIT, GRAIN = 10**4, 2**62  # how many make 1
+
+DECLARED = {
+    r"BOOL(EAN)?": Kind.BOOLEAN,
+    r"(TINY|SMALL|MEDIUM|BIG)?INT(EGER|[248])?": Kind.INTEGER,
+    r"DATETIME|TIMESTAMP": Kind.TIMESTAMP,
+    r"DATE": Kind.DATE,
+    r"TIME": Kind.TIME,
+    r"JSON": Kind.JSON,
+    r"\w*(CHAR|CLOB|TEXT)\w*": Kind.TEXT,
+    r"\w*(BLOB|BINARY)": Kind.BYTES,
+    r"REAL|FLOAT|DOUBLE": Kind.FLOAT,
+    r"DECIMAL|NUMERIC": Kind.DECIMAL,
+}
+STORED = {b"integer": Kind.INTEGER, b"real": Kind.FLOAT, b"text": Kind.TEXT, b"blob": Kind.BYTES}
+
+# The factor is a shade over UNIT, so that the cast's cutting off acts as rounding. Division then proves the count.
+_UNITS = f"CAST(@ * {UNIT * (1 + 2**-50)!r} AS INT)"
+# From 1/1024 up, no bit of a real is finer than a GRAIN. The upper bound keeps its shortest text free of an exponent.
+_REAL = f"""
+    WHEN {_UNITS} / {UNIT}.0 = @ THEN {_UNITS}
+    WHEN @ BETWEEN 0.001 AND 1e15 OR @ BETWEEN -1e15 AND -0.001
+    THEN CAST(@ AS INT) || ' ' || CAST((@ - CAST(@ AS INT)) * {GRAIN} AS INT)"""
+# SQLite sorts numbers before text, and text before blobs; comparing is twice as fast as asking `typeof`.
+_TEXT = f"WHEN @ >= ' ' COLLATE BINARY AND @ < x'' THEN @ WHEN typeof(@) IN ('text', 'integer') THEN '{SPELLED}' || @"
+_USUAL = {
+    Kind.INTEGER: "WHEN @ | 0 = @ THEN @ | 0",
+    Kind.BOOLEAN: "WHEN @ & 1 = @ THEN @ & 1",
+    Kind.FLOAT: _REAL,
+    Kind.DECIMAL: _REAL,
+    Kind.BYTES: f"WHEN @ > x'' THEN hex(@) WHEN @ = x'' THEN '{SPELLED}'",
+}
+
+
+@dataclass(frozen=True)
+class UntypedColumn(Column):
+    """A column with no type that we know, such as a query's `count(*)`. An export gives it the kind of its values."""
+
+
+def column_of(name: str, declared: str) -> Column:
+    kind = next((kind for words, kind in DECLARED.items() if re.search(rf"(?i)\b({words})\b", declared)), None)
+    if kind is Kind.DECIMAL and (size := re.search(r"\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)", declared)):
+        return Column(name, kind, int(size[1]), int(size[2] or 0))
+    return Column(name, kind) if kind else UntypedColumn(name, Kind.TEXT)
+
+
+def token(expression: str, kind: Kind) -> str:
+    """The SQL for a cell's token. It needs `rare_token` as the function `exportjobs_token`."""
+    cases = f"""CASE {_USUAL.get(kind, _TEXT)} WHEN @ IS NULL THEN '' WHEN typeof(@) = 'text' THEN '{MISFIT}' || @
+        ELSE exportjobs_token(@, '{kind}') END"""
+    return cases.replace("@", f"+{expression}")  # with a sign before it, a column converts nothing that it meets
+
+
+def rare_token(value: int | float | bytes, kind: str) -> str:
+    if isinstance(value, bytes):
+        return MISFIT + base64.b64encode(value).decode()
+    if kind == Kind.DECIMAL:
+        return f"{SPELLED}{Decimal(repr(value)):f}"
+    if kind == Kind.FLOAT and float(value) == value:
+        value = float(value)
+    fits = isinstance(value, float) and kind in (Kind.FLOAT, Kind.TEXT, Kind.JSON)
+    return (SPELLED if fits else MISFIT) + repr(value).replace("inf", "Infinity")
