@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import msgspec
 
@@ -33,6 +33,8 @@ from exportjobs.store.record import SECOND
 
 GRACE = 0.5  # seconds that jobs get, after the deadline, to notice their events
 _LAST_WRITES = 0.4  # seconds that shutdown then waits for the store
+
+T = TypeVar("T", bound=Task)
 
 log = logging.getLogger("exportjobs")
 
@@ -62,6 +64,8 @@ class Manager(Catalog, Ledger):
         self._upkeep = Upkeep(self.settings, self.store, self.files, self._lease, self._queue, self._running)
         self._webhooks = webhooks.Sender(self.store, self._guard)
         self._closer = threading.Thread(target=self._close, name="exportjobs-shutdown", daemon=True)
+        self._closed = threading.Event()  # not the thread's end: a join that Ctrl-C interrupts marks it as ended
+        self._recycled = False
         self._deadline = math.inf
         self._cancel_rest = self.settings.on_shutdown == "cancel" and self.settings.workers > 0
         self._starting = threading.Lock()
@@ -74,6 +78,12 @@ class Manager(Catalog, Ledger):
         self.shutdown()
 
     # Taking jobs
+
+    def register(self, task: T) -> T:
+        super().register(task)
+        if self.started:
+            self._queue.offer(1)  # the workers have passed over any stored job of this task
+        return task
 
     def submit(
         self,
@@ -92,7 +102,7 @@ class Manager(Catalog, Ledger):
             submission.validate(self.find(name, submission.owner, admin), self.settings.attempts)
             if webhook_url is not None:
                 self._guard.check(webhook_url)
-            if self.closing.is_set():
+            if self.closing.is_set() and not self._recycled:
                 raise Unavailable("the service is shutting down")
             self.files.check_room()
         except (InvalidRequest, Unavailable) as refusal:
@@ -125,7 +135,7 @@ class Manager(Catalog, Ledger):
             return earlier
         settings, share = self.settings, batch.share(submission.owner)
         # A job that an idle worker here can take counts as running, so a burst is cut at the same place every time.
-        room = settings.queue_size + max(len(self._workers) - len(batch.claims), 0)
+        room = settings.queue_size + (0 if self._queue.closed else max(len(self._workers) - len(batch.claims), 0))
         if submission.owner and share.queued + share.running >= settings.owner_limit and batch.queued < room:
             raise OwnerLimit(f"you have {settings.owner_limit} unfinished jobs, which is the limit")
         try:
@@ -138,8 +148,10 @@ class Manager(Catalog, Ledger):
 
     def start(self) -> None:
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""
-        if self.closing.is_set() and not self._closer.is_alive():
+        if self.closing.is_set() and (self._closed.is_set() or not self.started):
             self._reset()
+        if hosts.defer_start(self):
+            return
         with self._starting:
             if self.started:
                 return
@@ -150,10 +162,10 @@ class Manager(Catalog, Ledger):
                 threading.Thread(target=self._work, args=[self._queue], name=f"exportjobs-{number}", daemon=True)
                 for number in range(self.settings.workers)
             ]
+            hosts.shut_down_at_exit(self)
             for thread in (*self._workers, *self._upkeep.tickers, self._webhooks.ticker, self._closer):
                 thread.start()
             self.started = True
-        hosts.shut_down_at_exit(self)
 
     def _work(self, tickets: Gate) -> None:
         me, running = threading.get_ident(), self._running
@@ -195,7 +207,7 @@ class Manager(Catalog, Ledger):
             except Exception:
                 log.exception("a worker could not write to the store")
                 ending = endings.CRASHED
-            if tickets.closed and (attempt is None or self._queue is not tickets or not self._closer.is_alive()):
+            if tickets.closed and (attempt is None or self._queue is not tickets or self._closed.is_set()):
                 return None
             time.sleep(0.2)
         if attempt:
@@ -227,11 +239,15 @@ class Manager(Catalog, Ledger):
     # Shutting down
 
     def begin_shutdown(self, deadline: float | None = None, *, recycled: bool = False) -> None:
-        """Refuse new jobs and begin to stop, without waiting. A `recycled` process never cancels what is left."""
+        """Refuse new jobs and begin to stop, without waiting.
+
+        A `recycled` process is being replaced, so it still stores new jobs, and never cancels what is left.
+        """
         seconds = self.settings.shutdown_deadline if deadline is None else deadline
         if deadline is not None or not self.closing.is_set():
             self._deadline = min(self._deadline, time.monotonic() + seconds)
         self._lease.leaving = True
+        self._recycled |= recycled
         self._cancel_rest &= not recycled
         if not self._cancel_rest:
             self._queue.close()
@@ -241,11 +257,19 @@ class Manager(Catalog, Ledger):
     def shutdown(self, deadline: float | None = None) -> None:
         """Give running jobs `deadline` seconds, then stop them. It returns in time even if a job or the store hangs."""
         self.begin_shutdown(deadline)
-        while self._closer.is_alive() and time.monotonic() < self._deadline + GRACE + _LAST_WRITES:
-            self._closer.join(0.02)
+        while self.started and time.monotonic() < self._deadline + GRACE + _LAST_WRITES:
+            if self._closed.wait(0.02):  # the deadline may be brought forward meanwhile
+                return
 
     def _close(self) -> None:
         self.closing.wait()
+        try:
+            self._wind_up()
+        finally:
+            hosts.forget(self)
+            self._closed.set()
+
+    def _wind_up(self) -> None:
         if self._cancel_rest:
             with contextlib.suppress(Unavailable):
                 self._work_through_queue()

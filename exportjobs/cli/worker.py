@@ -1,5 +1,6 @@
 """`exportjobs worker`."""
 
+import contextlib
 from pathlib import Path
 
 import click
@@ -24,6 +25,6 @@ def worker(config_path: Path | None, app: str | None, workers: int | None) -> No
     log_to_stderr()
     jobs.shutdown(0)  # the next start then takes the new count, even if the user's module has started it
     jobs.settings = replace(jobs.settings, workers=workers or jobs.settings.workers or Settings().workers)
-    with jobs:
+    with contextlib.suppress(KeyboardInterrupt, SystemExit), jobs:  # a signal is how a worker is meant to end
         click.echo(f"Running jobs on {jobs.settings.workers} threads.", err=True)
         jobs.closing.wait()

@@ -1,29 +1,91 @@
-"""Starting and stopping with the process and its WSGI server."""
+"""Starting and stopping with the process and its WSGI server. `base.Host` says what each server must answer."""
 
-import atexit
+import os
 import threading
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any
+
+from exportjobs.hosts import embedded, gunicorn, services, standalone
+from exportjobs.hosts.base import Host
+from exportjobs.hosts.services import Service
+
+_host: Host | None = None
+_deferred: set[Service] = set()  # in a master; a started manager needs no other reference to stay alive
 
 
-class Service(Protocol):
-    started: bool
-    closing: threading.Event
-
-    def start(self) -> None: ...
-
-    def begin_shutdown(self, deadline: float | None = None, *, recycled: bool = False) -> None: ...
-
-    def shutdown(self, deadline: float | None = None) -> None: ...
+def current() -> Host:
+    global _host
+    if _host is None:
+        _host = embedded.find() or gunicorn.find() or standalone.find() or Host()
+    return _host
 
 
 def attach(service: Service) -> None:
     """See that the service starts in each process that serves requests."""
+    services.waiting[service] = service.closing
+    # Now, since a request's thread cannot set a signal handler.
+    current().watch_for_stop()
+    current().start_when_serving()
+
+
+def defer_start(service: Service) -> bool:
+    """In a server's master, leave the start to each of its workers, and say so."""
+    if current().runs_jobs:
+        return False
+    _deferred.add(service)
+    attach(service)
+    return True
 
 
 def shut_down_at_exit(service: Service) -> None:
-    atexit.register(service.shutdown)
+    """Drain the service when the process is told to end, and hold the exit until it has shut down."""
+    services.running.add(service)
+    current().watch_for_stop()
+    current().hook_exit()
 
 
-def request_threads(environ: dict[str, object]) -> int:
+def forget(service: Service) -> None:
+    """The service has shut down."""
+    services.running.discard(service)
+    _deferred.discard(service)
+
+
+def request_threads(environ: Mapping[str, Any]) -> int:
     """How many threads the server has for requests in this process."""
-    return 4
+    return standalone.request_threads(environ) or current().threads
+
+
+def post_worker_init(worker: Any) -> None:
+    """gunicorn's hook of that name, for a worker class in which the worker is not found by itself."""
+    global _host
+    if not isinstance(_host, gunicorn.Worker):
+        _host = gunicorn.Worker(worker)
+    _host.worker = worker
+    _host.watch_for_stop()
+    services.start_waiting()
+
+
+def worker_exit(server: Any, worker: Any) -> None:
+    """gunicorn's hook of that name. The master calls it too, for a worker that has vanished."""
+    if worker.pid == os.getpid():
+        current().finish()
+
+
+def _before_fork() -> None:
+    """A program that started its managers and then became gunicorn's master hands them to the workers."""
+    if services.running and gunicorn.spawning():
+        for service in services.running.copy():
+            if not service.closing.is_set():
+                services.waiting[service] = threading.Event()
+                service.begin_shutdown(0, recycled=True)
+
+
+def _in_child() -> None:
+    global _host
+    _host = None
+    services.running.clear()
+    if services.waiting and gunicorn.spawning():
+        current().watch_for_stop()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -6,6 +6,7 @@ import secrets
 import socket
 import time
 from collections.abc import Collection
+from functools import cached_property
 
 from exportjobs.errors import Unavailable
 from exportjobs.job import State
@@ -19,12 +20,16 @@ from exportjobs.store.record import SECOND
 
 class Lease:
     def __init__(self, settings: Settings, store: Store, files: Files, tasks: Collection[str]) -> None:
-        self.id = secrets.token_hex(8)
         self.leaving = False
         self._settings, self._store, self._files, self._tasks = settings, store, files, tasks
         self._presence = Presence(store.database.path)
         self._started = time.time_ns() // 1000
         self._renewed = -settings.lease
+
+    @cached_property
+    def id(self) -> str:
+        """Drawn at the start and no sooner, since uWSGI forks without telling Python."""
+        return secrets.token_hex(8)
 
     def age(self) -> float:
         return time.monotonic() - self._renewed

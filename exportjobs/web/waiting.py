@@ -44,7 +44,7 @@ def _place(call: Call) -> Iterator[bool]:
 
 def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None, None]:
     """The job now, whenever it may have changed, and when `patience` seconds are up; until it or the service ends."""
-    jobs, deadline = call.jobs, time.monotonic() + patience
+    jobs, deadline = call.jobs, time.monotonic() + min(patience, hosts.current().longest_wait)
     with jobs.notices.about(job_id) as changed:
         while True:
             job = jobs.record(job_id)
@@ -61,7 +61,7 @@ def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None,
 def long_poll(call: Call, job_id: str) -> tuple[Record, float] | None:
     """If the caller prefers to wait and may, the job after the wait, and the seconds that were granted."""
     if preference := _WAIT.search(call.request.environ.get("HTTP_PREFER", "")):
-        seconds = min(float(preference[1]), MAX_WAIT)
+        seconds = min(float(preference[1]), MAX_WAIT, hosts.current().longest_wait)
         with _place(call) as granted:
             if granted:
                 *_, job = _states(call, job_id, seconds)

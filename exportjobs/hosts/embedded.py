@@ -1,0 +1,83 @@
+"""Servers that embed Python and keep the signals to themselves: uWSGI and mod_wsgi."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+from exportjobs.hosts import services
+from exportjobs.hosts.base import POLL, Host, in_background
+
+
+def find() -> Host | None:
+    # Packages of these names can be installed and imported anywhere; only the servers' own modules have these members.
+    if hasattr(api := sys.modules.get("uwsgi"), "worker_id"):
+        return Uwsgi(api)
+    if hasattr(api := sys.modules.get("mod_wsgi"), "subscribe_shutdown"):
+        return ModWsgi(api)
+    return None
+
+
+class _Embedded(Host):
+    def start_when_serving(self) -> None:
+        loader = threading.get_ident()
+
+        def await_load() -> None:
+            while services.waiting and loader in sys._current_frames():  # until it is back in the server's own code
+                time.sleep(POLL)
+            services.start_waiting()
+
+        in_background(await_load)
+
+    def watch_for_stop(self) -> None:
+        pass
+
+    def on_main_thread_end(self) -> None:
+        self.finish()
+
+
+class Uwsgi(_Embedded):
+    longest_wait = 3  # it gives no sign of a reload, and then waits for every open request
+
+    def __init__(self, api: Any) -> None:
+        super().__init__()
+        self._api = api
+        self.threads = api.cores
+        self.patience = self._option("worker-reload-mercy") or 60
+        # It forks without running Python's at-fork hooks.
+        self._earlier_hook = getattr(api, "post_fork_hook", lambda: None)
+        api.post_fork_hook = self._after_fork
+
+    @property
+    def runs_jobs(self) -> bool:  # type: ignore[override]
+        return bool(self._api.worker_id() or self._api.mule_id())
+
+    @property
+    def recycled(self) -> bool:  # type: ignore[override]
+        most, number = self._option("max-requests"), self._api.worker_id()
+        return bool(most and number and self._api.workers()[number - 1]["delta_requests"] >= most)
+
+    def start_when_serving(self) -> None:
+        if self._api.worker_id():
+            super().start_when_serving()
+
+    def _after_fork(self) -> None:
+        self._earlier_hook()
+        self.start_when_serving()
+
+    def _option(self, name: str) -> int:
+        value = self._api.opt.get(name, 0)
+        return int(value[-1] if isinstance(value, list) else value)
+
+
+class ModWsgi(_Embedded):
+    patience = 3  # Apache's, which cannot be set
+
+    def __init__(self, api: Any) -> None:
+        super().__init__()
+        self.threads = api.threads_per_process
+        api.subscribe_shutdown(self._on_shutdown)
+
+    def _on_shutdown(self, _: str, shutdown_reason: str = "", **__: object) -> None:
+        self.recycled = shutdown_reason not in ("", "shutdown_signal")
+        self.finish()

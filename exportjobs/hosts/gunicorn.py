@@ -1,0 +1,116 @@
+"""gunicorn. All that we use of its internals is in this file. We set no signal handler, and watch its worker."""
+
+import contextlib
+import math
+import os
+import signal
+import time
+from functools import cached_property
+from typing import Any
+
+from exportjobs.hosts import services
+from exportjobs.hosts.base import POLL, Host, callers, in_background
+
+_SPAWN = "gunicorn.arbiter:spawn_worker"
+_MASTER_REACTS = 0.25  # seconds; a signal to the whole process group may reach a worker first
+
+
+def spawning() -> bool:
+    """Whether this thread is the master forking a worker, or is that worker before it has set its handlers."""
+    return _SPAWN in callers() and _worker() is None
+
+
+def find() -> Host | None:
+    if worker := _worker():
+        return Worker(worker) if worker.pid == os.getpid() else None
+    for caller in callers():
+        if caller == _SPAWN:
+            return Worker(None)
+        if caller.startswith("gunicorn.app."):
+            return Master()
+        if caller.startswith("multiprocessing."):  # the app's own child, with the master's frames beneath it
+            break
+    return None
+
+
+def _worker() -> Any:
+    owner = getattr(signal.getsignal(signal.SIGWINCH), "__self__", None)
+    return owner if any(kind.__module__ == "gunicorn.workers.base" for kind in type(owner).__mro__) else None
+
+
+class Master(Host):
+    runs_jobs = False
+
+    def watch_for_stop(self) -> None:
+        pass
+
+
+class Worker(Host):
+    def __init__(self, worker: Any) -> None:
+        super().__init__()
+        self.worker = worker  # None until it has set its handlers
+        self._watching = False
+
+    @property
+    def runs_jobs(self) -> bool:  # type: ignore[override]
+        """Not while it may still have the master's user and group."""
+        self.worker = self.worker or _worker()
+        return self.worker is not None
+
+    @property
+    def threads(self) -> int:  # type: ignore[override]
+        return int(self.worker.cfg.threads) if self._threaded else super().threads
+
+    @property
+    def patience(self) -> float:  # type: ignore[override]
+        # The timeout counts from the worker's last sign of life, and an idle one gives those only so often.
+        config = self.worker.cfg
+        silent = 1 if self._threaded else config.timeout / 2
+        return float(min(config.graceful_timeout, config.timeout - silent if config.timeout else math.inf))
+
+    @cached_property
+    def recycled(self) -> bool:  # type: ignore[override]
+        """A reload sends the same TERM as a stop, but a master that stops closes its sockets first."""
+        if self.worker.nr >= self.worker.max_requests:
+            return True
+        deadline = time.monotonic() + _MASTER_REACTS
+        while self._master_listens():
+            if time.monotonic() > deadline:
+                return True
+            time.sleep(0.01)
+        return False
+
+    def watch_for_stop(self) -> None:
+        if not self._watching:
+            self._watching = True
+            in_background(self._watch)
+
+    def on_main_thread_end(self) -> None:
+        self.finish()
+
+    @property
+    def _threaded(self) -> bool:
+        return hasattr(self.worker, "tpool")
+
+    @cached_property
+    def _sockets(self) -> dict[int, int]:
+        """The inode of each listening descriptor, noted while the worker still has them open."""
+        with contextlib.suppress(OSError, AttributeError):
+            return {each.fileno(): os.fstat(each.fileno()).st_ino for each in self.worker.sockets}
+        return {}
+
+    def _master_listens(self) -> bool:
+        with contextlib.suppress(OSError):  # with no view of the master, the store's list of live workers decides
+            return any(os.stat(f"/proc/{self.worker.ppid}/fd/{fd}").st_ino == ino for fd, ino in self._sockets.items())
+        return False
+
+    def _watch(self) -> None:
+        """Exit hooks run only once connections have closed, and neither recycling nor a dead master sends a signal."""
+        while not self.runs_jobs:
+            time.sleep(POLL / 10)
+        worker, _ = self.worker, self._sockets
+        while worker.alive and worker.ppid == os.getppid():
+            if worker.booted:
+                services.start_waiting()
+            time.sleep(POLL if worker.booted else POLL / 10)
+        self.stop()

@@ -1,0 +1,53 @@
+"""The managers of this process: those that wait for their host to start them, and those that run."""
+
+import logging
+import threading
+import weakref
+from typing import Protocol
+
+from exportjobs.settings import Settings
+
+log = logging.getLogger("exportjobs")
+
+
+class Service(Protocol):
+    """What a host needs of a manager."""
+
+    settings: Settings
+    closing: threading.Event
+
+    def start(self) -> None: ...
+
+    def begin_shutdown(self, deadline: float | None = None, *, recycled: bool = False) -> None: ...
+
+    def shutdown(self, deadline: float | None = None) -> None: ...
+
+
+# Each with its `closing` event of that moment. A fork gives a manager a new one, and this still tells of a shutdown.
+waiting: weakref.WeakKeyDictionary[Service, threading.Event] = weakref.WeakKeyDictionary()
+running: set[Service] = set()
+
+
+def start_waiting() -> None:
+    while True:
+        try:
+            service, closing = waiting.popitem()
+        except KeyError:
+            return
+        try:
+            if not (closing.is_set() or service.closing.is_set()):
+                service.start()
+        except Exception:
+            log.exception("the manager could not start; each request will try again")
+
+
+def begin_shutdown(at_most: float, recycled: bool) -> None:
+    """Start every manager's clock now, so that they shut down side by side."""
+    waiting.clear()
+    for service in running.copy():
+        service.begin_shutdown(min(service.settings.shutdown_deadline, at_most), recycled=recycled)
+
+
+def await_shutdown(deadline: float | None = None) -> None:
+    for service in running.copy():
+        service.shutdown(deadline)

@@ -1,0 +1,59 @@
+"""Servers that run in the program's own process: waitress, and Werkzeug's with or without its reloader."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
+
+from exportjobs.hosts import services
+from exportjobs.hosts.base import POLL, Host, callers, in_background
+
+_WAITRESS = "waitress.server:run"
+# The reloader's parent, which imports the app too, reaches none of these.
+_SERVING = {_WAITRESS, "werkzeug.serving:serve_forever", "werkzeug._reloader:run"}
+_LONGEST_LOAD = 60  # seconds
+_THREAD_PER_REQUEST = 512
+
+
+def find() -> Host | None:
+    return Standalone() if "waitress" in sys.modules or _reloaded() or "flask.cli:run_command" in callers() else None
+
+
+def request_threads(environ: Mapping[str, Any]) -> int | None:
+    if channel := getattr(environ.get("waitress.client_disconnected"), "__self__", None):
+        return int(channel.adj.threads)
+    return _THREAD_PER_REQUEST if "werkzeug.socket" in environ else None
+
+
+class Standalone(Host):
+    """A program that shows signs of being about to serve."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.recycled = _reloaded()  # the reloader kills its child outright, unless it is to start another
+
+    def start_when_serving(self) -> None:
+        in_background(self._await_server)
+
+    def watch_for_stop(self) -> None:
+        super().watch_for_stop()
+        self.chain(signal.SIGINT, self._on_interrupt)
+
+    def _await_server(self) -> None:
+        main, deadline = threading.main_thread().ident or 0, time.monotonic() + _LONGEST_LOAD
+        while services.waiting and time.monotonic() < deadline:
+            if _SERVING.intersection(callers(sys._current_frames().get(main))):
+                services.start_waiting()
+            time.sleep(POLL)
+
+    def _on_interrupt(self, frame: FrameType | None, _: bool) -> None:
+        if _WAITRESS in callers(frame):  # it will wait for its requests, and streams end only when told to
+            self.from_handler(self.stop)
+
+
+def _reloaded() -> bool:
+    return os.environ.get("WERKZEUG_RUN_MAIN") == "true"
