@@ -8,10 +8,9 @@ from typing import Any
 
 import msgspec
 
-from exportjobs.errors import ConfigError, InvalidRequest, unknown
+from exportjobs.errors import ConfigError, unknown
 from exportjobs.exports import SqlDataset
 from exportjobs.manager import Manager
-from exportjobs.pool.params import Param
 from exportjobs.settings import Settings, anchored
 
 
@@ -28,6 +27,7 @@ class _Dataset(msgspec.Struct):
     order_by: str | list[str] | None = None
     max_rows: int | None = None
     allow: list[str | int] | None = None
+    admins: bool = False
     attempts: int | None = None
     timeout: float | None = None
 
@@ -56,7 +56,7 @@ def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
     for name, table in datasets.items():
         try:
             jobs.register(_dataset(name, table, folder))
-        except (msgspec.ValidationError, ConfigError, InvalidRequest) as error:
+        except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[datasets.{name}] {str(error).removeprefix(f'{name}: ')}") from None
     return jobs, auth == "none"
 
@@ -65,10 +65,10 @@ def _dataset(name: str, table: dict[str, Any], folder: Path) -> SqlDataset:
     _refuse_unknown("option", table, _Dataset.__struct_fields__)
     dataset = msgspec.convert(table, _Dataset)
     params = {
-        param: kind if isinstance(kind, str) else (kind.type, Param.declared(param, kind.type).parse(kind.default))
-        for param, kind in dataset.params.items()
+        param: kind if isinstance(kind, str) else (kind.type, kind.default) for param, kind in dataset.params.items()
     }
-    return SqlDataset(name, **table | {"source": anchored(dataset.source, folder), "params": params})
+    options: dict[str, Any] = table | {"source": anchored(dataset.source, folder), "params": params}
+    return SqlDataset(name, **options)
 
 
 def _refuse_unknown(what: str, values: dict[str, Any], known: tuple[str, ...]) -> None:

@@ -80,7 +80,8 @@ class Attempt:
         level = logging.WARNING if passing or isinstance(error, JobError) else logging.ERROR
         log.log(level, "attempt %d of %s (%r) failed", self.job.attempt, self.job.id, self.job.task, exc_info=error)
         if isinstance(error, JobError | InvalidRequest | Unavailable):
-            return Ending(cause, storable(error), storable(error.code))
+            with contextlib.suppress(Exception):  # a subclass may be broken
+                return Ending(cause, storable(error), storable(error.code))
         return msgspec.structs.replace(endings.CRASHED, cause=cause)
 
     def _save_checkpoint(self, value: Any) -> None:

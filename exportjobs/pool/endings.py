@@ -13,7 +13,7 @@ from exportjobs.store import Batch, Record
 from exportjobs.store.record import SECOND
 
 MAX_INTERRUPTIONS = 10
-_MAX_BACKOFF = 300
+MAX_BACKOFF = 300
 
 
 class Cause(Enum):
@@ -81,7 +81,7 @@ def end(batch: Batch, claim: Record, ending: Ending) -> Record | None:
         return batch.move(job, Event.RELEASE, attempt=job.attempt - 1, interruptions=interruptions, due=batch.micros)
     if cause in (Cause.PASSING_ERROR, Cause.WORKER_LOST) and job.attempt < job.attempts:
         lost = cause is Cause.WORKER_LOST
-        longest = 0.4 if lost else min(2 ** min(job.attempt, 20), _MAX_BACKOFF)
+        longest = 0.4 if lost else min(2 ** min(job.attempt, 20), MAX_BACKOFF)
         due = batch.micros + int(random.uniform(0.5, 1) * longest * SECOND)
         return batch.move(job, Event.RETRY, due=due, losses=job.losses + lost)
     return batch.move(job, Event.FAIL, error=ending.error, error_code=ending.error_code)
