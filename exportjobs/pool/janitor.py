@@ -5,7 +5,7 @@ import time
 
 from exportjobs.job import Event, State
 from exportjobs.pool.files import Files
-from exportjobs.store import Batch, Record, Store, workers
+from exportjobs.store import Batch, Record, Store, activity, workers
 from exportjobs.store.record import DAY, SECOND
 
 _BATCH = 100  # small, so that submits never wait long for the write lock
@@ -20,6 +20,7 @@ class Janitor:
 
     def tidy(self) -> bool:
         """Do a little, and say whether more is waiting."""
+        self._store.write(activity.sample)
         if self.prune():
             return True
         # Not at the first call: after a long outage, the processes that know a task may be a moment behind this one.

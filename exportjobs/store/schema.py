@@ -39,6 +39,15 @@ MIGRATIONS = [
     CREATE TABLE exportjobs_counters (name {text} PRIMARY KEY, value BIGINT NOT NULL);
     INSERT INTO exportjobs_counters VALUES ('stamp', 0), ('queued', 0);
 
+    CREATE TABLE exportjobs_samples (  -- the counters' totals, once a minute for the last hour
+        minute BIGINT PRIMARY KEY,
+        succeeded BIGINT NOT NULL,
+        failed BIGINT NOT NULL,
+        canceled BIGINT NOT NULL,
+        starts BIGINT NOT NULL,
+        waited BIGINT NOT NULL
+    );
+
     CREATE TABLE exportjobs_workers (
         id {text} PRIMARY KEY,
         host TEXT NOT NULL,

@@ -6,12 +6,19 @@ import msgspec
 from werkzeug.http import unquote_header_value
 
 from exportjobs.errors import InvalidRequest, one_of, unknown
-from exportjobs.exports import Dataset, DatasetInfo
+from exportjobs.exports import Dataset, DatasetInfo, ExportRequest
 from exportjobs.job import Job
 from exportjobs.web.bodies import read_object
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
 from exportjobs.web.status import job_reply
+
+
+class DatasetRequest(ExportRequest, frozen=True, kw_only=True):
+    """What to export, and how. Every field is optional, but `dataset` only where there is just one."""
+
+    dataset: str | None = None
+    webhook_url: str | None = None
 
 
 class JobRequest(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,0 +1,81 @@
+"""The metrics. All come from the store, so they are the whole service's, whichever process answers."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable
+from exportjobs.job import FINAL
+from exportjobs.manager import Manager
+from exportjobs.store import activity, workers
+from exportjobs.store.counters import BUCKETS
+from exportjobs.store.record import SECOND
+
+# By the first word of a counter's name in the store. The words after it are its labels.
+_COUNTERS = {
+    "finished": ("jobs_finished", "Jobs that have ended.", ("status", "task")),
+    "rows": ("rows", "Rows in the files of jobs that succeeded.", ("task",)),
+    "bytes": ("file_bytes", "Bytes in the files of jobs that succeeded.", ("task",)),
+    "refused": ("refusals", "Submits that made no job.", ("code",)),
+}
+_HISTOGRAMS = {
+    "wait": "How long each attempt waited for a worker.",
+    "run": "How long each job took, from its start to its end.",
+}
+
+
+def exposition(jobs: Manager) -> bytes:
+    return generate_latest(_StoreCollector(jobs))
+
+
+@dataclass(eq=False)
+class _StoreCollector(Collector):
+    jobs: Manager
+
+    def collect(self) -> Iterator[Metric]:
+        counts = _zeros(self.jobs) | activity.counts(self.jobs.store)
+        return itertools.chain(_gauges(self.jobs), _counters(counts), _histograms(counts))
+
+
+def _zeros(jobs: Manager) -> dict[str, int]:
+    """Prometheus sees no increase in a series that first appears at 1, so an alert would miss the first failure."""
+    endings = (f"finished {status} {task}" for status in FINAL for task in list(jobs.tasks))
+    refusals = (f"refused {error.code}" for error in (InvalidRequest, OwnerLimit, QueueFull, Unavailable))
+    return dict.fromkeys((*endings, *refusals), 0)
+
+
+def _gauges(jobs: Manager) -> Iterator[Metric]:
+    store = jobs.store
+    now, _, queued = store.state()
+    live = workers.live(store)
+    for name, meaning, value in (
+        ("jobs_queued", "Jobs that are waiting.", queued),
+        ("jobs_running", "Jobs that are running.", sum(activity.running(store).values())),
+        ("oldest_wait_seconds", "The longest that a queued job has waited.", activity.oldest_wait(store, now)),
+        ("queue_size", "How many jobs may wait.", jobs.settings.queue_size),
+        ("processes", "Live processes.", len(live)),
+        ("worker_threads", "Threads that can take a job.", sum(each.threads for each in live if not each.leaving)),
+        ("webhooks_pending", "Webhooks that are still to be delivered.", activity.pending_webhooks(store)),
+    ):
+        yield GaugeMetricFamily(f"exportjobs_{name}", meaning, value)
+
+
+def _counters(counts: Mapping[str, int]) -> Iterator[Metric]:
+    for word, (name, meaning, labels) in _COUNTERS.items():
+        family = CounterMetricFamily(f"exportjobs_{name}", meaning, labels=labels)
+        for counter in sorted(counter for counter in counts if counter.startswith(f"{word} ")):
+            family.add_metric(counter.split(" ", len(labels))[1:], counts[counter])
+        yield family
+
+
+def _histograms(counts: Mapping[str, int]) -> Iterator[Metric]:
+    for word, meaning in _HISTOGRAMS.items():
+        within = itertools.accumulate(counts.get(f"{word} {index}", 0) for index in range(len(BUCKETS)))
+        buckets = list(zip(map(floatToGoString, BUCKETS), within, strict=True))
+        seconds = counts.get(f"{word} sum", 0) / SECOND
+        yield HistogramMetricFamily(f"exportjobs_{word}_seconds", meaning, buckets, seconds)

@@ -1,0 +1,119 @@
+"""The API's description in OpenAPI 3.1, made from the route table and the types that check requests."""
+
+import functools
+import inspect
+import re
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from exportjobs.job import State
+from exportjobs.pool.submission import MAX_KEY
+from exportjobs.store.store import JOB_ID
+from exportjobs.web.auth import open_access
+from exportjobs.web.call import Call
+from exportjobs.web.replies import Problem
+from exportjobs.web.routes import API, Access, Route
+from exportjobs.web.status import DEFAULT_PAGE, MAX_PAGE
+
+Json = dict[str, Any]
+
+_REF = "#/components/schemas/{name}"
+_TEXT = {"type": "string"}
+_JOB_ID = {"type": "string", "pattern": f"^{JOB_ID.pattern}$"}
+_LIMIT = {"type": "integer", "minimum": 1, "maximum": MAX_PAGE, "default": DEFAULT_PAGE}
+_PARAMETERS = {
+    "job_id": ("path", _JOB_ID, "The job's id."),
+    "status": ("query", {"type": "array", "items": {"enum": [*State]}}, "Only jobs in these states."),
+    "owner": ("query", _TEXT, "For admins: whose jobs, or `*` for everyone's."),
+    "limit": ("query", _LIMIT, "The most jobs on a page."),
+    "cursor": ("query", _JOB_ID, "From the `next` link of the page before."),
+    "token": ("query", _TEXT, "From the job's `result` link. It stands in for a login."),
+    "Idempotency-Key": ("header", {**_TEXT, "minLength": 1, "maxLength": MAX_KEY}, "A repeat gives the same job."),
+    "Prefer": ("header", _TEXT, "`wait=N` holds the reply for up to N seconds, until the job ends."),
+    "Last-Event-ID": ("header", _TEXT, "Sent by a client that reconnects."),
+    "Range": ("header", _TEXT, "One range of bytes, to resume a download."),
+}
+_MEANINGS = {
+    202: "Accepted. The job as it now stands.",
+    302: "The file is at a short-lived address in object storage.",
+    404: "No such job or file. Someone else's job is the same as none.",
+    409: "The job's state does not allow this.",
+    410: "The file has expired or was erased.",
+    422: "The request is wrong; `title` says how.",
+    429: "The owner has too many unfinished jobs. Try again after `Retry-After` seconds.",
+    503: "The queue is full, or the service cannot do this now. Try again after `Retry-After` seconds.",
+}
+_REFUSALS = {
+    Access.PUBLIC: (),
+    Access.SIGNED_IN: (401,),
+    Access.SIGNED_IN_OR_LINK: (401, 403),
+    Access.ADMIN: (401, 403),
+}
+_WITH_NO_BODY = (204, 302, 304)
+
+
+def document(call: Call) -> Json:
+    security: list[Json] = [{}] if call.auth is open_access else [{"bearer": []}]
+    return {**_document(), "servers": [{"url": call.link("") or "/"}], "security": security}
+
+
+@functools.cache
+def _document() -> Json:
+    types = [kind for route in API for kind in (route.body, route.reply) if isinstance(kind, type)]
+    _, schemas = msgspec.json.schema_components([*types, Problem], ref_template=_REF)
+    del schemas["Job"]["properties"]["replayed"]  # over HTTP, a replay shows as the status 200
+    paths: dict[str, Json] = {}
+    for route in API:
+        paths.setdefault(re.sub(r"<(\w+)>", r"{\1}", route.path), {})[route.method.lower()] = _operation(route)
+    bearer = {"type": "http", "scheme": "bearer", "description": "An API key. A host may use its own login instead."}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "exportjobs", "version": version("exportjobs")},
+        "paths": paths,
+        "components": {"schemas": schemas, "securitySchemes": {"bearer": bearer}},
+    }
+
+
+def _operation(route: Route) -> Json:
+    statuses = {*route.statuses, *_REFUSALS[route.access], 503}
+    in_path = re.findall(r"<(\w+)>", route.path)
+    if in_path:
+        statuses.add(404)
+    if route.method != "GET":
+        statuses.add(403)  # from another site's page
+    if route.body:
+        statuses |= {411, 413, 422}
+    description = inspect.getdoc(route.handler) or ""
+    operation = {
+        "operationId": route.handler.__name__,
+        "summary": description.partition(". ")[0].rstrip("."),
+        "description": description,
+        "parameters": [_parameter(name) for name in (*in_path, *route.takes)],
+        "responses": {str(status): _response(status, route.reply) for status in sorted(statuses)},
+    }
+    if route.body:
+        operation["requestBody"] = {"required": True, "content": _content(route.body)}
+    if route.access is Access.PUBLIC:
+        operation["security"] = [{}, {"bearer": []}]
+    return operation
+
+
+def _parameter(name: str) -> Json:
+    place, schema, meaning = _PARAMETERS[name]
+    return {"name": name, "in": place, "required": place == "path", "description": meaning, "schema": schema}
+
+
+def _response(status: int, reply: type | str) -> Json:
+    response: Json = {"description": _MEANINGS.get(status) or HTTPStatus(status).phrase}
+    if status >= 400:
+        response["content"] = _content(Problem, "application/problem+json")
+    elif status not in _WITH_NO_BODY:
+        response["content"] = {reply: {}} if isinstance(reply, str) else _content(reply)
+    return response
+
+
+def _content(kind: type, media_type: str = "application/json") -> Json:
+    return {media_type: {"schema": {"$ref": _REF.format(name=kind.__name__)}}}

@@ -1,0 +1,62 @@
+"""The routes that tell an admin how the whole service stands."""
+
+from datetime import datetime
+
+import msgspec
+from werkzeug.wrappers import Response
+
+from exportjobs.store import activity, workers
+from exportjobs.store.record import to_datetime
+from exportjobs.web.call import Call
+from exportjobs.web.replies import PRIVATE, Reply
+
+
+class Process(msgspec.Struct):
+    """A live process of the service. One with no threads only answers requests."""
+
+    host: str
+    pid: int
+    threads: int
+    running: int
+    stopping: bool
+    started_at: datetime
+
+
+class Service(msgspec.Struct):
+    """The whole service at one moment. `activity` leaves out the minutes in which no process ran."""
+
+    now: datetime
+    queued: int
+    queue_size: int
+    running: int
+    oldest_wait_seconds: float
+    processes: list[Process]
+    activity: list[activity.Minute]
+
+
+def show_service(call: Call) -> Reply:
+    """Show the queue, the live processes, and the last hour's throughput and waiting time."""
+    store = call.jobs.store
+    now, _, queued = store.state()
+    running = activity.running(store)
+    processes = [
+        Process(each.host, each.pid, each.threads, running.get(each.id, 0), each.leaving > 0, to_datetime(each.started))
+        for each in sorted(workers.live(store), key=lambda each: each.started)
+    ]
+    service = Service(
+        now=to_datetime(now),
+        queued=queued,
+        queue_size=call.jobs.settings.queue_size,
+        running=sum(running.values()),
+        oldest_wait_seconds=activity.oldest_wait(store, now),
+        processes=processes,
+        activity=activity.recent(store, now),
+    )
+    return Reply(service)
+
+
+def show_metrics(call: Call) -> Response:
+    """Give the whole service's metrics in Prometheus's text format."""
+    from exportjobs.web.metrics import exposition  # which loads prometheus-client
+
+    return Response(exposition(call.jobs), headers=PRIVATE, content_type="text/plain; version=0.0.4; charset=utf-8")
