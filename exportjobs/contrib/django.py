@@ -1,0 +1,118 @@
+"""The API as Django URL patterns."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import PermissionDenied
+from django.core.handlers.wsgi import WSGIHandler
+from django.core.signals import request_started
+from django.db import connections, transaction
+from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.urls import URLPattern, re_path
+from django.utils.module_loading import import_string
+from django.views.decorators.csrf import csrf_exempt
+from werkzeug.exceptions import Forbidden
+from werkzeug.wrappers import Response
+from werkzeug.wsgi import FileWrapper
+
+from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
+from exportjobs.manager import Manager
+
+__all__ = ["urls"]
+
+
+class _Urls(list[Any]):
+    """To `path` it is what `include` returns, and to `include` it is a module, so either spelling works."""
+
+    def __init__(self, patterns: list[URLPattern], name: str) -> None:
+        super().__init__([patterns, name, name])
+        self.urlpatterns, self.app_name = patterns, name
+
+
+def urls(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Any:
+    """For `path("exports/", include(urls(jobs, owner=...)))`.
+
+    `owner` takes Django's request and returns the owner, a `Caller`, or None for a 401.
+    """
+    if _own_connections not in jobs.wrappers:
+        jobs.wrappers.append(_own_connections)
+    mount = Mount(jobs, functools.partial(_identify, asker(owner)))
+
+    def start_workers(sender: type, **_: object) -> None:
+        if issubclass(sender, WSGIHandler):  # which the test client's handler is not
+            mount.app.start()
+
+    request_started.connect(start_workers, weak=False)
+    patterns = [
+        re_path(r"^\Z", _view(mount), name="console"),
+        re_path(r"^(?P<path>v1/jobs/[^/]+/file)\Z", _view(mount, login_required=False)),
+        re_path(rf"^(?P<path>(?:{'|'.join(map(re.escape, SECTIONS))})(?:/.*)?)\Z", _view(mount), name="api"),
+    ]
+    return _Urls(patterns, name)
+
+
+def _identify(ask: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
+    # That middleware lets downloads by, for the sake of signed links. One with no link must still meet its rule.
+    if _installed("LoginRequiredMiddleware") and not request.user.is_authenticated:
+        return None
+    try:
+        return ask(request)
+    except PermissionDenied:
+        raise Forbidden from None
+
+
+def _view(mount: Mount, login_required: bool = True) -> Callable[..., HttpResponseBase]:
+    @csrf_exempt  # the API refuses cross-site writes itself
+    def view(request: HttpRequest, path: str = "", **_: object) -> HttpResponseBase:
+        environ = request.META | {"HTTP_HOST": request.get_host(), "wsgi.url_scheme": request.scheme}
+        environ["wsgi.file_wrapper"] = FileWrapper
+        if environ.get("CONTENT_LENGTH"):  # Django replays a body that it has read, and never reads a chunked one
+            environ["wsgi.input"] = request
+        return _converted(mount.respond(request, environ, request.path, path), request)
+
+    view.login_required = login_required  # type: ignore[attr-defined]
+    for alias in connections:  # a long poll must not hold a transaction open
+        view = transaction.non_atomic_requests(alias)(view)
+    return view
+
+
+def _converted(ours: Response, request: HttpRequest) -> HttpResponseBase:
+    response: HttpResponseBase
+    if isinstance(ours.response, FileWrapper):
+        response = FileResponse(ours.response.file)  # which the server can send without copying
+        response.block_size = ours.response.buffer_size
+    elif ours.is_streamed and request.method != "HEAD":
+        response = StreamingHttpResponse(ours.response)
+    else:
+        response = StreamingHttpResponse() if ours.is_streamed else HttpResponse(ours.get_data())
+        ours.close()
+    response.status_code = ours.status_code
+    for name, value in ours.headers:
+        response[name] = value
+    if response.streaming and _installed("GZipMiddleware"):
+        response["Content-Encoding"] = "identity"  # or it would hold events back, and spoil ranges
+    return response
+
+
+def _installed(middleware: str) -> bool:
+    return middleware in _class_names(*settings.MIDDLEWARE)
+
+
+@functools.cache
+def _class_names(*paths: str) -> set[str]:
+    return {base.__name__ for path in paths for base in getattr(import_string(path), "__mro__", ())}
+
+
+@contextlib.contextmanager
+def _own_connections() -> Iterator[None]:
+    """Each job gets new connections, so none meets a stale one, or another job's transaction or session state."""
+    try:
+        yield
+    finally:
+        for connection in connections.all(initialized_only=True):
+            del connections[connection.alias]
+            connection.close()

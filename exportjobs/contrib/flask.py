@@ -1,0 +1,65 @@
+"""The API as a Flask blueprint."""
+
+import io
+
+from flask import Blueprint, Flask, current_app, request
+from flask.blueprints import BlueprintSetupState
+from werkzeug.wrappers import Response
+from werkzeug.wsgi import LimitedStream
+
+from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
+from exportjobs.manager import Manager
+from exportjobs.pool.submission import MAX_REQUEST
+
+__all__ = ["blueprint"]
+
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+
+def blueprint(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Blueprint:
+    """For `app.register_blueprint(blueprint(jobs, owner=...), url_prefix="/exports")`.
+
+    `owner` takes Flask's request, or nothing, and returns the owner, a `Caller`, or None for a 401.
+    """
+    ask, views = asker(owner), Blueprint(name, __name__)
+    mount: Mount
+
+    @views.record_once
+    def attach(state: BlueprintSetupState) -> None:
+        nonlocal mount
+        # An app factory may be called many times. Tasks get the latest app, and have it before any worker starts.
+        others = [each for each in jobs.wrappers if not isinstance(getattr(each, "__self__", None), Flask)]
+        jobs.wrappers[:] = [state.app.app_context, *others]
+        mount = Mount(jobs, ask)
+
+    @views.before_app_request
+    def start_workers() -> None:
+        if not current_app.testing:
+            mount.app.start()
+
+    @views.url_value_preprocessor
+    def before_the_hosts_hooks(*_: object) -> None:
+        if csrf := current_app.extensions.get("csrf"):  # Flask-WTF's; the API refuses cross-site writes itself
+            csrf.exempt(views)
+        _body()
+
+    def view(**parts: str) -> Response:
+        path = f"v1/jobs/{parts['job_id']}/file" if "job_id" in parts else parts.get("section", "")
+        path += f"/{parts['rest']}" if "rest" in parts else ""
+        environ = request.environ | {"wsgi.input": io.BytesIO(_body())}
+        return mount.respond(request, environ, request.root_path + request.path, path)
+
+    section = f"/<any({', '.join(map(repr, SECTIONS))}):section>"
+    views.add_url_rule("/", "console", view)
+    views.add_url_rule("/v1/jobs/<job_id>/file", "file", view)
+    views.add_url_rule(section, "api", view, methods=_METHODS)
+    views.add_url_rule(f"{section}/<path:rest>", "api", view, methods=_METHODS)
+    return views
+
+
+def _body() -> bytes:
+    """The body, to one byte past the limit. Flask keeps it, so a hook that reads `request.form` cannot use it up."""
+    if request.method != "POST" or (request.content_length or 0) > MAX_REQUEST:
+        return b""
+    request.stream = LimitedStream(request.stream, MAX_REQUEST + 1, is_max=True)  # type: ignore[assignment]
+    return request.get_data()

@@ -1,0 +1,60 @@
+"""What the mounts share: handing a host's request to the API, and asking the host whose it is."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+from werkzeug.wrappers import Request, Response
+
+from exportjobs.errors import ConfigError
+from exportjobs.manager import Manager
+from exportjobs.web import create_app
+from exportjobs.web.routes import ROUTES
+
+Owner = Callable[[Any], object] | Callable[[], object]
+
+# The first segments of our paths. A mount takes no others, so it can share a prefix with the host's own pages.
+SECTIONS = sorted({route.path.split("/")[1] for route in ROUTES} - {""})
+
+_HOST_REQUEST = "exportjobs.host_request"
+_NOBODY = ("", "None", "AnonymousUser")  # what `user.username`, `str(user.pk)` and `str(user)` give for a visitor
+
+
+def asker(owner: Owner) -> Callable[[Any], Any]:
+    """Make `owner=` into a function from the host's request to what `auth` returns."""
+    if not callable(owner):
+        raise ConfigError("owner must be a function from the request to its owner, or to None for nobody")
+    function: Callable[..., object] = owner
+    takes_request = bool(inspect.signature(function).parameters)
+
+    def ask(request: Any) -> Any:
+        try:
+            answer = function(request) if takes_request else function()
+        except AttributeError as error:
+            if _anonymous(error.obj):  # as in `request.user.team_id`
+                return None
+            raise
+        # `isinstance` sees through lazy objects and proxies, as `is` does not.
+        if isinstance(answer, NoneType) or _anonymous(answer) or answer in _NOBODY:
+            return None
+        return str(answer) if isinstance(answer, UUID) else answer
+
+    return ask
+
+
+class Mount:
+    def __init__(self, jobs: Manager, ask: Callable[[Any], Any]) -> None:
+        self.app = create_app(jobs, auth=lambda request: ask(request.environ[_HOST_REQUEST]))
+
+    def respond(self, host_request: object, environ: Mapping[str, Any], whole_path: str, path: str) -> Response:
+        """Answer a request for `whole_path`, whose end, `path`, is what follows the mount's prefix and its slash."""
+        parts = {"SCRIPT_NAME": whole_path.removesuffix(path).rstrip("/"), "PATH_INFO": f"/{path}"}
+        as_wsgi = {name: text.encode(errors="replace").decode("latin-1") for name, text in parts.items()}
+        return self.app.respond(Request({**environ, **as_wsgi, _HOST_REQUEST: host_request}, populate_request=False))
+
+
+def _anonymous(user: object) -> bool:
+    """Django and Flask-Login both stand an object in for a visitor who has not signed in."""
+    return getattr(user, "is_anonymous", None) is True

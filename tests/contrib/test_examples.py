@@ -1,0 +1,110 @@
+"""The apps in docs/examples, run as their docstrings say."""
+
+import re
+import shutil
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+import requests
+
+from exportjobs import Manager
+from tests.support import tasks
+from tests.support.processes import eventually
+from tests.support.service import ROOT, Service, environment
+
+GUNICORN = "-m gunicorn --no-control-socket --threads 8 --bind 127.0.0.1:{port}"
+
+
+class Example(NamedTuple):
+    folder: str
+    set_up: str
+    serve: str
+    develop: str
+
+
+EXAMPLES = {
+    "flask": Example(
+        "", "-m flask --app flask_app seed", "flask_app:app", "-m flask --app flask_app run --reload --port {port}"
+    ),
+    "django": Example("django_app", "manage.py migrate", "shop.wsgi", "manage.py runserver 127.0.0.1:{port}"),
+}
+
+
+@pytest.fixture(scope="module", params=EXAMPLES)
+def example(request):
+    return EXAMPLES[request.param]
+
+
+@pytest.fixture(scope="module")
+def folder(example, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    shutil.copytree(ROOT / "docs/examples" / example.folder, folder, dirs_exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SECRET_KEY", "for tests")
+        subprocess.run([sys.executable, *example.set_up.split()], cwd=folder, env=environment(), check=True)
+        assert not (folder / "exportjobs-data").exists(), "a management command started the workers"
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def shop(example, folder):
+    with Service([sys.executable, *GUNICORN.split(), example.serve], folder) as service:
+        yield service
+
+
+def browser(shop, tenant=None):
+    session = requests.Session()
+    session.trust_env = False
+    if tenant:
+        field, token = re.search(r'name="(csrf\w+)" value="(.+?)"', session.get(f"{shop.url}/login").text).groups()
+        console = session.post(f"{shop.url}/login", {field: token, "username": tenant, "password": tenant})
+        assert (console.status_code, console.url) == (200, f"{shop.url}/exports/")
+    return lambda method, path, **options: session.request(method, shop.url + path, allow_redirects=False, **options)
+
+
+def test_each_tenant_exports_its_own_rows_and_sees_no_others_job(shop):
+    acme, globex, visitor = browser(shop, "acme"), browser(shop, "globex"), browser(shop)
+    for tenant, other, rows in [(acme, globex, "2,anvil,2 3,anvil,3"), (globex, acme, "5,globe,2 6,globe,3")]:
+        place = tenant("POST", "/exports/v1/exports", json={"where": {"quantity": {"gte": 2}}}).headers["Location"]
+        link = tenant("GET", place, headers={"Prefer": "wait=30"}).json()["result"]
+        assert visitor("GET", link).text.split() == ["id,item,quantity", *rows.split()]
+        assert tenant("GET", f"{place}/file").text == visitor("GET", link).text
+        assert other("GET", place).status_code == other("GET", f"{place}/file").status_code == 404
+        assert visitor("GET", place).status_code in (302, 401)
+        assert visitor("GET", f"{place}/file").status_code == visitor("DELETE", link).status_code == 401
+    assert visitor("POST", "/exports/v1/exports", json={}).status_code in (302, 401)
+
+
+def test_a_cookie_makes_a_job_only_from_the_sites_own_pages(shop):
+    acme = browser(shop, "acme")
+    for headers, status in [
+        ({"Origin": shop.url}, 202),
+        ({"Sec-Fetch-Site": "same-origin"}, 202),
+        ({"Origin": "https://elsewhere.test"}, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+    ]:
+        assert acme("POST", "/exports/v1/exports", data="{}", headers=headers).status_code == status
+
+
+def test_under_gunicorn_a_job_from_before_a_restart_runs_with_no_request(example, folder, tmp_path):
+    jobs, settings = waiting_job(tmp_path)
+    with Service([sys.executable, *GUNICORN.split(), "--preload", example.serve], folder, **settings):
+        eventually(lambda: jobs.list(status="succeeded"))
+
+
+def test_under_the_reloader_only_the_child_has_workers(example, folder, tmp_path):
+    jobs, settings = waiting_job(tmp_path)
+    with Service([sys.executable, *example.develop.split()], folder, **settings) as service:
+        assert service.request("GET", "/login").ok
+        eventually(lambda: jobs.list(status="succeeded"))
+        ((pid,),) = jobs.store.run("SELECT pid FROM exportjobs_workers")
+        assert pid != service.pid
+
+
+def waiting_job(tmp_path):
+    settings = {"store": f"sqlite:///{tmp_path}/jobs.db", "results": tmp_path / "results"}
+    jobs = Manager(**settings)
+    jobs.submit(jobs.task(tasks.echo, name="orders"), owner=1)
+    return jobs, settings
