@@ -1,6 +1,6 @@
 """What the formats share: a frame's columns as polars expressions, in whichever form is wanted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -61,19 +61,22 @@ def header(columns: tuple[Column, ...]) -> Frame:
     return Frame(tuple(Column(column.name, Kind.TEXT) for column in columns), values)
 
 
-def flagged(table: pl.DataFrame, test: pl.Expr) -> set[str]:
-    """The names of the columns, among those that `test` selects, in which it holds for any row."""
-    flags = table.select(test.any())
-    return {name for name, flag in zip(flags.columns, flags.row(0), strict=True) if flag} if flags.width else set()
+def flagged(table: pl.DataFrame, names: Sequence[str], test: pl.Expr) -> set[str]:
+    """The names of the text columns in which a test of `pl.first()` holds for any row."""
+    if not names:
+        return set()
+    stacked = pl.concat([table.get_column(name) for name in names])  # one search costs less than hundreds
+    positions = stacked.to_frame().select((test.arg_true() // table.height).unique()).to_series()
+    return {names[position] for position in positions}
 
 
-def holding(table: pl.DataFrame, names: Iterable[str], needles: Iterable[str]) -> set[str]:
+def holding(table: pl.DataFrame, names: Sequence[str], needles: Iterable[str]) -> set[str]:
     """The names of the columns that may hold one of the needles. Most text needs no escaping, and this tells quickly.
 
     A needle of two characters keeps the pattern from becoming a class, which is searched five times slower.
     """
     pattern = "|".join(map(pl.escape_regex, ["\0\0", *needles]))
-    return flagged(table, pl.col(list(names)).str.join().str.contains(pattern))
+    return flagged(table.select(pl.col(names).str.join()), names, pl.first().str.contains(pattern))
 
 
 def text_form(value: pl.Expr, kind: Kind) -> pl.Expr:

@@ -12,7 +12,7 @@ from exportjobs.exports.formats import Options, Target
 from exportjobs.exports.formats.streams import delimited, stream
 from exportjobs.exports.frames import Frame
 
-FORMULA_STARTS = list(b"=+-@\t\r")
+SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))  # cheaper than FORMULA
 FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
 NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
 
@@ -31,23 +31,25 @@ def _encode(frame: Frame, target: Target) -> bytes:
         return b""
     if target.options.escape_formulas:
         table = _escape_formulas(table, fields, target)
-    table = table.select(_cell(field, target.options) for field in fields)
+    texts = (_text(field, target.options) for field in fields)
+    table = table.with_columns(text for text in texts if text is not None).drop(table.columns[len(fields) :])
     quoting = "non_numeric" if _could_end_copy(table) else "necessary"
     return delimited(table, separator=target.options.delimiter, quote_style=quoting, batch_size=4096)
 
 
 @lru_cache(4096)
-def _cell(field: Field, options: Options) -> pl.Expr:
+def _text(field: Field, options: Options) -> pl.Expr | None:
+    """None if the column can be written as it came."""
     # polars writes integers faster than it casts them, but would not quote a sign that is also the delimiter.
     if field.column.kind is Kind.INTEGER and not field.has_misfits and options.delimiter != "-":
-        return field.value
-    return field.text(options.timezone).alias(field.key)
+        return None
+    text = field.text(options.timezone)
+    return None if text.meta.is_column() else text.alias(field.key)
 
 
 def _escape_formulas(table: pl.DataFrame, fields: list[Field], target: Target) -> pl.DataFrame:
     names = [field.key for field in fields if field.column.kind is Kind.TEXT] + table.columns[len(fields) :]
-    first_bytes = pl.col(names).cast(pl.Binary).bin.get(0, null_on_oob=True)  # far cheaper than the pattern
-    suspects = list(flagged(table, first_bytes.is_in(FORMULA_STARTS)))
+    suspects = list(flagged(table, names, SUSPECT))
     if not suspects:
         return table
     escaped = table.with_columns(_escaped(name) for name in suspects)

@@ -20,7 +20,7 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
     with stream(target.file.write, target.compression) as out:
         for frame in frames:
             table, fields = unpack(frame)
-            unsafe = holding(table, (field.key for field in fields if field.column.kind is Kind.TEXT), ESCAPED)
+            unsafe = holding(table, [field.key for field in fields if field.column.kind is Kind.TEXT], ESCAPED)
             members = [_member(field, field.key in unsafe, target.options.timezone) for field in fields]
             for block in lines(table, "{{", members, "}}"):
                 out(block)

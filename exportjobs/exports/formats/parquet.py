@@ -62,7 +62,8 @@ def _groups(frames: Iterator[Frame]) -> Iterator[list[Frame]]:
         if frame.values.is_empty():
             continue
         group.append(frame)
-        size += frame.values.estimated_size() + 16 * frame.values.height * frame.values.width  # a string's own header
+        # The estimate leaves out each string's header, and what a series costs however short it is.
+        size += frame.values.estimated_size() + (16 * frame.values.height + 1024) * frame.values.width
         size += sum(misfits.estimated_size() for misfits in frame.misfits.values())
         if size >= GROUP_BYTES:
             yield group

@@ -47,11 +47,19 @@ class RowGroups:
     def finish(self, schema: dict[str, pl.DataType]) -> None:
         _, footer = _encode(pl.DataFrame(schema=schema))
         types = [element[TYPE] for element in footer[SCHEMA][1:]]
-        footer[ROW_GROUPS][:] = [_retyped(group, types) if unknown else group for group, unknown in self._groups]
         footer[NUM_ROWS] = self._rows
         footer.pop(KEY_VALUES, None)  # polars' in-memory types, which other readers are better off without
-        data = thrift.encode(footer)
-        self._write(data + len(data).to_bytes(4, "little") + MAGIC)
+        # The row groups can run to many megabytes, so they are written into a gap and never copied.
+        footer[ROW_GROUPS][:] = [b""] * len(self._groups)
+        rest = thrift.encode(footer)
+        for number in [number for number in footer if number > ROW_GROUPS]:
+            del footer[number]
+        gap, size = len(thrift.encode(footer)) - 1, len(rest)
+        self._write(rest[:gap])
+        for group, has_unknown in self._groups:
+            self._write(encoded := _retyped(group, types) if has_unknown else group)
+            size += len(encoded)
+        self._write(rest[gap:] + size.to_bytes(4, "little") + MAGIC)
 
     def _move(self, struct: thrift.Struct, *offsets: int) -> None:
         for number in struct.keys() & offsets:
@@ -60,7 +68,10 @@ class RowGroups:
 
 def _encode(table: pl.DataFrame) -> tuple[bytes, thrift.Struct]:
     buffer = io.BytesIO()
-    table.write_parquet(buffer, compression="zstd", compression_level=1, row_group_size=table.height or None)
+    statistics = table.width <= 100  # a wide table has many small row groups, whose statistics would swell the footer
+    table.write_parquet(
+        buffer, compression="zstd", compression_level=1, statistics=statistics, row_group_size=table.height or None
+    )
     data = buffer.getvalue()
     footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
     return data[len(MAGIC) : footer], thrift.decode(data[footer:])

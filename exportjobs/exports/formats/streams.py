@@ -11,7 +11,7 @@ import polars as pl
 import zstandard
 from isal import isal_zlib
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 3 << 20
 
 Write = Callable[[bytes], object]
 Piece = tuple[str, pl.Expr]  # a template with one `{}`, and the text that goes there, which is never null
