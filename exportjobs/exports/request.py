@@ -73,7 +73,7 @@ def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportReques
 
 def _choice(field: str, given: object, choices: Collection[str]) -> str:
     if (name := str(given).strip().lower()) not in choices:
-        raise InvalidRequest(f"no {field} {str(given)[:100]!r}; choose from {one_of(choices)}")
+        raise InvalidRequest(f"no {field} {str(given)[:100]!r}; {one_of([*choices])}")
     return name
 
 

@@ -134,7 +134,8 @@ def _test(name: str, operator: str, given: Any, request: ExportRequest) -> Calla
             return False
         if value != value:  # NaN, which PostgreSQL sorts above every number
             return operator in ("ne", "gt", "gte")
-        against, as_text = operand(type(value), isinstance(value, datetime) and value.tzinfo is not None)
+        kind: type = type(value)
+        against, as_text = operand(kind, isinstance(value, datetime) and value.tzinfo is not None)
         return compare(str(value) if as_text else value, against)
 
     return passes

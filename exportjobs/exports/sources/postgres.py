@@ -96,7 +96,7 @@ class PostgresSession(Session):
         return int(plans[0]["Plan"]["Plan Rows"])
 
     def blocks(self, select: Select) -> Generator[Block, None, None]:
-        from exportjobs.exports.sources.postgres_frames import HEADER, decode  # which loads polars
+        from exportjobs.exports.sources.postgres_frames import decode  # which loads polars
 
         expressions = [self._sql.value(select, column) for column in select.columns]
         most_rows = BLOCK_CELLS // max(1, len(expressions))
@@ -105,7 +105,7 @@ class PostgresSession(Session):
             self._await_result(ExecStatus.COPY_OUT)
             more = True
             while more:
-                data = bytearray(HEADER)
+                data = bytearray()
                 rows, more = self._receive(data, most_rows)
                 if rows:
                     yield partial(decode, select.columns, data, rows)

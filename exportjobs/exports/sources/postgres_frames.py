@@ -7,12 +7,11 @@ import polars as pl
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.frames import Frame
 
-HEADER = b"-\n"  # a line to skip: polars would take some first bytes of a value for a BOM, or for compression
-
 
 def decode(columns: tuple[Column, ...], data: bytearray, rows: int) -> Frame:
     schema, conversions, fits = _plan(columns)
-    table = pl.read_csv(bytes(data), has_header=False, skip_lines=1, schema=schema)
+    # With no header, polars would take a value's first bytes for a BOM, or for the mark of a compressed file.
+    table = pl.read_csv(f"{','.join(schema)}\n".encode() + data, schema=schema)
     if table.height != rows:
         raise RuntimeError(f"{rows} rows from PostgreSQL were read as {table.height}")
     misfits = {}

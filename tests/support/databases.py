@@ -1,0 +1,88 @@
+"""One way to fill and watch a source database of any kind, and to export from it."""
+
+import sqlite3
+import threading
+
+import psycopg
+
+from exportjobs import testing
+from tests.support.readers import read
+
+
+class Database:
+    """An empty database, with a connection in autocommit. `server` is None for SQLite."""
+
+    def __init__(self, kind, server, folder, options=""):
+        self.kind, self.server = kind, server
+        self.url = server.create_database(options) if server else f"sqlite:///{folder}/source.db"
+        if kind == "sqlite":
+            self.connection = sqlite3.connect(f"{folder}/source.db", isolation_level=None)
+            self.execute("PRAGMA journal_mode = WAL")
+        elif kind == "postgres":
+            self.connection = psycopg.connect(self.url, autocommit=True, client_encoding="UTF8")
+        else:
+            self.connection = server.connect(self.url)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+    def pick(self, **by_kind):
+        return by_kind[self.kind if self.kind in by_kind else "other"]
+
+    def execute(self, *statements):
+        """Return the last statement's rows."""
+        cursor = self.connection.cursor()
+        for statement in statements:
+            cursor.execute(statement)
+        return [tuple(row) for row in cursor.fetchall()] if cursor.description else []
+
+    def quote(self, name):
+        mark = self.pick(mariadb="`", other='"')
+        return mark + name.replace(mark, mark * 2) + mark
+
+    def create(self, table, columns, rows=()):
+        self.execute(f"DROP TABLE IF EXISTS {table}", f"CREATE TABLE {table} ({columns})")
+        if rows := list(rows):
+            marks = ", ".join([self.pick(sqlite="?", other="%s")] * len(rows[0]))
+            target = table if self.kind == "sqlite" else table.replace("%", "%%")
+            self.connection.cursor().executemany(f"INSERT INTO {target} VALUES ({marks})", rows)
+
+    def numbers(self, count):
+        """A query for the numbers `n` from 1 to `count`."""
+        return self.pick(
+            sqlite=f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s LIMIT {count}) SELECT n FROM s",
+            postgres=f"SELECT generate_series(1, {count}) AS n",
+            mariadb=f"SELECT seq AS n FROM seq_1_to_{count}",
+        )
+
+    def other_sessions(self):
+        """The id and running statement of each other connection to this database."""
+        if self.kind == "sqlite":
+            return []
+        return self.execute(
+            self.pick(
+                postgres="SELECT pid, query FROM pg_stat_activity WHERE datname = current_database()"
+                " AND pid <> pg_backend_pid() AND backend_type = 'client backend'",
+                mariadb="SELECT id, coalesce(info, '') FROM information_schema.processlist"
+                " WHERE db = database() AND id <> connection_id()",
+            )
+        )
+
+
+def exported(dataset, owner=None, **request):
+    """Run an export and read its file back: the names, then the rows."""
+    result = testing.run(dataset, request, owner=owner)
+    table = read(request.get("format", "csv"), result.content, request.get("compression"))
+    assert result.job.file.rows == result.job.rows_done == len(table[1:])
+    return table
+
+
+def first_column(dataset, owner=None, **request):
+    return [row[0] for row in exported(dataset, owner, format="jsonl", **request)[1:]]
+
+
+def export_threads():
+    return [each for each in threading.enumerate() if each.name in ("exportjobs-fetch", "exportjobs-interrupt")]
