@@ -3,20 +3,22 @@
 import os
 import weakref
 from collections.abc import Callable
+from typing import Any
 
-_hooks: dict[str, list[weakref.WeakMethod[Callable[[], None]]]] = {"before": [], "in_parent": [], "in_child": []}
+# Not `weakref.WeakMethod`, whose own callback can print a traceback as the interpreter exits.
+_hooks: dict[str, dict[weakref.ref[Any], Callable[[Any], None]]] = {"before": {}, "in_parent": {}, "in_child": {}}
 
 
-def on_fork(**methods: Callable[[], None]) -> None:
-    """Call bound methods `before` each fork, and after it `in_parent` and `in_child`."""
+def on_fork(**methods: Any) -> None:
+    """Call bound methods `before` each fork, and after it `in_parent` and `in_child`: one an object for each."""
     for moment, method in methods.items():
-        _hooks[moment].append(weakref.WeakMethod(method, _hooks[moment].remove))
+        _hooks[moment][weakref.ref(method.__self__, _hooks[moment].pop)] = method.__func__
 
 
 def _run(moment: str) -> None:
-    for reference in list(_hooks[moment]):
-        if method := reference():
-            method()
+    for reference, function in _hooks[moment].copy().items():
+        if (owner := reference()) is not None:
+            function(owner)
 
 
 os.register_at_fork(
