@@ -2,13 +2,13 @@
 
 import contextlib
 import io
+import os
 import re
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from exportjobs.errors import ConfigError, JobError, Unavailable, needs_extra
-from exportjobs.forks import on_fork
 from exportjobs.results.base import Results, Upload
 
 with needs_extra("s3"):
@@ -190,22 +190,17 @@ class Bucket(Results):
                 " the endpoint and credentials go in AWS_ENDPOINT_URL and boto3's other variables"
             )
         self._folder = "".join(f"{name}/" for name in folder.split("/") if name)
-        self._reset()
-        on_fork(in_child=self._reset)
-
-    def _reset(self) -> None:
-        """A child must not share its parent's sockets."""
-        self._clients: _Clients | None = None
+        self._clients: dict[int, _Clients] = {}  # by process: a child must not use its parent's sockets
 
     @_reaching()
     def clients(self) -> _Clients:
-        if self._clients is None:
+        if (pid := os.getpid()) not in self._clients:
             session = boto3.Session()
             if session.get_credentials() is None:  # a client that is made with none never looks again
                 raise Unavailable("the service has no credentials for the results bucket")
             region = session.region_name or self._region(session.client("s3", config=_PROMPT))
-            self._clients = _Clients(*(session.client("s3", region, config=each) for each in (_PROMPT, _PATIENT)))
-        return self._clients
+            self._clients[pid] = _Clients(*(session.client("s3", region, config=how) for how in (_PROMPT, _PATIENT)))
+        return self._clients[pid]
 
     def _region(self, client: "S3Client") -> str | None:
         """boto3's own calls follow a bucket to its region, but a link that is signed for another is refused."""

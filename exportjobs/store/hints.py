@@ -2,6 +2,7 @@
 
 import collections
 import math
+import os
 import secrets
 import select
 import time
@@ -20,10 +21,14 @@ _RETRY = 2
 class Hints:
     def __init__(self, connect: Callable[[], psycopg.Connection[Any]]) -> None:
         self._connect = connect
-        self._me = secrets.token_hex(8)
+        self._name = secrets.token_hex(8)
         self._sent = collections.deque([-math.inf] * _MOST, maxlen=_MOST)
         self._idle: list[psycopg.Connection[Any]] = []  # the listener, while no thread waits on it
         self._listen_at = 0.0
+
+    @property
+    def _me(self) -> str:
+        return f"{self._name}-{os.getpid()}"  # uWSGI forks without telling Python
 
     def statement(self) -> str:
         """What to run before a commit. Each hint wakes every listener, ours too, so a busy process sends few."""

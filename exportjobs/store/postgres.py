@@ -27,6 +27,7 @@ _DEFAULTS = {
 # together are one transaction, so these reach a lone read too, at no further round trip.
 _PLANNER = "".join(f"SET LOCAL {name} = off;" for name in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"))
 _SILENT = "the job store does not answer"
+_REST = 0.5  # seconds after a silence, in which the requests that have piled up are refused
 _OUTAGES: dict[type[Exception], str] = {  # the first that fits
     ConnectionTimeout: _SILENT,
     _WaitTimeout: _SILENT,
@@ -111,7 +112,7 @@ class Postgres(Database):
 
     def outage(self, error: Exception) -> str | None:
         outage = next((words for kind, words in _OUTAGES.items() if isinstance(error, kind)), None)
-        self._next_try = time.monotonic() if outage == _SILENT else None
+        self._next_try = time.monotonic() + _REST if outage == _SILENT else None
         return outage
 
     def commit_changes(self) -> str:
