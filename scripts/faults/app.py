@@ -1,0 +1,29 @@
+"""What every process of the cluster runs."""
+
+import os
+import secrets
+from pathlib import Path
+
+from exportjobs import Manager, create_app
+from scripts.faults.traffic import ATTEMPTS, content
+
+
+def make_file(ctx, *, size: int, seconds: float):
+    """Each run writes other bytes and returns what they were made from, so a file from the wrong run shows."""
+    with open("runs", "a") as runs:
+        print(ctx.job_id, file=runs)
+    run = secrets.token_hex(8)
+    data = content(run, size)
+    with ctx.output("data.bin") as file:
+        file.write(data[:-10])
+        ctx.progress(50)
+        ctx.sleep(seconds)
+        file.write(data[-10:])
+    return run
+
+
+jobs = Manager()
+for name, attempts in ATTEMPTS.items():
+    jobs.task(make_file, name=name, attempts=attempts)
+app = create_app(jobs, auth=lambda request: request.headers.get("Owner"))
+Path(f"{os.getpid()}.pid").touch()

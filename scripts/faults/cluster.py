@@ -1,0 +1,136 @@
+"""The processes and servers of a service, and the faults that each can suffer."""
+
+import contextlib
+import os
+import signal
+import time
+
+from tests.support.postgres import Postgres
+from tests.support.processes import Process
+from tests.support.relay import Relay
+from tests.support.s3 import S3, aws_variables
+from tests.support.service import EXPORTJOBS, environment, serve
+
+LEASE = 2
+_APP = ["--app", "scripts.faults.app:app"]
+_SETTINGS = {"workers": 4, "queue_size": 1000, "owner_limit": 500, "lease": LEASE, "shutdown_deadline": 0.3}
+
+
+class Node:
+    """`exportjobs serve` with that many processes, or with none, `exportjobs worker`, in a folder of its own.
+
+    Each fault takes a number from 0 to 1, which says how long it lasts or which process it strikes.
+    """
+
+    def __init__(self, folder, processes, settings):
+        self.folder, self.processes, self._settings = folder, processes, settings
+        self.faults = [self.kill_node, self.stop_node, self.freeze_process, self.freeze_process]
+        self.faults += [self.kill_process, self.kill_process, self.reload_node] if processes else []
+        folder.mkdir()
+        self.start()
+
+    def start(self):
+        if self.processes:
+            self.process = serve(self.folder, *_APP, "--processes", self.processes, **self._settings)
+        else:
+            command, variables = [*EXPORTJOBS, "worker", *_APP], environment(**self._settings)
+            self.process = Process(command, self.folder / "worker.log", cwd=self.folder, env=variables)
+        self._all_up()
+
+    def close(self):
+        self.process.kill()
+
+    def kill_node(self, _):
+        self.process.kill()
+        self.start()
+
+    def stop_node(self, _):
+        self.process.stop(timeout=60)
+        self.kill_node(_)
+
+    def reload_node(self, _):
+        old = set(self._all_up())
+        os.kill(self.process.pid, signal.SIGHUP)
+        self.process.until(lambda: not old & set(self._pids()))
+
+    def kill_process(self, chance):
+        pid = self._all_up()[int(chance * self.processes)]
+        os.kill(pid, signal.SIGKILL)
+        self.process.until(lambda: pid not in self._pids())
+
+    def freeze_process(self, chance):
+        pid = self._all_up()[0]
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(chance * 2 * LEASE)
+        os.kill(pid, signal.SIGCONT)
+
+    def _all_up(self):
+        return self.process.until(lambda: len(pids := self._pids()) >= max(self.processes, 1) and pids)
+
+    def _pids(self):
+        """The live processes of this node that have loaded the app."""
+        found = []
+        for path in self.folder.glob("*.pid"):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getpgid(int(path.stem)) == self.process.pid:
+                    found.append(int(path.stem))
+        return found
+
+
+class Database:
+    def __init__(self, stack):
+        self._server = stack.enter_context(Postgres(durable=True))
+        self._relay = stack.enter_context(Relay(self._server.port))
+        self.url = self._server.create_database().replace(f":{self._server.port}/", f":{self._relay.port}/")
+        self.faults = [self.crash_database, self.crash_database, self.silence_database]
+
+    def crash_database(self, chance):
+        self._server.stop()
+        time.sleep(chance * LEASE)
+        self._server.start()
+
+    def silence_database(self, chance):
+        self._relay.flowing.clear()
+        time.sleep(chance * 3 * LEASE)
+        self._relay.flowing.set()
+
+
+class Storage:
+    """moto forgets its objects when it ends, so what restarts is the relay in front of it."""
+
+    def __init__(self, stack, folder):
+        self._server = stack.enter_context(S3(folder))
+        self._relay = stack.enter_context(Relay(self._server.port))
+        self.bucket = self._server.create_bucket()
+        os.environ.update(aws_variables(self._relay.port))
+        self.faults = [self.restart_s3]
+
+    def restart_s3(self, chance):
+        self._relay.stop()
+        time.sleep(chance * 2 * LEASE)
+        self._relay.start()
+
+    def files(self):
+        return self._server.objects(self.bucket) + self._server.unfinished(self.bucket)
+
+
+class Cluster:
+    def __init__(self, stack, folder, store):
+        if store == "sqlite":
+            self.servers, self.files = [], lambda: list(folder.glob("results/*"))
+            settings = {"store": f"sqlite:///{folder}/jobs.db", "results": folder / "results"}
+        else:
+            database, storage = self.servers = [Database(stack), Storage(stack, folder)]
+            self.files = storage.files
+            settings = {"store": database.url, "results": f"s3://{storage.bucket}/chaos"}
+        self.nodes = [
+            stack.enter_context(contextlib.closing(Node(folder / f"node{number}", processes, _SETTINGS | settings)))
+            for number, processes in enumerate([2, 1, 0])
+        ]
+
+    def urls(self):
+        return [node.process.url for node in self.nodes if node.processes]
+
+    def runs(self):
+        """The id of a job for each time that its task began."""
+        return [run for node in self.nodes for path in node.folder.glob("runs") for run in path.read_text().split()]
