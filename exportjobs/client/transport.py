@@ -111,9 +111,8 @@ class Transport:
         if not (0 < len(key) <= 255 and all("!" <= char <= "~" for char in key)):
             raise errors.InvalidRequest("idempotency_key must be 1 to 255 visible ASCII characters")
         body = _encode({name: value for name, value in request.items() if value is not None})
-        return self.call("POST", link, kind, None, {"Content-Type": "application/json", "Idempotency-Key": key}, body)[
-            0
-        ]
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        return self.call("POST", link, kind, headers=headers, body=body)[0]
 
     def call(
         self,
