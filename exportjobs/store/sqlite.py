@@ -24,7 +24,20 @@ _OUTAGES = {
 
 class _Connection(sqlite3.Connection):
     def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
-        return self.execute(statement, params).fetchall()
+        # SQLite's own wait backs off to 100 ms, so a busy process would starve the others, and it does not cover the
+        # switch to WAL, for which processes that create a store together race.
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self.execute(statement, params).fetchall()
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.001)
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 class Sqlite(Database):
@@ -53,32 +66,20 @@ class Sqlite(Database):
         except OSError as error:
             raise ConfigError(f"the store {self.path} cannot be made: {error.strerror}") from error
         connection = sqlite3.connect(
-            self.path, PATIENCE, isolation_level=None, check_same_thread=False, factory=_Connection
+            self.path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         try:
-            self._use_wal(connection)
-            connection.run("PRAGMA synchronous = FULL")
-        except BaseException:
+            for pragma in ("journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY"):
+                connection.run(f"PRAGMA {pragma}")
+        except BaseException as error:
             connection.close()
+            if _code(error) == sqlite3.SQLITE_NOTADB:
+                raise ConfigError(f"the store {self.path} is not a SQLite database") from error
             raise
         return connection
-
-    def _use_wal(self, connection: _Connection) -> None:
-        """Processes that create a store together race to switch it, and SQLite does not wait for that lock itself."""
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            try:
-                connection.run("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-                    raise ConfigError(f"the store {self.path} is not a SQLite database") from error
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
 
     def many(self, values: list[str]) -> str:
         return msgspec.json.encode(values).decode()
 
     def outage(self, error: Exception) -> str | None:
-        return _OUTAGES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+        return _OUTAGES.get(_code(error))
