@@ -186,6 +186,7 @@ def test_declared_columns_pick_by_name_where_rows_have_names():
         ([{"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}], None, "the key 'c'"),
         ([(1, 2)], None, "needs columns="),
         ([(1, 2), (1,), (1, 2, 3)], ["a", "b"], "1 values for the dataset's 2 columns"),
+        ([{"a": {1: 1, "1": 2}}], None, "two keys"),
         (["ab"], ["a", "b"], "not str"),
         ([object()], ["a"], "not object"),
         ([{"a": "\ud800"}], None, "'a' has text with a lone surrogate"),

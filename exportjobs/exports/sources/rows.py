@@ -11,7 +11,8 @@ import polars as pl
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind, unique_names
 from exportjobs.exports.frames import Frame
-from exportjobs.exports.sources.values import PLAIN, SCALARS, not_unicode, plain, to_series
+from exportjobs.exports.sources.plain import PLAIN, SCALARS, not_unicode, plain
+from exportjobs.exports.sources.values import to_series
 
 FRAME_ROWS = 16_384
 FRAME_BYTES = 8 << 20

@@ -1,11 +1,9 @@
 """Python values into series, with nothing lost."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -13,44 +11,11 @@ from uuid import UUID
 import msgspec
 import polars as pl
 
-from exportjobs.errors import JobError
 from exportjobs.exports.columns import Kind
 from exportjobs.exports.fields import EXACT_FLOAT, UTC_SUFFIX, text_form
+from exportjobs.exports.sources.plain import Json, json_text
 
 Parts = dict[Kind, pl.Series]  # a column's values by their own kind; each series is null at the others' rows
-
-
-class Json(str):
-    """The JSON text of a dict or list, taken before the iterator could change it."""
-
-
-SCALARS = frozenset({NoneType, int, float, bool, Decimal, date, time, datetime, UUID})
-PLAIN = SCALARS | {str, bytes}
-NESTED = (dict, list, tuple, set, frozenset, Mapping)
-
-
-def plain(value: Any) -> Any:
-    """The same value as one of `SCALARS`, or as exactly str, bytes or `Json`."""
-    if type(value) in PLAIN:
-        return value
-    if isinstance(value, NESTED):
-        return Json(_json(value))
-    if isinstance(value, Enum):
-        return plain(value.value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if isinstance(value, datetime | date | time):  # a subclass, such as pandas', which may have nanoseconds
-        base = next(base for base in (datetime, date, time) if isinstance(value, base))
-        with suppress(ValueError):
-            if (copy := base.fromisoformat(value.isoformat())).isoformat() == value.isoformat():
-                return copy
-        return value.isoformat()
-    for number in (int, float, Decimal):
-        if isinstance(value, number):
-            return number(value)
-    if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.char not in "gGmM":
-        return plain(value.tolist())  # which would turn a fine time into a bare integer, and leave a long double be
-    return "".join([str(value), ""])  # a subclass of str, such as Django's SafeString, may be its own `str()`
 
 
 def to_series(values: list[Any], kind: Kind | None) -> tuple[Kind | None, pl.Series, pl.Series | None]:
@@ -68,7 +33,7 @@ def to_series(values: list[Any], kind: Kind | None) -> tuple[Kind | None, pl.Ser
     if parts.keys() == {kind}:
         return kind, parts[kind], None
     if kind is Kind.JSON:  # which holds anything
-        return kind, _strings([v if v is None or type(v) is Json else _json(v) for v in values]), None
+        return kind, _strings([v if v is None or type(v) is Json else json_text(v) for v in values]), None
     texts = {own: _text(series, own) for own, series in parts.items()}
     fitting = texts.pop(kind, pl.Series(dtype=pl.String).clear(len(values)))
     if Kind.INTEGER in texts and kind in (Kind.FLOAT, Kind.DECIMAL):
@@ -78,10 +43,6 @@ def to_series(values: list[Any], kind: Kind | None) -> tuple[Kind | None, pl.Ser
         fitting, texts[Kind.INTEGER] = fitting.fill_null(digits.set(~fits, None)), digits.set(fits, None)
     misfits = pl.select(pl.coalesce(*texts.values())).to_series()
     return kind, fitting, misfits if misfits.count() else None
-
-
-def not_unicode(where: str) -> JobError:
-    return JobError(f"{where} has text with a lone surrogate, which is not Unicode", code="bad_rows")
 
 
 def _split(values: list[Any]) -> Parts:
@@ -122,7 +83,8 @@ def _decimals(values: list[Any]) -> Parts:
     digits = _strings(
         [None if v is None or abs(v.adjusted()) > 1000 else "NaN" if v.is_nan() else f"{v:f}" for v in values]
     )
-    return _present({Kind.DECIMAL: digits, Kind.TEXT: texts.set(digits.is_not_null(), None)})
+    parts = {Kind.DECIMAL: digits, Kind.TEXT: texts.set(digits.is_not_null(), None)}
+    return {kind: series for kind, series in parts.items() if series.count()}
 
 
 def _clocks(values: list[Any], naive: Kind) -> Parts:
@@ -133,20 +95,17 @@ def _clocks(values: list[Any], naive: Kind) -> Parts:
         if any(type(value) is str for value in moved):
             return _split(moved)
         values = moved
-    text = pl.col("text")
+    table, text = _builtin_text(values).to_frame(), pl.first()
     bare = text.str.strip_suffix("Z")
-    bare = (
-        pl.when(bare.str.len_bytes() > (8 if naive is Kind.TIME else 19))
-        .then(bare.str.strip_chars_end("0"))
-        .otherwise(bare)
-    )
-    forms = {naive: bare, Kind.TIMESTAMPTZ: bare + UTC_SUFFIX}
-    if None in offsets and len(offsets) > 1:
-        forms = {kind: pl.when(text.str.ends_with("Z") != (kind is naive)).then(form) for kind, form in forms.items()}
-    else:
-        del forms[Kind.TIMESTAMPTZ if None in offsets else naive]
-    table = _builtin_text(values).to_frame("text")
-    return {kind: table.select(form).to_series() for kind, form in forms.items()}
+    whole_seconds = bare.str.len_bytes() == (8 if naive is Kind.TIME else 19)
+    bare = pl.when(whole_seconds).then(bare).otherwise(bare.str.strip_chars_end("0"))
+    if offsets == {None}:
+        return {naive: table.select(bare).to_series()}
+    if None not in offsets:
+        return {Kind.TIMESTAMPTZ: table.select(bare + UTC_SUFFIX).to_series()}
+    zoned = text.str.ends_with("Z")
+    both = table.select(naive=pl.when(~zoned).then(bare), zoned=pl.when(zoned).then(bare + UTC_SUFFIX))
+    return {naive: both["naive"], Kind.TIMESTAMPTZ: both["zoned"]}
 
 
 def _in_utc(value: datetime | time) -> datetime | str:
@@ -154,10 +113,6 @@ def _in_utc(value: datetime | time) -> datetime | str:
         if isinstance(value, datetime):
             return value.astimezone(UTC)
     return value.isoformat()
-
-
-def _present(parts: Parts) -> Parts:
-    return {kind: series for kind, series in parts.items() if series.count()}
 
 
 CONVERTERS: dict[type, Callable[[list[Any]], Parts]] = {
@@ -173,36 +128,3 @@ CONVERTERS: dict[type, Callable[[list[Any]], Parts]] = {
     time: lambda values: _clocks(values, Kind.TIME),
     datetime: lambda values: _clocks(values, Kind.TIMESTAMP),
 }
-
-
-def _json(value: Any) -> str:
-    try:  # most are plain JSON already, which a round trip proves sooner than a walk would
-        if msgspec.json.decode(encoded := msgspec.json.encode(value)) == value:
-            return encoded.decode()
-    except (TypeError, ValueError, msgspec.MsgspecError):
-        pass
-    try:
-        return msgspec.json.encode(_jsonable(value)).decode()
-    except UnicodeEncodeError as error:
-        raise not_unicode("a dict or list") from error
-
-
-def _jsonable(value: Any) -> Any:
-    """Left to itself, msgspec would turn NaN into null, round a zone's offset and refuse unknown types."""
-    if value is None or type(value) in (str, int, bool):
-        return value
-    if isinstance(value, dict | Mapping):
-        return {key if type(key) is str else _key(key): _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_jsonable(item) for item in value]
-    value = plain(value)
-    if type(value) is float and not math.isfinite(value):
-        return str(Decimal(value))
-    if type(value) is Json:
-        return msgspec.Raw(value.encode())
-    return value.isoformat() if type(value) in (datetime, time) else value
-
-
-def _key(key: Any) -> str:
-    text = _json(key)
-    return msgspec.json.decode(text, type=str) if text.startswith('"') else text
