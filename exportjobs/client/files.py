@@ -18,7 +18,8 @@ def destination(path: str | os.PathLike[str]) -> Path:
     given = os.fspath(path)
     target = Path(os.path.realpath(os.path.expanduser(given)))
     folder = target if target.is_dir() or given.endswith("/") else target.parent
-    if os.path.exists(given) and not (target.is_file() or target.is_dir()):
+    stream = given.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))  # it may lead to a log that is kept with >>
+    if stream or (target.exists() and not (target.is_file() or target.is_dir())):
         raise ConfigError(f"cannot save to {given}: it is not a regular file")
     if not folder.is_dir():
         raise ConfigError(f"cannot save to {given}: there is no folder {folder}")

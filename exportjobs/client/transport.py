@@ -214,6 +214,8 @@ def _refusal(response: requests.Response) -> Exception:
         passing = status in (408, 429) or status >= 500
         error = errors.Unavailable(message) if passing else ServiceError(message, status)
     else:
+        if status == 404 and "/v1/jobs/" not in response.url:
+            return ServiceError(f"there is nothing at {_shown(response.url)}; check the URL", status)
         kind = _BY_CODE.get(problem.code)
         error = kind(problem.title) if kind else ServiceError(problem.title, status, problem.code)
         passing = status in (408, 429, 502, 503, 504)

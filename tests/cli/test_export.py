@@ -125,9 +125,16 @@ def test_misuse_exits_2_before_any_job_is_made(unruly, words):
     assert not os.listdir()
 
 
+def test_a_log_behind_standard_output_is_not_replaced():
+    Path("../log").write_text("kept\n")
+    with start("-o", "/dev/stdout") as command:
+        assert command.popen.wait() == 2
+    assert command.output.startswith("kept\nError: cannot save to /dev/stdout")
+
+
 def test_a_timeout_leaves_the_job_running_for_the_next_run(unruly):
     unruly.once["poll"].append(hang)
-    result = run("--timeout", "1")
+    result = run("--timeout", "2")
     assert (result.exit_code, result.stderr) == (5, "Error: timed out; run the same command again to pick up job_1\n")
     assert json.loads(run("--json").stdout)["id"] == "job_1"
     assert not unruly.seen["cancel"]

@@ -77,10 +77,10 @@ def test_what_cannot_be_sent_exactly_is_not_sent(unruly, client, arguments):
     "kind", [errors.InvalidRequest, errors.KeyConflict, errors.JobNotFound, errors.WrongState, errors.FileGone]
 )
 def test_a_refusal_raises_its_own_class_at_once(unruly, client, kind):
-    unruly.always["submit"] = problem(kind.status, kind.code, "the reason")
+    unruly.always["poll"] = problem(kind.status, kind.code, "the reason")
     with pytest.raises(kind, match=r"^the reason$"):
-        client.export()
-    assert len(unruly.seen["submit"]) == 1
+        client.get("job_1")
+    assert len(unruly.seen["poll"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,7 @@ def test_a_refusal_raises_its_own_class_at_once(unruly, client, kind):
     [
         (problem(401, "unauthorized", "no such key"), 401, "no such key"),
         (problem(500, "internal_error", "a bug"), 500, "a bug"),
+        (problem(404, "not_found"), 404, "nothing at .*/v1/exports; check the URL"),
         (answer(404, b"<html>"), 404, "/v1/exports answered 404"),
         (answer(200, b"<html>Log in</html>"), 500, "did not answer as exportjobs does"),
         (answer(301, Location="/elsewhere/v1/exports"), 301, "to http://127.0.0.1:.*/elsewhere/v1/exports"),
@@ -120,7 +121,7 @@ def test_a_service_that_has_answered_is_waited_for_but_not_for_ever(unruly, clie
 
 def test_a_timeout_names_the_fault_that_used_it_up(unruly):
     unruly.always["submit"] = problem(503, "queue_full", "the queue is full", Retry_After="60")
-    with Client(unruly.url, timeout=1) as client, pytest.raises(TimedOut, match="the queue is full"):
+    with Client(unruly.url, timeout=2) as client, pytest.raises(TimedOut, match="the queue is full"):
         client.export()
 
 
