@@ -36,7 +36,7 @@ class Context:
         self.job_id = job.id
         self.owner = job.owner
         self.attempt = job.attempt
-        self.checkpoint: Any = job.checkpoint and _copy(job.checkpoint)
+        self.checkpoint: Any = None if job.checkpoint is None else _copy(job.checkpoint)
         self.canceled = threading.Event()
         # What the pool reads:
         self.percent = job.progress_percent
