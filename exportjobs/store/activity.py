@@ -37,7 +37,7 @@ def running(store: Queries) -> dict[str, int]:
 
 def oldest_wait(store: Queries, now: int) -> float:
     """For how many seconds a queued job has been free to start. A retry's wait begins when its back-off ends."""
-    oldest = "SELECT due FROM exportjobs_jobs WHERE status = 'queued' ORDER BY id LIMIT 1000"
+    oldest = "SELECT due FROM exportjobs_jobs WHERE status = 'queued' ORDER BY stamp + 0 LIMIT 1000"
     due: int | None = store.run(f"SELECT min(due) FROM ({oldest}) AS oldest")[0][0]
     return max(now - due, 0) / SECOND if due else 0
 

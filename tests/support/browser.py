@@ -1,0 +1,59 @@
+"""Headless Chromium, and a tab in it that notes what a user should never meet."""
+
+import contextlib
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processes import program
+
+_QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+expect.set_options(timeout=30_000)
+
+
+@contextlib.contextmanager
+def chromium():
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*_QUIET.split(), "--disable-sync"])
+
+
+class Tab:
+    def __init__(self, page):
+        self.page = page
+        self.errors, self.requests = [], []
+        self.rows = page.get_by_role("list", name="Jobs").get_by_role("listitem")
+        self.alert = page.get_by_role("alert")
+        page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("request", lambda request: self.requests.append(request))
+
+    def field(self, label, kind="textbox"):
+        return self.page.get_by_role(kind, name=label, exact=True)
+
+    def choose(self, label, option):
+        self.field(label, "combobox").select_option(label=option)
+
+    def press(self, label):
+        self.field(label, "button").click()
+
+    def sign_in(self, key):
+        self.field("API key").fill(key)
+        self.page.keyboard.press("Enter")
+
+    def add_filter(self, column, test, value=None):
+        self.press("Add filter")
+        self.field("Column", "combobox").last.select_option(column)
+        self.field("Test", "combobox").last.select_option(label=test)
+        if value is not None:
+            self.page.get_by_label("Value", exact=True).last.fill(value)
+
+    def download(self):
+        """The name and bytes of the newest job's file."""
+        with self.page.expect_download() as started:
+            self.rows.first.get_by_role("link", name="Download").click()
+        return started.value.suggested_filename, started.value.path().read_bytes()
+
+    def forgive(self, text):
+        """The browser logs each failed request, even one that the page deals with."""
+        self.errors[:] = [error for error in self.errors if text not in error]
