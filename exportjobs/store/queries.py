@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 from exportjobs.job import State
 from exportjobs.store.database import Database, Rows
-from exportjobs.store.record import Record, decode, first_id, in_order, stamp_of
+from exportjobs.store.record import Record, decode, in_order, stamp_of
 
-_LAST_ID = first_id(2**56 - 1)
+_LAST_STAMP = 2**56
 
 
 class Run(Protocol):
@@ -32,20 +32,20 @@ class Queries:
         return self.select((f"id {self.database.among}", [self.database.many(ids)]))
 
     def with_key(self, owner: str | None, key: str) -> Record | None:
-        statement = "SELECT record FROM exportjobs_jobs WHERE owner = ? AND idempotency_key = ?"
+        statement = "SELECT record FROM exportjobs_jobs WHERE owner || '' = ? AND idempotency_key = ?"
         rows = self.run(statement, [owner or "", key])
         return decode(rows[0][0])[0] if rows else None
 
     def oldest(self, status: State, limit: int = 1_000_000) -> list[Record]:
-        return self.select(("status = ? ORDER BY id LIMIT ?", [str(status), limit]))
+        return self.select(("status = ? ORDER BY stamp + 0 LIMIT ?", [str(status), limit]))
 
     def newest(self, owner: str | None, states: Collection[State], before: str | None, limit: int) -> list[Record]:
         """A page of one owner's jobs (`""` for those with none), or with None, of everyone's."""
-        before = before or _LAST_ID
+        stamp = stamp_of(before) if before else _LAST_STAMP
         where, params = (
-            ("status = ? AND id < ? ORDER BY id", [before])
+            ("status = ? AND stamp + 0 < ? ORDER BY stamp + 0", [stamp])
             if owner is None
-            else ("status = ? AND owner = ? AND stamp < ? ORDER BY stamp", [owner, stamp_of(before)])
+            else ("status = ? AND owner = ? AND stamp < ? ORDER BY stamp", [owner, stamp])
         )
         # Each state is one range of an index, so a page costs the same however many jobs there are.
         part = f"SELECT * FROM (SELECT id FROM exportjobs_jobs WHERE {where} DESC LIMIT ?) AS part"
@@ -85,13 +85,14 @@ class Queries:
 
     def finished_before(self, cutoff: int, limit: int) -> list[Record]:
         """Jobs that ended before `cutoff` and owe no webhook."""
-        where = "status = ? AND id < ? AND finished < ? AND deliver_at IS NULL ORDER BY id LIMIT ?"
+        where = "status = ? AND stamp + 0 < ? AND finished < ? AND deliver_at IS NULL ORDER BY stamp + 0 LIMIT ?"
         states = (State.SUCCEEDED, State.FAILED, State.CANCELED)
-        return self.select(*((where, [str(state), first_id(cutoff), cutoff, limit]) for state in states))
+        return self.select(*((where, [str(state), cutoff, cutoff, limit]) for state in states))
 
     def queued_before(self, cutoff: int, except_tasks: list[str], limit: int) -> list[Record]:
-        where = f"status = 'queued' AND id < ? AND due < ? AND NOT task {self.database.among} ORDER BY id LIMIT ?"
-        return self.select((where, [first_id(cutoff), cutoff, self.database.many(except_tasks), limit]))
+        unknown = f"NOT task {self.database.among}"
+        where = f"status = 'queued' AND stamp + 0 < ? AND due < ? AND {unknown} ORDER BY stamp + 0 LIMIT ?"
+        return self.select((where, [cutoff, cutoff, self.database.many(except_tasks), limit]))
 
     def state(self) -> Sequence[int]:
         """The store's clock, its latest stamp, and how many jobs are queued."""

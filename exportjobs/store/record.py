@@ -55,12 +55,7 @@ def in_order(records: Iterable[Record], newest_first: bool = False) -> list[Reco
 
 def new_id(stamp: int) -> str:
     """An id starts with the job's stamp, so ids sort by age and new rows go to one end of each index."""
-    return f"{first_id(stamp)}{token_hex(9)}"
-
-
-def first_id(stamp: int) -> str:
-    """A text that sorts between the ids of the jobs made before `stamp` and those of the rest."""
-    return f"job_{max(stamp, 0):014x}"
+    return f"job_{stamp:014x}{token_hex(9)}"
 
 
 def stamp_of(job_id: str) -> int:

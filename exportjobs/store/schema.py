@@ -23,8 +23,9 @@ MIGRATIONS = [
         record TEXT NOT NULL  -- the whole job as JSON; the other columns repeat what statements search by
     );
     CREATE INDEX exportjobs_jobs_owner ON exportjobs_jobs (owner, status, stamp);
-    CREATE INDEX exportjobs_jobs_status ON exportjobs_jobs (status, id);
-    CREATE UNIQUE INDEX exportjobs_jobs_key ON exportjobs_jobs (owner, idempotency_key)
+    -- A statement that names one of these two expressions fits that index alone, however wrong the statistics are.
+    CREATE INDEX exportjobs_jobs_status ON exportjobs_jobs (status, (stamp + 0));
+    CREATE UNIQUE INDEX exportjobs_jobs_key ON exportjobs_jobs (idempotency_key, (owner || ''))
         WHERE idempotency_key IS NOT NULL;
     CREATE INDEX exportjobs_jobs_outbox ON exportjobs_jobs (deliver_at) WHERE deliver_at IS NOT NULL;
 

@@ -1,0 +1,62 @@
+"""A queue's statistics are always stale. However wrong they are, no statement may read more than it needs."""
+
+import itertools
+
+import pytest
+
+from exportjobs.pool.janitor import Janitor
+from tests.support.backlog import copy_job
+from tests.support.processes import eventually
+
+MANY = 20_000
+OTHERS = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'exportjobs' AND datname = current_database()"
+ROWS_READ = """
+    SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes AS i WHERE i.relid = t.relid)
+    FROM pg_stat_user_tables AS t WHERE relname = 'exportjobs_jobs'"""
+
+
+def rows_read(sql):
+    eventually(lambda: not sql.execute(OTHERS).fetchall())  # a session reports its counts as it ends
+    return sql.execute(ROWS_READ).fetchone()[0]
+
+
+@pytest.mark.parametrize("owners", [1, 1000])
+@pytest.mark.parametrize("analyzed", ["never", "nearly empty", "all finished", "all waiting", "lately"])
+def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners):
+    def analyze_if(moment):
+        if analyzed == moment:
+            sql.execute("ANALYZE")
+
+    with manager() as jobs:
+        finished = jobs.wait(jobs.submit("echo", owner="model").id)
+        sql.execute("ALTER TABLE exportjobs_jobs SET (autovacuum_enabled = off)")
+    jobs = manager(workers=1, queue_size=2 * MANY, owner_limit=2 * MANY)
+    runs = itertools.count(1)
+
+    @jobs.task
+    def one_of_ten(ctx):
+        if next(runs) == 10:
+            jobs.begin_shutdown()
+
+    waiting = jobs.submit(one_of_ten, owner="model")
+    analyze_if("nearly empty")
+    backlogs = [(finished, "all finished", 0.2), (waiting, "all waiting", 0.1)]
+    for model, moment, days_ago in backlogs[:: -1 if analyzed == "all waiting" else 1]:
+        copy_job(jobs, model, MANY, owners, days_ago)
+        analyze_if(moment)
+    analyze_if("lately")
+    before = rows_read(sql)
+
+    jobs.store.database.keep_open = True
+    for owner in ("owner0", "newcomer"):
+        jobs.cancel(jobs.submit("echo", owner=owner, idempotency_key="new").id)
+    for owner in (None, "owner0", "newcomer"):
+        for status in (None, "queued", "failed"):
+            jobs.list(owner=owner, status=status, limit=10)
+    janitor = Janitor(jobs.store, jobs.files, jobs.settings.retention)
+    janitor.prune()
+    janitor.fail_unknown()
+    with jobs:
+        jobs.closing.wait()
+
+    assert rows_read(sql) - before < MANY / 10
