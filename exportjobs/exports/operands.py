@@ -11,7 +11,7 @@ import msgspec
 from exportjobs.errors import InvalidRequest, unknown
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.sources.base import EnumColumn, UuidColumn
+from exportjobs.exports.sources.base import EnumColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.sql import Condition, Value
 from exportjobs.pool.params import convert
 
@@ -42,6 +42,8 @@ def condition(column: Column, operator: str, given: Any, request: ExportRequest)
 def _read(given: Any, column: Column, field: str, timezone: str) -> Any:
     if column.kind in (Kind.TIME, Kind.BYTES):
         return _time_or_bytes(given, column.kind, field)
+    if isinstance(column, UntypedColumn):  # its source holds the text of a number against a cell that is a number
+        return str(int(given) if isinstance(given, bool) else given)
     if isinstance(column, UuidColumn) or isinstance(given, UUID):
         given = str(convert(given, UUID, field))
     value = convert(given, TYPES[column.kind], field)

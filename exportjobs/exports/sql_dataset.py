@@ -15,7 +15,7 @@ from exportjobs.exports.operands import condition
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Session, Source, bad_query
+from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Session, Source, UntypedColumn, bad_query
 from exportjobs.exports.sources.reading import after, connected, fetched
 from exportjobs.exports.sources.sql import Owner, Relation, Select, Value
 from exportjobs.pool.context import Context
@@ -69,13 +69,13 @@ class SqlDataset(Dataset):
 
     def check(self) -> list[Column]:
         with _for_operator(self.source) as session:
-            columns = _describe(session, self._relation({}, None))
+            columns = _describe(session, self._relation(self._defaults, None))
             self._order(columns)
             return list(columns)
 
     def known_columns(self) -> list[ColumnInfo] | None:
         columns = self._recent_columns()
-        return None if columns is None else [ColumnInfo(column.name, column.kind.value) for column in columns]
+        return [ColumnInfo(c.name, None if isinstance(c, UntypedColumn) else c.kind) for c in columns] or None
 
     def check_choice(self, request: ExportRequest) -> None:
         if columns := self._recent_columns():
@@ -111,11 +111,12 @@ class SqlDataset(Dataset):
             order.append((column, bool(re.search(r"(?i)\sdesc\s*$", term))))
         return tuple(order)
 
-    def _recent_columns(self) -> list[Column] | None:
+    def _recent_columns(self) -> list[Column]:
+        """Empty if the database does not tell them soon."""
         now, lookup = time.monotonic(), self._lookup
         if lookup is None or now > lookup.started + LOOKUP_LIFE:
             if now < _slow_until.get(self.source.url, 0):
-                return None
+                return []
             lookup = self._lookup = _Lookup(self)
         if not lookup.done.wait(lookup.started + LOOKUP_WAIT - now):
             _slow_until[self.source.url] = lookup.started + LOOKUP_LIFE
@@ -127,7 +128,7 @@ class _Lookup:
 
     def __init__(self, dataset: SqlDataset) -> None:
         self.started, self.done = time.monotonic(), threading.Event()
-        self.columns: list[Column] | None = None
+        self.columns: list[Column] = []
         threading.Thread(target=self._run, args=[dataset], name="exportjobs-describe", daemon=True).start()
 
     def _run(self, dataset: SqlDataset) -> None:

@@ -132,6 +132,17 @@ def test_a_filter_that_matches_nothing_gives_a_real_file(db, format):
     assert table == ([] if format == "jsonl" else [["total", "id"]])
 
 
+def test_a_computed_column_can_be_filtered(db):
+    counts = dataset(db, "select status, count(*) as n from orders group by status")
+    assert first_column(counts, where={"n": {"gte": 2, "lt": 10}}) == ["paid"]
+
+
+def test_a_param_may_be_the_querys_limit(db):
+    top = dataset(db, "select id from orders order by id desc limit :top", params={"top": int})
+    assert [column.name for column in top.check()] == ["id"]
+    assert first_column(top, params={"top": 3}, rows=2) == [4, 3]
+
+
 def test_mistakes_about_columns_are_refused_at_submit(db):
     orders = dataset(db, table="orders")
     assert [(column.name, column.type) for column in orders.describe().columns[::3]] == [

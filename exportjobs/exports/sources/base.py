@@ -29,10 +29,14 @@ class UuidColumn(Column):
     """Text that can be compared only with a UUID."""
 
 
+class UntypedColumn(Column):
+    """A column with no type that we know, such as `count(*)` in SQLite. Each frame gives it the kind of its values."""
+
+
 class Session(ABC):
     """One read-only connection. It passes between threads, but only `interrupt` is called beside another method.
 
-    Its methods raise `source_down()` or `bad_query()`, from the driver's error.
+    Its methods raise `source_down()`, `bad_value()` or `bad_query()`, from the driver's error.
     """
 
     @abstractmethod
@@ -74,6 +78,11 @@ class Source(ABC):
 
 def source_down() -> Unavailable:
     return Unavailable("the dataset's database is not available")
+
+
+def bad_value() -> JobError:
+    message = "a value in params or where, or the owner, does not fit the type that the database needs"
+    return JobError(message, code="invalid_request")
 
 
 def bad_query() -> JobError:

@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from exportjobs.errors import ConfigError, JobError, needs_extra
+from exportjobs.errors import ConfigError, needs_extra
 from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
+from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, bad_value, source_down
 from exportjobs.exports.sources.postgres_types import CATALOG, CastColumn, column_of
 from exportjobs.exports.sources.sql import POSTGRES, Condition, Relation, Select, Sql, Value
 
@@ -209,6 +209,5 @@ def _errors() -> Iterator[None]:
         if state.startswith(PASSING) if state else not isinstance(error, psycopg.ProgrammingError | psycopg.DataError):
             raise source_down() from error
         if state and state.startswith("22") and error.diag.statement_position:  # a bad literal, not a bad row
-            message = "a value in params or where, or the owner, does not fit the type that the database needs"
-            raise JobError(message, code="invalid_request") from error
+            raise bad_value() from error
         raise bad_query() from error

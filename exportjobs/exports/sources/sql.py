@@ -11,6 +11,7 @@ import msgspec
 from exportjobs.exports.columns import Column
 
 COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+LIMITING = {"limit", "fetch", "offset"}
 
 
 class Owner(str):
@@ -164,7 +165,7 @@ class Sql:
         if select.relation.table:
             return "", f"{self.dialect.quote(*select.relation.table)} AS q"
         query = self.relation(select.relation)
-        if self.dialect.keeps_order and "order" in (words := self.outer_words(query)) and not words & _LIMITING:
+        if self.dialect.keeps_order and "order" in (words := self.outer_words(query)) and not words & LIMITING:
             query += self.dialect.keeps_order
         # Columns go by position, since a query's own names may repeat.
         names = ", ".join(f"c{index}" for index in range(len(select.available)))
@@ -201,9 +202,6 @@ class Sql:
             if not depth:
                 words.add(token.lower())
         return words
-
-
-_LIMITING = {"limit", "fetch", "offset"}
 
 
 def _is_param(token: str) -> bool:
