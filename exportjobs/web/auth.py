@@ -21,6 +21,8 @@ class Caller:
         try:
             self.owner: str | None = owner_name(owner)
         except InvalidRequest as error:
+            if owner and isinstance(owner, str):  # a name that the caller may have chosen
+                raise
             raise ConfigError(f"auth must return an owner, a Caller or None: {error}") from None
         if not isinstance(admin, bool):
             raise ConfigError(f"admin must be True or False, not {type(admin).__name__}")

@@ -43,8 +43,11 @@ def _read(request: Request) -> bytes:
     data = b""
     if (length or 0) <= MAX_REQUEST:
         wanted = MAX_REQUEST + 1 if length is None else length
-        while len(data) < wanted and (more := request.stream.read(wanted - len(data))):
-            data += more
+        try:
+            while len(data) < wanted and (more := request.stream.read(wanted - len(data))):
+                data += more
+        except Exception:  # each server has its own kinds
+            raise InvalidRequest("the body was cut short, or its chunks are malformed") from None
     if max(length or 0, len(data)) > MAX_REQUEST:
         raise RequestEntityTooLarge(f"the body must be at most {MAX_REQUEST >> 20} MiB")
     if len(data) < (length or 0):
