@@ -1,9 +1,11 @@
 """The API as a Flask blueprint."""
 
 import io
+from typing import cast
 
 from flask import Blueprint, Flask, current_app, request
 from flask.blueprints import BlueprintSetupState
+from werkzeug.exceptions import BadRequest, HTTPException
 from werkzeug.wrappers import Response
 from werkzeug.wsgi import LimitedStream
 
@@ -29,7 +31,7 @@ def blueprint(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Bluep
         nonlocal mount
         # An app factory may be called many times. Tasks get the latest app, and have it before any worker starts.
         others = [each for each in jobs.wrappers if not isinstance(getattr(each, "__self__", None), Flask)]
-        jobs.wrappers[:] = [state.app.app_context, *others]
+        jobs.wrappers[:] = [cast(Flask, state.app).app_context, *others]
         mount = Mount(jobs, ask)
 
     @views.before_app_request
@@ -62,4 +64,9 @@ def _body() -> bytes:
     if request.method != "POST" or (request.content_length or 0) > MAX_REQUEST:
         return b""
     request.stream = LimitedStream(request.stream, MAX_REQUEST + 1, is_max=True)  # type: ignore[assignment]
-    return request.get_data()
+    try:
+        return request.get_data()
+    except HTTPException:
+        raise
+    except Exception:  # each server has its own kinds
+        raise BadRequest("the body's chunks are malformed") from None

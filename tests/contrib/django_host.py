@@ -36,9 +36,9 @@ def peek(respond):
 
 def owner(request):
     assert not connection.in_atomic_block
-    if "X-User" not in request.headers:
-        raise PermissionDenied
-    return request.headers["X-User"]
+    if user := request.headers.get("X-User") or request.headers.get("Authorization"):
+        return user
+    raise PermissionDenied
 
 
 def own(request):

@@ -16,7 +16,7 @@ CSRFProtect(app)
 
 @app.before_request
 def log_in():
-    g.user = request.headers.get("X-User")
+    g.user = request.headers.get("X-User") or request.headers.get("Authorization")
     if request.headers.get("X-Peek"):
         request.form.get("user")
         request.get_data()

@@ -3,6 +3,8 @@
 import json
 import re
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from types import SimpleNamespace
 from uuid import UUID
 
@@ -10,7 +12,7 @@ import pytest
 from django.utils.functional import SimpleLazyObject
 from werkzeug.local import LocalProxy
 
-from exportjobs import Caller, ConfigError
+from exportjobs import Caller, Client, ConfigError
 from exportjobs.contrib.mount import asker
 from tests.support.service import Service
 
@@ -46,6 +48,17 @@ def test_the_body_arrives_whatever_the_host_has_read(host, peek, kind, chunked):
     reply = post(json.dumps({"task": "echo", "params": {"text": "é&="}}).encode())
     assert host.request("GET", reply.headers["Location"], headers=WAIT).json()["value"] == "é&="
     assert post(b'{"task": "echo"}'.ljust((1 << 20) + 1)).status_code == 413
+
+
+def test_malformed_chunks_are_the_callers_fault(host):
+    with closing(HTTPConnection("127.0.0.1", host.port, timeout=30)) as connection:
+        connection.request("POST", f"{PREFIX}/v1/jobs", b"x\r\n", {"X-User": "acme", "Transfer-Encoding": "chunked"})
+        assert connection.getresponse().status in (400, 422)
+
+
+def test_the_client_exports_through_the_mount(host, tmp_path):
+    client = Client(host.url + PREFIX, token="acme")
+    assert client.export("rows").save(tmp_path / "rows.csv").read_text().count("host") == 30_000
 
 
 def test_a_link_needs_no_login_and_serves_the_file_whole_or_in_part(host):
