@@ -1,7 +1,7 @@
 """What a database must provide to be exported from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -52,8 +52,8 @@ class Session(ABC):
         """A cheap guess at the number of rows, which need not heed the limit."""
 
     @abstractmethod
-    def blocks(self, select: Select) -> Generator[Block, None, None]:
-        """The rows, from one snapshot, in blocks bounded in bytes. Called once; closing it early must be quick."""
+    def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
+        """Emit the rows, from one snapshot, in blocks bounded in bytes. `emit` raises when no more are wanted."""
 
     @abstractmethod
     def interrupt(self) -> None:

@@ -4,7 +4,7 @@ import os
 import select as polling
 import socket
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -95,7 +95,7 @@ class PostgresSession(Session):
         [(plans,)] = self._execute(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}")
         return int(plans[0]["Plan"]["Plan Rows"])
 
-    def blocks(self, select: Select) -> Generator[Block, None, None]:
+    def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         from exportjobs.exports.sources.postgres_frames import decode  # which loads polars
 
         expressions = [self._sql.value(select, column) for column in select.columns]
@@ -108,7 +108,7 @@ class PostgresSession(Session):
                 data = bytearray()
                 rows, more = self._receive(data, most_rows)
                 if rows:
-                    yield partial(decode, select.columns, data, rows)
+                    emit(partial(decode, select.columns, data, rows))
             self._await_result(ExecStatus.COMMAND_OK)
             self._await_result(None)
 

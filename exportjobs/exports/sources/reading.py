@@ -4,9 +4,10 @@ import logging
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from exportjobs.errors import Canceled
 from exportjobs.exports.sources.base import Block, Session, Source
 from exportjobs.exports.sources.sql import Select
 
@@ -60,13 +61,14 @@ def fetched(session: Session, select: Select) -> Iterator[Iterator["Frame"]]:
     ready: queue.Queue[Block | BaseException | None] = queue.Queue(BLOCKS_AHEAD)
     unwanted = threading.Event()
 
+    def emit(block: Block) -> None:
+        ready.put(block)
+        if unwanted.is_set():
+            raise Canceled
+
     def fetch() -> None:
         try:
-            with closing(session.blocks(select)) as blocks:
-                for block in blocks:
-                    ready.put(block)
-                    if unwanted.is_set():
-                        return
+            session.fetch(select, emit)
             ready.put(None)
         except BaseException as error:
             ready.put(error)

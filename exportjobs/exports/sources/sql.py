@@ -148,7 +148,7 @@ class Sql:
                 tokens[at] = self.bind(Value(msgspec.json.encode(value.value).decode(), str))
             else:
                 tokens[at] = self.bind(value)
-        return "".join(tokens[: code[-1] + 1])
+        return "".join(tokens[: max(code, default=-1) + 1])
 
     def select(self, select: Select, expressions: Sequence[str] | None = None) -> str:
         """The whole statement. `expressions`, built on `column`, take the place of the plain columns."""
