@@ -4,7 +4,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,11 +15,13 @@ from exportjobs.errors import ConfigError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
 from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
-from exportjobs.exports.sources.sqlite_blocks import FIRST_ROWID, LAST_ROWID, Scan
+from exportjobs.exports.sources.sqlite_blocks import FIRST_ROWID, LAST_ROWID, Scan, spool
 from exportjobs.exports.sources.sqlite_types import UntypedColumn, column_of, rare_token
 
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
+# The caches, in KiB, hold a block, whose pages are read twice: once to find where it ends.
+SETTINGS = ("temp_store = FILE", "temp.journal_mode = OFF", "cache_size = -8000", "temp.cache_size = -8000")
 # Programs write the same moment in several ways. Filled out from these, they compare as moments do.
 MOMENTS = {Kind.TIMESTAMP: "0000-00-00 00:00:00.000000", Kind.TIME: "00:00:00.000000"}
 
@@ -51,7 +53,6 @@ class SqliteSession(Session):
         self._interrupted = threading.Event()
         self._values: dict[str, Any] = {}
         self._sql = _Sql(SQLITE, self._bind)
-        self._scan: Scan | None = None
 
     def tables(self) -> list[tuple[str, ...]]:
         with _errors():
@@ -60,6 +61,10 @@ class SqliteSession(Session):
     def describe(self, relation: Relation) -> list[Column]:
         # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
         with _errors():
+            if not self._connection.in_transaction:
+                for setting in SETTINGS:
+                    self._run(f"PRAGMA {setting}")
+                self._run("BEGIN")
             self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
             self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
             found = self._run("PRAGMA temp.table_info(exportjobs_view)")
@@ -72,12 +77,33 @@ class SqliteSession(Session):
         return columns
 
     def estimate(self, select: Select) -> int | None:
-        with _errors():
-            return self._scan_of(select).estimate()
+        """SQLite's plans show no counts, so this is the size of the largest table that is read."""
+        tables = set()
 
-    def blocks(self, select: Select) -> Generator[Block, None, None]:
+        def note(action: int, table: str | None, *_: object) -> int:
+            if action == sqlite3.SQLITE_READ and table:
+                tables.add(table)
+            return sqlite3.SQLITE_OK
+
         with _errors():
-            yield from self._scan_of(select).blocks(select.limit)
+            self._connection.set_authorizer(note)
+            self._run(f"EXPLAIN {self._sql.select(select)}")
+            self._connection.set_authorizer(None)
+            scans = [Scan(self._run, SQLITE.quote(table), {}) for table in tables if self._has_rowids(table)]
+            return max((scan.estimate() for scan in scans), default=None)
+
+    def blocks(self, select):
+        found = []
+        self.fetch(select, found.append)
+        yield from found
+
+    def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
+        with _errors():
+            if self._is_plain_scan(select):
+                cells = {self._sql.column(select, column): column for column in select.columns}
+                Scan(self._run, SQLITE.quote(*select.relation.table), cells).read(emit, select.limit)
+            else:
+                spool(self._connection, self._run, self._sql.select(select), select, emit)
 
     def interrupt(self) -> None:
         self._interrupted.set()
@@ -86,31 +112,17 @@ class SqliteSession(Session):
     def close(self) -> None:
         self._connection.close()
 
-    def _scan_of(self, select: Select) -> Scan:
-        self._scan = self._scan or self._scan_in_place(select) or self._spool(select)
-        return self._scan
-
-    def _scan_in_place(self, select: Select) -> Scan | None:
-        """None unless this is all of a table with rowids, in their order."""
-        table, names = select.relation.table, {column.name.lower() for column in select.available}
-        if not table or select.where or "_rowid_" in names or any(descending for _, descending in select.order):
-            return None
-        shapes = [(row[2], row[4]) for row in self._run(f"PRAGMA table_list({SQLITE.quote(table[-1])})")]
+    def _is_plain_scan(self, select: Select) -> bool:
+        """Whether this is all of a table, in the order of its rowids."""
+        if select.relation.query or select.where or any(descending for _, descending in select.order):
+            return False
         plan = [row[-1] for row in self._run(f"EXPLAIN QUERY PLAN {self._sql.select(select)}")]
-        if shapes != [(b"table", 0)] or (select.order and plan != [b"SCAN q"]):
-            return None
-        self._run("BEGIN")
-        cells = {self._sql.column(select, column): column for column in select.columns}
-        return Scan(self._run, self._sql.source(select)[1], cells)
+        return self._has_rowids(select.relation.table[-1]) and (not select.order or plan == [b"SCAN q"])
 
-    def _spool(self, select: Select) -> Scan:
-        """Copy the rows to a temporary table, which numbers them. SQLite's file for it has no name, so cannot leak."""
-        cells = {f"c{position}": column for position, column in enumerate(select.columns)}
-        self._run("PRAGMA temp_store = FILE")
-        self._run("PRAGMA temp.journal_mode = OFF")
-        self._run(f"CREATE TEMP TABLE exportjobs_spool({', '.join(cells)})")
-        self._run(f"INSERT INTO temp.exportjobs_spool {self._sql.select(select)}")
-        return Scan(self._run, "temp.exportjobs_spool AS q", cells)
+    def _has_rowids(self, table: str) -> bool:
+        shapes = [(row[2], row[4]) for row in self._run(f"PRAGMA table_list({SQLITE.quote(table)})")]
+        names = [row[1].lower() for row in self._run(f"PRAGMA table_xinfo({SQLITE.quote(table)})")]
+        return shapes == [(b"table", 0)] and b"_rowid_" not in names
 
     def _run(self, statement: str, longest: int | None = None) -> list[Any]:
         """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""

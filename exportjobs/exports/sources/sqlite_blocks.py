@@ -6,93 +6,132 @@ SQLite joins each column of a range of rows into one string, and Python sees one
 
 import secrets
 import sqlite3
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import Block
+from exportjobs.exports.sources.sql import Select
 from exportjobs.exports.sources.sqlite_types import STORED, UntypedColumn, token
 
 BLOCK_BYTES = 4 << 20
 BLOCK_ROWS = 16_384
 BLOCK_CELLS = 1 << 20
 SURPRISE_BYTES = 24 << 20  # how large a block may turn out, when its rows are far larger than those before
+FEW_ROWS = 256
+LONG_CELL = 8_000
+SPOOL = "temp.exportjobs_spool"
 SEPARATOR = "\x1f"
 FIRST_ROWID, LAST_ROWID = -(2**63), 2**63 - 1
 
 Run = Callable[..., list[Any]]  # runs a statement; `longest=` bounds the strings that it may build
 
 
-@dataclass(frozen=True)
 class Scan:
-    """The rows of a table named `q`, in the order of their rowids."""
+    """Reads a table in the order of its rowids. `cells` has the columns under their SQL."""
 
-    run: Run
-    table: str
-    cells: dict[str, Column]  # by their SQL
+    def __init__(self, run: Run, table: str, cells: dict[str, Column]) -> None:
+        self._run, self._table, self._cells = run, table, dict(cells)
+        # From version 3.41, SQLite calls a query's untyped columns BLOB.
+        self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn) or c.kind is Kind.BYTES}
+        self._whole: set[str] = set()  # untyped, with no reals so far
+        self.most_rows = min(BLOCK_ROWS, BLOCK_CELLS // max(1, len(cells)) // FEW_ROWS * FEW_ROWS)
+        self._wanted, self._widest = self.most_rows // 4, 0
 
     def estimate(self) -> int:
         """Supposing that the rows are spread over the rowids as densely as the first ones are."""
-        ends = f"SELECT (SELECT min(_rowid_) FROM {self.table}), (SELECT max(_rowid_) FROM {self.table})"
-        [(first, last)] = self.run(ends)
-        if first is None:
-            return 0
-        end, rows = self._range(first, BLOCK_ROWS)
-        return int(rows if end == LAST_ROWID else rows * (last - first + 1) // (end - first + 1))
+        end, rows = self._range(FIRST_ROWID, BLOCK_ROWS)
+        if rows < BLOCK_ROWS:
+            return rows
+        first, last = (self._run(f"SELECT {edge}(_rowid_) FROM {self._table}")[0][0] for edge in ("min", "max"))
+        return int(rows * (last - first + 1) // (end - first + 1))
 
-    def blocks(self, limit: int | None) -> Generator[Block, None, None]:
+    def read(self, emit: Callable[[Block], None], limit: int | None = None) -> None:
         from exportjobs.exports.sources.sqlite_frames import decode  # which loads polars
 
-        columns = tuple(self._typed(cell, column) for cell, column in self.cells.items())
-        tokens = [token(cell, column.kind) for cell, column in zip(self.cells, columns, strict=True)]
-        most_rows = min(BLOCK_ROWS, BLOCK_CELLS // len(columns))
-        first, left, wanted, widest = FIRST_ROWID, limit or LAST_ROWID, most_rows // 4, 0
+        self._learn_kinds()
+        columns = tuple(self._cells.values())
+        first, left = FIRST_ROWID, limit or LAST_ROWID
         while left and first <= LAST_ROWID:
-            last, rows = self._range(first, min(wanted, left))
+            last, rows = self._range(first, min(self._wanted, left))
             if not rows:
                 return
-            longest = max(SURPRISE_BYTES // len(columns), 2 * widest * rows) if rows > 1 else None
             try:
-                packed, separator = self._pack(tokens, first, last, rows, longest)
+                packed, separator = self._pack(first, last, rows)
             except sqlite3.DataError:  # "string or blob too big"
                 if rows == 1:
                     raise
-                wanted = max(1, rows // 8)
+                self._wanted = max(1, rows // 8)
                 continue
-            yield partial(decode, columns, packed, separator)
+            emit(partial(decode, columns, packed, separator))
             sizes = list(map(len, packed))
-            wanted = max(1, min(most_rows, rows * 8, rows * BLOCK_BYTES // (sum(sizes) + 1)))
-            first, left, widest = last + 1, left - rows, max(sizes) // rows
+            self._wanted = max(1, min(self.most_rows, self._wanted * 8, rows * BLOCK_BYTES // (sum(sizes) + 1)))
+            self._widest = max(sizes) // rows
+            first, left = last + 1, left - rows
 
     def _select(self, what: str, first: int = FIRST_ROWID, last: int = LAST_ROWID) -> str:
-        return f"SELECT {what} FROM {self.table} NOT INDEXED WHERE q._rowid_ BETWEEN {first} AND {last}"
+        return f"SELECT {what} FROM {self._table} AS q NOT INDEXED WHERE _rowid_ BETWEEN {first} AND {last}"
 
     def _range(self, first: int, rows: int) -> tuple[int, int]:
         """The rowid at which that many rows end, and how many there are."""
-        if found := self.run(f"{self._select('q._rowid_', first)} ORDER BY 1 LIMIT 1 OFFSET {rows - 1}"):
+        if found := self._run(f"{self._select('_rowid_', first)} ORDER BY 1 LIMIT 1 OFFSET {rows - 1}"):
             return found[0][0], rows
-        return LAST_ROWID, self.run(self._select("count(*)", first))[0][0]
+        return LAST_ROWID, self._run(self._select("count(*)", first))[0][0]
 
-    def _pack(
-        self, tokens: list[str], first: int, last: int, rows: int, longest: int | None
-    ) -> tuple[list[bytes], str]:
+    def _pack(self, first: int, last: int, rows: int) -> tuple[list[bytes], str]:
+        longest = max(SURPRISE_BYTES // len(self._cells), 2 * self._widest * rows) if rows > 1 else None
         separator = SEPARATOR
         while True:
-            joins = ", ".join(f"group_concat({each}, '{separator}')" for each in tokens)
-            packed = [data or b"" for data in self.run(self._select(joins, first, last), longest=longest)[0]]
+            joins = ", ".join(f"group_concat({token(cell, c.kind)}, '{separator}')" for cell, c in self._cells.items())
+            packed = [data or b"" for data in self._run(self._select(joins, first, last), longest=longest)[0]]
             if all(data.count(separator.encode()) == rows - 1 for data in packed):
                 return packed, separator
             separator = SEPARATOR + secrets.token_urlsafe(6)  # a cell holds the one that was tried
 
-    def _typed(self, cell: str, column: Column) -> Column:
-        """Give a column with no type that of its first value, or float if that is an integer and another is a real."""
-        # From version 3.41, SQLite calls a query's untyped columns BLOB.
-        if not isinstance(column, UntypedColumn) and column.kind is not Kind.BYTES:
-            return column
-        found = self.run(f"{self._select(f'typeof({cell})')} AND {cell} IS NOT NULL LIMIT 1")
-        kind = STORED[found[0][0]] if found else column.kind
-        if kind is Kind.INTEGER and self.run(f"{self._select('1')} AND {cell} | 0 <> +{cell} AND +{cell} < '' LIMIT 1"):
-            kind = Kind.FLOAT
-        return Column(column.name, kind)
+    def _learn_kinds(self) -> None:
+        """An untyped column takes the kind of its first value, and goes from integer to float if it has a real."""
+        for cell in list(self._untyped):
+            if found := self._run(f"{self._select(f'typeof({cell})')} AND {cell} IS NOT NULL LIMIT 1"):
+                self._cells[cell] = Column(self._cells[cell].name, STORED[found[0][0]])
+                self._untyped.remove(cell)
+                if self._cells[cell].kind is Kind.INTEGER:
+                    self._whole.add(cell)
+        for cell in list(self._whole):
+            if self._run(f"{self._select('1')} AND {cell} | 0 <> +{cell} AND +{cell} < '' LIMIT 1"):
+                self._cells[cell] = Column(self._cells[cell].name, Kind.FLOAT)
+                self._whole.remove(cell)
+
+
+def spool(
+    connection: sqlite3.Connection, run: Run, statement: str, select: Select, emit: Callable[[Block], None]
+) -> None:
+    """Read any statement's rows, by way of a temporary table that is read and emptied each time it has a block.
+
+    SQLite cannot pause an INSERT, but it does call a function in a CHECK, and lets that run statements of its own.
+    """
+    cells = {f"c{position}": column for position, column in enumerate(select.columns)}
+    scan, errors = Scan(run, SPOOL, cells), []
+
+    def drain(_rowid: int) -> bool:  # with no argument, SQLite would call it only once
+        try:
+            scan.read(emit)
+            run(f"DELETE FROM {SPOOL}")
+        except BaseException as error:  # which `sqlite3` would replace with one of its own
+            errors.append(error)
+        return not errors
+
+    connection.create_function("exportjobs_drain", 1, drain, deterministic=True)
+    # The first rows go early, to show progress on a slow query; so do long ones, to keep the table small.
+    is_long = " ".join(f"WHEN length({cell}) > {LONG_CELL} THEN exportjobs_drain(_rowid_)" for cell in cells)
+    check = f"""CASE WHEN _rowid_ % {FEW_ROWS} THEN 1
+        WHEN _rowid_ = {FEW_ROWS} OR _rowid_ % {scan.most_rows} = 0 THEN exportjobs_drain(_rowid_) {is_long} END"""
+    run(f"CREATE TABLE {SPOOL}({', '.join(cells)}, CHECK ({check}))")
+    try:
+        run(f"INSERT INTO {SPOOL} {statement}")
+    except sqlite3.Error:
+        if not errors:
+            raise
+    if errors:
+        raise errors[0]
+    scan.read(emit)

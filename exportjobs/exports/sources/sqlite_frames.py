@@ -63,6 +63,5 @@ def _scaled(digits: pl.Expr, scale: int) -> pl.Expr:
     """With at least the declared number of places, which SQLite does not keep."""
     if not scale:
         return digits.str.strip_suffix(".0")
-    parts = digits.str.split_exact(".", 1).struct
-    padded = parts[0] + "." + parts[1].fill_null("").str.pad_end(scale, "0")
-    return pl.when(digits.str.ends_with("y")).then(digits).otherwise(padded)  # Infinity
+    width = digits.str.find(".", literal=True) + 1 + scale
+    return digits.str.pad_end(width.fill_null(0), "0")

@@ -11,10 +11,10 @@ Any cell may hold any type, and SQLite's own text for a real is not exact. So ea
 
 import base64
 import re
-from dataclasses import dataclass
 from decimal import Decimal
 
 from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import UntypedColumn
 
 SPELLED, MISFIT = "\x02", "\x03"
 UNIT, GRAIN = 10**4, 2**62  # how many make 1
@@ -41,7 +41,9 @@ _REAL = f"""
     WHEN @ BETWEEN 0.001 AND 1e15 OR @ BETWEEN -1e15 AND -0.001
     THEN CAST(@ AS INT) || ' ' || CAST((@ - CAST(@ AS INT)) * {GRAIN} AS INT)"""
 # SQLite sorts numbers before text, and text before blobs; comparing is twice as fast as asking `typeof`.
-_TEXT = f"WHEN @ >= ' ' COLLATE BINARY AND @ < x'' THEN @ WHEN typeof(@) IN ('text', 'integer') THEN '{SPELLED}' || @"
+_TEXT = f"""
+    WHEN @ COLLATE BINARY BETWEEN ' ' AND '\U0010ffff' THEN @
+    WHEN @ IS NULL THEN '' WHEN typeof(@) IN ('text', 'integer') THEN '{SPELLED}' || @"""
 _USUAL = {
     Kind.INTEGER: "WHEN @ | 0 = @ THEN @ | 0",
     Kind.BOOLEAN: "WHEN @ & 1 = @ THEN @ & 1",
@@ -49,11 +51,6 @@ _USUAL = {
     Kind.DECIMAL: _REAL,
     Kind.BYTES: f"WHEN @ > x'' THEN hex(@) WHEN @ = x'' THEN '{SPELLED}'",
 }
-
-
-@dataclass(frozen=True)
-class UntypedColumn(Column):
-    """A column with no type that we know, such as a query's `count(*)`. An export gives it the kind of its values."""
 
 
 def column_of(name: str, declared: str) -> Column:
@@ -74,7 +71,8 @@ def rare_token(value: int | float | bytes, kind: str) -> str:
     if isinstance(value, bytes):
         return MISFIT + base64.b64encode(value).decode()
     if kind == Kind.DECIMAL:
-        return f"{SPELLED}{Decimal(repr(value)):f}"
+        digits = f"{Decimal(repr(value)):f}"
+        return SPELLED + digits + ".0" * digits.lstrip("-").isdigit()
     if kind == Kind.FLOAT and float(value) == value:
         value = float(value)
     fits = isinstance(value, float) and kind in (Kind.FLOAT, Kind.TEXT, Kind.JSON)

@@ -25,7 +25,7 @@ def checked(text: pl.Expr, kind: Kind) -> pl.Expr:
     """The value that some text stands for, in a form that a frame takes; null if the kind cannot hold it."""
     match kind:
         case Kind.BOOLEAN:
-            return pl.when(text.is_in(["0", "1"])).then(text == "1")
+            return pl.when((text == "0") | (text == "1")).then(text == "1")
         case Kind.DATE:
             return pl.when(text.str.contains(f"^{DAY}$"), _is_day(text)).then(text)
         case Kind.TIME:
