@@ -162,10 +162,10 @@ class Manager(Catalog, Ledger):
                 threading.Thread(target=self._work, args=[self._queue], name=f"exportjobs-{number}", daemon=True)
                 for number in range(self.settings.workers)
             ]
+            self.started = True  # before any job can run, so that a shutdown from now on waits for it
             hosts.shut_down_at_exit(self)
             for thread in (*self._workers, *self._upkeep.tickers, self._webhooks.ticker, self._closer):
                 thread.start()
-            self.started = True
 
     def _work(self, tickets: Gate) -> None:
         me, running = threading.get_ident(), self._running

@@ -4,7 +4,6 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from types import NoneType, UnionType
@@ -67,8 +66,7 @@ def _convert(value: object, kind: type) -> Any:
     return result
 
 
-@dataclass(frozen=True)
-class Param:
+class Param(msgspec.Struct, frozen=True):
     name: str
     kind: type
     many: bool = False
