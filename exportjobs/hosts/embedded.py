@@ -1,5 +1,6 @@
 """Servers that embed Python and keep the signals to themselves: uWSGI and mod_wsgi."""
 
+import signal
 import sys
 import threading
 import time
@@ -19,10 +20,14 @@ def find() -> Host | None:
 
 
 class _Embedded(Host):
+    longest_wait = 2  # both wait for open requests before they give any sign of a stop
+    blocked: tuple[int, ...] = ()  # signals that our threads must not receive
+
     def start_when_serving(self) -> None:
         loader = threading.get_ident()
 
         def await_load() -> None:
+            signal.pthread_sigmask(signal.SIG_BLOCK, self.blocked)  # the managers' threads inherit it
             while services.waiting and loader in sys._current_frames():  # until it is back in the server's own code
                 time.sleep(POLL)
             services.start_waiting()
@@ -37,7 +42,7 @@ class _Embedded(Host):
 
 
 class Uwsgi(_Embedded):
-    longest_wait = 3  # it gives no sign of a reload, and then waits for every open request
+    blocked = (signal.SIGINT, signal.SIGTERM)  # its handler exits on whichever thread takes the signal
 
     def __init__(self, api: Any) -> None:
         super().__init__()
