@@ -32,7 +32,8 @@ class Style(IntEnum):
     DATE = 2
     TIME = 3
     TIMESTAMP = 4
-    FIXED = 5  # plus the number of decimal places
+    BOOLEAN = 5  # without one, LibreOffice may show 1 and 0
+    FIXED = 6  # plus the number of decimal places
 
 
 def cells(frame: Frame, first_row: int, target: Target) -> tuple[pl.DataFrame, list[Piece]]:
@@ -132,7 +133,7 @@ def _cell(field: Field, text_tags: str | None, is_header: bool) -> Piece:
 def _attributes(column: Column) -> str:
     match column.kind:
         case Kind.BOOLEAN:
-            return ' t="b"'
+            return f' s="{Style.BOOLEAN}" t="b"'
         case Kind.INTEGER:  # the general format shows twelve digits as 1.23457E+11
             return f' s="{Style.FIXED}"'
         case Kind.DECIMAL if column.scale is not None and 0 <= column.scale <= MAX_DIGITS:

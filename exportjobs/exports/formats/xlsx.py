@@ -119,8 +119,9 @@ def _relations(parts: dict[str, str]) -> str:
 
 def _styles() -> str:
     """The cell formats are in the order of `cells.Style`."""
+    boolean = ";".join(f"&quot;{word}&quot;" for word in ("TRUE", "TRUE", "FALSE"))
     fixed = [f"{0:.{places}f}" for places in range(MAX_DIGITS + 1)]
-    codes = dict(enumerate([r"yyyy\-mm\-dd", "hh:mm:ss", r"yyyy\-mm\-dd\ hh:mm:ss", *fixed], 164))
+    codes = dict(enumerate([r"yyyy\-mm\-dd", "hh:mm:ss", r"yyyy\-mm\-dd\ hh:mm:ss", boolean, *fixed], 164))
     numbers = "".join(f'<numFmt numFmtId="{id}" formatCode="{code}"/>' for id, code in codes.items())
     font = '<font>{}<sz val="11"/><name val="Calibri"/><family val="2"/></font>'
     xf = '<xf numFmtId="{}" fontId="{}" fillId="0" borderId="0" xfId="0" applyNumberFormat="1" applyFont="1"/>'
