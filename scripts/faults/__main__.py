@@ -2,11 +2,12 @@ import collections
 import contextlib
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import click
@@ -31,6 +32,7 @@ def main(stores, faults, jobs, seed, seconds):
 
     With PostgreSQL the files go to S3, and both servers suffer faults too.
     """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     seed = random.randrange(10**6) if seed is None else seed
     for store in stores or ("sqlite", "postgres"):
         folder = Path(tempfile.mkdtemp(prefix="exportjobs-chaos-"))
@@ -46,13 +48,13 @@ def run(folder, store, faults, jobs, seed, seconds):
         cluster = Cluster(stack, folder, store)
         began = time.monotonic()
         traffic = Traffic(cluster.urls, seed, rate=jobs / max(faults, 1) / _BETWEEN_FAULTS)
-        threads = stack.enter_context(ThreadPoolExecutor(16))
+        threads = stack.enter_context(ThreadPoolExecutor(24))
         limit = threading.Timer(seconds, traffic.over.set)
         for end in (limit.cancel, traffic.over.set, traffic.enough.set):
             stack.callback(end)
         limit.start()
         submitters = [threads.submit(traffic.submit_steadily) for _ in range(8)]
-        poller = threads.submit(traffic.poll_steadily)
+        pollers = [threads.submit(traffic.poll_steadily) for _ in range(8)]
 
         struck, latest = collections.Counter(), {}
         for target, fault, chance, pause in _plan(cluster, random.Random(seed)):
@@ -66,10 +68,11 @@ def run(folder, store, faults, jobs, seed, seconds):
         for work in (*latest.values(), *submitters):
             work.result()
 
-        while traffic.unfinished and not poller.done():
-            time.sleep(0.1)
+        while traffic.unfinished.unfinished_tasks and not traffic.over.is_set():
+            for poller in wait(pollers, 0.1).done:
+                poller.result()
         if traffic.over.is_set():
-            return [f"after {seconds} s, {len(traffic.unfinished)} jobs are unfinished", *traffic.wrongs]
+            return [f"after {seconds} s, {traffic.unfinished.unfinished_tasks} jobs are unfinished", *traffic.wrongs]
         _report(struck, traffic, time.monotonic() - began)
         wrongs = list(audit(cluster, traffic))
         # A process sweeps as it starts, and hourly after that.

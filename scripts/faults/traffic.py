@@ -1,7 +1,8 @@
 """Callers who submit, cancel and poll through whichever node answers, and remember what they were told."""
 
-import collections
+import contextlib
 import itertools
+import queue
 import random
 import threading
 import time
@@ -36,7 +37,7 @@ class Accepted:
 class Traffic:
     def __init__(self, urls, seed, rate):
         self.accepted, self.wrongs = [], []
-        self.unfinished = collections.deque()
+        self.unfinished = queue.Queue()
         self.enough, self.over = threading.Event(), threading.Event()
         self._urls, self._seed, self._rate = urls, seed, rate
         self._numbers, self._began, self.http = itertools.count(), time.monotonic(), _Http()
@@ -53,16 +54,16 @@ class Traffic:
                     time.sleep(dice.random() / 10)
                     job.cancel_sent = True
                     job.cancel_recorded = self.look(job, "DELETE").get("cancel_requested", False)
-                self.unfinished.append(job)
+                self.unfinished.put(job)
 
     def poll_steadily(self):
         """Watch each job to its end, and look again at earlier ones, whose end must stand."""
-        while not self.over.wait(0.005):
-            if self.unfinished:
-                job = self.unfinished[0]
-                self.unfinished.rotate(-1)
-                if not self.look(job) or job.final:
-                    self.unfinished.remove(job)
+        while not self.over.wait(0.02):
+            with contextlib.suppress(queue.Empty):
+                job = self.unfinished.get_nowait()
+                if self.look(job) and not job.final:
+                    self.unfinished.put(job)
+                self.unfinished.task_done()
                 self.look(random.choice(self.accepted))
 
     def look(self, job, method="GET"):
