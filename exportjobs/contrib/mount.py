@@ -33,11 +33,10 @@ def asker(owner: Owner) -> Callable[[Any], Any]:
         try:
             answer = function(request) if takes_request else function()
         except AttributeError as error:
-            if _anonymous(error.obj):  # as in `request.user.team_id`
+            if error.name and _nobody(error.obj):  # as in `request.user.team_id`, or `g.user.id`
                 return None
             raise
-        # `isinstance` sees through lazy objects and proxies, as `is` does not.
-        if isinstance(answer, NoneType) or _anonymous(answer) or answer in _NOBODY:
+        if _nobody(answer) or answer in _NOBODY:
             return None
         return str(answer) if isinstance(answer, UUID) else answer
 
@@ -55,6 +54,6 @@ class Mount:
         return self.app.respond(Request({**environ, **as_wsgi, _HOST_REQUEST: host_request}, populate_request=False))
 
 
-def _anonymous(user: object) -> bool:
-    """Django and Flask-Login both stand an object in for a visitor who has not signed in."""
-    return getattr(user, "is_anonymous", None) is True
+def _nobody(user: object) -> bool:
+    """None, perhaps behind a lazy object or a proxy, or what Django and Flask-Login stand in for a visitor."""
+    return isinstance(user, NoneType) or getattr(user, "is_anonymous", None) is True

@@ -111,6 +111,7 @@ ADMIN = Caller("root", admin=True)
         (lambda request: str(request.user.pk), None),
         (lambda request: request.user.username, None),
         (lambda request: request.user.team_id, None),
+        (lambda: SimpleNamespace(user=None).user.id, None),
         (lambda: SimpleLazyObject(lambda: None), None),
         (lambda: LocalProxy(lambda: None), None),
         (lambda: 0, "0"),

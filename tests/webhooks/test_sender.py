@@ -10,7 +10,7 @@ from werkzeug.test import Client
 
 from exportjobs import create_app, open_access
 from exportjobs.job import Delivery
-from exportjobs.webhooks import outbox
+from exportjobs.webhooks import outbox, post
 from exportjobs.webhooks.guard import REFUSED
 from exportjobs.webhooks.lines import PER_RECEIVER
 from tests.support.processes import eventually
@@ -102,7 +102,8 @@ def test_processes_share_the_outbox_and_send_each_webhook_once(manager):
 
 
 @pytest.mark.parametrize("answer", [hang, drip])
-def test_a_slow_receivers_backlog_holds_up_neither_jobs_nor_other_receivers(jobs, answer):
+def test_a_slow_receivers_backlog_holds_up_neither_jobs_nor_other_receivers(jobs, answer, monkeypatch):
+    monkeypatch.setattr(post, "TIMEOUT", 600)
     with Receiver(answer) as slow, Receiver() as quick:
         for job in [jobs.submit("echo", owner="acme", webhook_url=slow.url) for _ in range(80)]:
             assert jobs.wait(job.id, 30).finished
