@@ -13,7 +13,7 @@ from typing import Any
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
 from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
+from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, bad_value, source_down
 from exportjobs.exports.sources.mysql_url import options_of
 from exportjobs.exports.sources.sql import MYSQL, Condition, Owner, Relation, Select, Sql, Value
 
@@ -91,8 +91,10 @@ class MysqlSession(Session):
         return [(name,) for name, kind in self._run("SHOW FULL TABLES") if kind != "SEQUENCE"]
 
     def describe(self, relation: Relation) -> list[Column]:
+        # A param that is not known yet is NULL, which LIMIT does not take.
+        sql = Sql(MYSQL, lambda value: "0" if value.value is None and value.kind is int else self._literal(value))
         with self._working():
-            fields = self._wire.describe(self._tag + self._sql.relation(relation))
+            fields = self._wire.describe(self._tag + sql.relation(relation))
         if not fields:
             raise bad_query() from ConfigError("the query must be a SELECT")
         json = self._json_columns(fields)
@@ -104,11 +106,6 @@ class MysqlSession(Session):
             cursor.execute(f"{self._tag}EXPLAIN {form} {self._sql.statement(select)}")
             steps = [step for step in cursor if step["id"] == 1 and step["rows"]]
         return round(math.prod(int(step["rows"]) * (step["filtered"] or 100) / 100 for step in steps))
-
-    def blocks(self, select):
-        found = []
-        self.fetch(select, found.append)
-        yield from found
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         from exportjobs.exports.sources.mysql_frames import decode  # which loads polars
@@ -181,7 +178,7 @@ class MysqlSession(Session):
             if code in CUT_SHORT:
                 raise bad_query() from ConfigError(message)
             if code == MISREAD and self._owner is not None and f"'{self._owner[:16]}" in message:
-                raise bad_query() from ConfigError(message)
+                raise bad_value() from ConfigError(message)
 
     def _literal(self, value: Value) -> str:
         given = value.value

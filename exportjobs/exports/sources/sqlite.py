@@ -13,10 +13,18 @@ from typing import Any
 
 from exportjobs.errors import ConfigError
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
+from exportjobs.exports.sources.base import (
+    CONNECT_TIMEOUT,
+    Block,
+    Session,
+    Source,
+    UntypedColumn,
+    bad_query,
+    source_down,
+)
 from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
 from exportjobs.exports.sources.sqlite_blocks import FIRST_ROWID, LAST_ROWID, Scan, spool
-from exportjobs.exports.sources.sqlite_types import UntypedColumn, column_of, rare_token
+from exportjobs.exports.sources.sqlite_types import column_of, rare_token
 
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
@@ -91,11 +99,6 @@ class SqliteSession(Session):
             self._connection.set_authorizer(None)
             scans = [Scan(self._run, SQLITE.quote(table), {}) for table in tables if self._has_rowids(table)]
             return max((scan.estimate() for scan in scans), default=None)
-
-    def blocks(self, select):
-        found = []
-        self.fetch(select, found.append)
-        yield from found
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         with _errors():

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import Block
+from exportjobs.exports.sources.base import Block, UntypedColumn
 from exportjobs.exports.sources.sql import Select
-from exportjobs.exports.sources.sqlite_types import STORED, UntypedColumn, token
+from exportjobs.exports.sources.sqlite_types import STORED, token
 
 BLOCK_BYTES = 4 << 20
 BLOCK_ROWS = 16_384
