@@ -27,4 +27,5 @@ def worker(config_path: Path | None, app: str | None, workers: int | None) -> No
     jobs.settings = replace(jobs.settings, workers=workers or jobs.settings.workers or Settings().workers)
     with contextlib.suppress(KeyboardInterrupt, SystemExit), jobs:  # a signal is how a worker is meant to end
         click.echo(f"Running jobs on {jobs.settings.workers} threads.", err=True)
-        jobs.closing.wait()
+        while not jobs.closing.wait(0.5):  # a signal that another thread takes does not end this thread's wait
+            pass

@@ -7,6 +7,7 @@ from typing import Any
 
 from exportjobs.hosts import embedded, gunicorn, services, standalone
 from exportjobs.hosts.base import Host
+from exportjobs.hosts.script import Script
 from exportjobs.hosts.services import Service
 
 _host: Host | None = None
@@ -16,7 +17,7 @@ _deferred: set[Service] = set()  # in a master; a started manager needs no other
 def current() -> Host:
     global _host
     if _host is None:
-        _host = embedded.find() or gunicorn.find() or standalone.find() or Host()
+        _host = embedded.find() or gunicorn.find() or standalone.find() or Script()
     return _host
 
 
@@ -30,7 +31,7 @@ def attach(service: Service) -> None:
 
 def defer_start(service: Service) -> bool:
     """In a server's master, leave the start to each of its workers, and say so."""
-    if current().runs_jobs:
+    if current().runs_jobs():
         return False
     _deferred.add(service)
     attach(service)
@@ -52,7 +53,7 @@ def forget(service: Service) -> None:
 
 def request_threads(environ: Mapping[str, Any]) -> int:
     """How many threads the server has for requests in this process."""
-    return standalone.request_threads(environ) or current().threads
+    return standalone.request_threads(environ) or current().threads()
 
 
 def post_worker_init(worker: Any) -> None:

@@ -23,6 +23,9 @@ class _Embedded(Host):
     longest_wait = 2  # both wait for open requests before they give any sign of a stop
     blocked: tuple[int, ...] = ()  # signals that our threads must not receive
 
+    def __init__(self, api: Any) -> None:
+        self._api = api
+
     def start_when_serving(self) -> None:
         loader = threading.get_ident()
 
@@ -34,31 +37,26 @@ class _Embedded(Host):
 
         in_background(await_load)
 
-    def watch_for_stop(self) -> None:
-        pass
-
-    def on_main_thread_end(self) -> None:
-        self.finish()
-
 
 class Uwsgi(_Embedded):
     blocked = (signal.SIGINT, signal.SIGTERM)  # its handler exits on whichever thread takes the signal
 
     def __init__(self, api: Any) -> None:
-        super().__init__()
-        self._api = api
-        self.threads = api.cores
-        self.patience = self._option("worker-reload-mercy") or 60
+        super().__init__(api)
         # It forks without running Python's at-fork hooks.
         self._earlier_hook = getattr(api, "post_fork_hook", lambda: None)
         api.post_fork_hook = self._after_fork
 
-    @property
-    def runs_jobs(self) -> bool:  # type: ignore[override]
+    def runs_jobs(self) -> bool:
         return bool(self._api.worker_id() or self._api.mule_id())
 
-    @property
-    def recycled(self) -> bool:  # type: ignore[override]
+    def threads(self) -> int:
+        return int(self._api.cores)
+
+    def patience(self) -> float:
+        return self._option("worker-reload-mercy") or 60
+
+    def recycled(self) -> bool:
         most, number = self._option("max-requests"), self._api.worker_id()
         return bool(most and number and self._api.workers()[number - 1]["delta_requests"] >= most)
 
@@ -76,13 +74,20 @@ class Uwsgi(_Embedded):
 
 
 class ModWsgi(_Embedded):
-    patience = 3  # Apache's, which cannot be set
-
     def __init__(self, api: Any) -> None:
-        super().__init__()
-        self.threads = api.threads_per_process
+        super().__init__(api)
+        self._reason = ""
         api.subscribe_shutdown(self._on_shutdown)
 
+    def threads(self) -> int:
+        return int(self._api.threads_per_process)
+
+    def patience(self) -> float:
+        return 3  # Apache's, which cannot be set
+
+    def recycled(self) -> bool:
+        return self._reason not in ("", "shutdown_signal")
+
     def _on_shutdown(self, _: str, shutdown_reason: str = "", **__: object) -> None:
-        self.recycled = shutdown_reason not in ("", "shutdown_signal")
+        self._reason = shutdown_reason
         self.finish()

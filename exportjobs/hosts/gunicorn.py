@@ -5,7 +5,6 @@ import math
 import os
 import signal
 import time
-from functools import cached_property
 from typing import Any
 
 from exportjobs.hosts import services
@@ -39,37 +38,31 @@ def _worker() -> Any:
 
 
 class Master(Host):
-    runs_jobs = False
-
-    def watch_for_stop(self) -> None:
-        pass
+    def runs_jobs(self) -> bool:
+        return False
 
 
 class Worker(Host):
     def __init__(self, worker: Any) -> None:
-        super().__init__()
         self.worker = worker  # None until it has set its handlers
         self._watching = False
+        self._sockets: dict[int, int] = {}  # the inode of each listening descriptor
 
-    @property
-    def runs_jobs(self) -> bool:  # type: ignore[override]
+    def runs_jobs(self) -> bool:
         """Not while it may still have the master's user and group."""
         self.worker = self.worker or _worker()
         return self.worker is not None
 
-    @property
-    def threads(self) -> int:  # type: ignore[override]
-        return int(self.worker.cfg.threads) if self._threaded else super().threads
+    def threads(self) -> int:
+        return int(self.worker.cfg.threads) if self._threaded else super().threads()
 
-    @property
-    def patience(self) -> float:  # type: ignore[override]
+    def patience(self) -> float:
         # The timeout counts from the worker's last sign of life, and an idle one gives those only so often.
         config = self.worker.cfg
         silent = 1 if self._threaded else config.timeout / 2
         return float(min(config.graceful_timeout, config.timeout - silent if config.timeout else math.inf))
 
-    @cached_property
-    def recycled(self) -> bool:  # type: ignore[override]
+    def recycled(self) -> bool:
         """A reload sends the same TERM as a stop, but a master that stops closes its sockets first."""
         if self.worker.nr >= self.worker.max_requests:
             return True
@@ -85,19 +78,9 @@ class Worker(Host):
             self._watching = True
             in_background(self._watch)
 
-    def on_main_thread_end(self) -> None:
-        self.finish()
-
     @property
     def _threaded(self) -> bool:
         return hasattr(self.worker, "tpool")
-
-    @cached_property
-    def _sockets(self) -> dict[int, int]:
-        """The inode of each listening descriptor, noted while the worker still has them open."""
-        with contextlib.suppress(OSError, AttributeError):
-            return {each.fileno(): os.fstat(each.fileno()).st_ino for each in self.worker.sockets}
-        return {}
 
     def _master_listens(self) -> bool:
         with contextlib.suppress(OSError):  # with no view of the master, the store's list of live workers decides
@@ -106,9 +89,11 @@ class Worker(Host):
 
     def _watch(self) -> None:
         """Exit hooks run only once connections have closed, and neither recycling nor a dead master sends a signal."""
-        while not self.runs_jobs:
+        while not self.runs_jobs():
             time.sleep(POLL / 10)
-        worker, _ = self.worker, self._sockets
+        worker = self.worker
+        with contextlib.suppress(OSError, AttributeError):  # it has ended already, and closed them
+            self._sockets = {each.fileno(): os.fstat(each.fileno()).st_ino for each in worker.sockets}
         while worker.alive and worker.ppid == os.getppid():
             if worker.booted:
                 services.start_waiting()

@@ -11,6 +11,7 @@ from typing import Any
 
 from exportjobs.hosts import services
 from exportjobs.hosts.base import POLL, Host, callers, in_background
+from exportjobs.hosts.script import Script, chain, from_handler
 
 _WAITRESS = "waitress.server:run"
 # The reloader's parent, which imports the app too, reaches none of these.
@@ -29,19 +30,18 @@ def request_threads(environ: Mapping[str, Any]) -> int | None:
     return _THREAD_PER_REQUEST if "werkzeug.socket" in environ else None
 
 
-class Standalone(Host):
+class Standalone(Script):
     """A program that shows signs of being about to serve."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.recycled = _reloaded()  # the reloader kills its child outright, unless it is to start another
+    def recycled(self) -> bool:
+        return _reloaded()  # the reloader kills its child outright, unless it is to start another
 
     def start_when_serving(self) -> None:
         in_background(self._await_server)
 
     def watch_for_stop(self) -> None:
         super().watch_for_stop()
-        self.chain(signal.SIGINT, self._on_interrupt)
+        chain(signal.SIGINT, self._on_interrupt)
 
     def _await_server(self) -> None:
         main, deadline = threading.main_thread().ident or 0, time.monotonic() + _LONGEST_LOAD
@@ -52,7 +52,7 @@ class Standalone(Host):
 
     def _on_interrupt(self, frame: FrameType | None, _: bool) -> None:
         if _WAITRESS in callers(frame):  # it will wait for its requests, and streams end only when told to
-            self.from_handler(self.stop)
+            from_handler(self.stop)
 
 
 def _reloaded() -> bool:

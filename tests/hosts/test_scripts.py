@@ -85,8 +85,8 @@ def test_an_ignored_signal_stays_ignored(script):
 
 def test_term_still_ends_a_program_that_swallows_system_exit(stage, script):
     text = """
-        import exportjobs.hosts.base
-        exportjobs.hosts.base._UNWINDING = 0
+        import exportjobs.hosts.script
+        exportjobs.hosts.script._UNWINDING = 0
         jobs.start(); run("sleep")
         while True:
             try:
