@@ -68,8 +68,10 @@ class SqlDataset(Dataset):
         return super().validate(request, owner)
 
     def check(self) -> list[Column]:
+        # A param with no default is NULL here, but for a number, which may be a LIMIT: MySQL takes no NULL there.
+        values = {name: 1 for name, param in self.params.items() if param.type_name == "int"} | self._defaults
         with _for_operator(self.source) as session:
-            columns = _describe(session, self._relation(self._defaults, None))
+            columns = _describe(session, self._relation(values, None))
             self._order(columns)
             return list(columns)
 

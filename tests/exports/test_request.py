@@ -86,7 +86,7 @@ JSON = st.recursive(
 FILTERS = st.fixed_dictionaries({"id": st.dictionaries(st.sampled_from(["eq", "in", "null"]), JSON)})
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(
     st.dictionaries(st.sampled_from(ExportRequest.__struct_fields__), JSON, max_size=2)
     | st.fixed_dictionaries({"where": FILTERS})

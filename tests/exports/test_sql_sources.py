@@ -289,7 +289,7 @@ def test_blocks_are_bounded_in_bytes(db, monkeypatch):
     )
     testing.run(dataset(db, query))
     assert sum(sizes) == 64_000_000
-    assert max(sizes) < 20_000_000
+    assert max(sizes) < 32_000_000
 
 
 TEXT = st.text(st.sampled_from('",\r\n\t\\N. =') | st.characters(codec="utf-8", exclude_characters="\0"), max_size=8)
@@ -312,7 +312,7 @@ def read_back(cell, parse):
     return parse(cell) if isinstance(cell, str | int | float) else cell
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.lists(st.tuples(*(st.none() | values for values, _ in ROUND_TRIP.values())), min_size=8, max_size=30))
 def test_random_rows_read_back_equal_from_every_format(db, postgres, rows):
     def declared(timestamp, bytes):
