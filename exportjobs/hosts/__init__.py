@@ -57,11 +57,10 @@ def request_threads(environ: Mapping[str, Any]) -> int:
 
 
 def post_worker_init(worker: Any) -> None:
-    """gunicorn's hook of that name, for a worker class in which the worker is not found by itself."""
+    """gunicorn's hook of that name, for a version or a worker class in which we do not find the worker ourselves."""
     global _host
     if not isinstance(_host, gunicorn.Worker):
         _host = gunicorn.Worker(worker)
-    _host.worker = worker
     _host.watch_for_stop()
     services.start_waiting()
 
@@ -74,7 +73,7 @@ def worker_exit(server: Any, worker: Any) -> None:
 
 def _before_fork() -> None:
     """A program that started its managers and then became gunicorn's master hands them to the workers."""
-    if services.running and gunicorn.spawning():
+    if services.running and isinstance(gunicorn.find(), gunicorn.Master):
         for service in services.running.copy():
             if not service.closing.is_set():
                 services.waiting[service] = threading.Event()
@@ -83,10 +82,10 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     global _host
-    _host = None
     services.running.clear()
-    if services.waiting and gunicorn.spawning():
-        current().watch_for_stop()
+    _host = gunicorn.find() if services.waiting else None
+    if _host:
+        _host.watch_for_stop()
 
 
 os.register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import importlib
 import math
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -15,9 +16,10 @@ POLL = 0.05
 _WINDING_UP = 1.5  # seconds that a shutdown and the interpreter's exit may take, past the deadline
 
 
-def callers(frame: FrameType | None = None) -> list[str]:
-    """The functions on a stack, by default this thread's, as `module:name`, innermost first."""
-    return [f"{each.f_globals.get('__name__')}:{each.f_code.co_name}" for each, _ in traceback.walk_stack(frame)]
+def callers(frame: FrameType | None = None) -> dict[str, FrameType]:
+    """The frames of a stack, by default this thread's, under `module:function`, innermost first."""
+    frames = traceback.walk_stack(frame or sys._getframe())
+    return {f"{each.f_globals.get('__name__')}:{each.f_code.co_name}": each for each, _ in frames}
 
 
 def in_background(work: Callable[[], None]) -> None:

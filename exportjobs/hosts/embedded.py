@@ -54,11 +54,12 @@ class Uwsgi(_Embedded):
         return int(self._api.cores)
 
     def patience(self) -> float:
-        return self._option("worker-reload-mercy") or 60
+        mercy = self._api.opt.get("worker-reload-mercy", 60)
+        return int(mercy[-1] if isinstance(mercy, list) else mercy)
 
     def recycled(self) -> bool:
-        most, number = self._option("max-requests"), self._api.worker_id()
-        return bool(most and number and self._api.workers()[number - 1]["delta_requests"] >= most)
+        """Only at a stop does a worker exit from inside its handler for INT, during which that signal is blocked."""
+        return signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
     def start_when_serving(self) -> None:
         if self._api.worker_id():
@@ -68,16 +69,11 @@ class Uwsgi(_Embedded):
         self._earlier_hook()
         self.start_when_serving()
 
-    def _option(self, name: str) -> int:
-        value = self._api.opt.get(name, 0)
-        return int(value[-1] if isinstance(value, list) else value)
-
 
 class ModWsgi(_Embedded):
     def __init__(self, api: Any) -> None:
         super().__init__(api)
-        self._reason = ""
-        api.subscribe_shutdown(self._on_shutdown)
+        api.subscribe_shutdown(lambda *_, **__: self.finish())
 
     def threads(self) -> int:
         return int(self._api.threads_per_process)
@@ -86,8 +82,4 @@ class ModWsgi(_Embedded):
         return 3  # Apache's, which cannot be set
 
     def recycled(self) -> bool:
-        return self._reason not in ("", "shutdown_signal")
-
-    def _on_shutdown(self, _: str, shutdown_reason: str = "", **__: object) -> None:
-        self._reason = shutdown_reason
-        self.finish()
+        return True  # it does not tell a stop from `maximum-requests`, and a job is better kept than canceled

@@ -10,31 +10,27 @@ from typing import Any
 from exportjobs.hosts import services
 from exportjobs.hosts.base import POLL, Host, callers, in_background
 
-_SPAWN = "gunicorn.arbiter:spawn_worker"
 _MASTER_REACTS = 0.25  # seconds; a signal to the whole process group may reach a worker first
 
 
-def spawning() -> bool:
-    """Whether this thread is the master forking a worker, or is that worker before it has set its handlers."""
-    return _SPAWN in callers() and _worker() is None
-
-
 def find() -> Host | None:
-    if worker := _worker():
-        return Worker(worker) if worker.pid == os.getpid() else None
-    for caller in callers():
-        if caller == _SPAWN:
-            return Worker(None)
-        if caller.startswith("gunicorn.app."):
+    for caller, frame in callers().items():
+        if caller == "gunicorn.arbiter:spawn_worker":
+            return _role(frame.f_locals["worker"])
+        if caller.startswith("gunicorn.app.") and caller.endswith((":run", ":__init__")):
             return Master()
-        if caller.startswith("multiprocessing."):  # the app's own child, with the master's frames beneath it
-            break
-    return None
-
-
-def _worker() -> Any:
+        if caller.startswith("multiprocessing."):  # the app's own child, with the server's frames beneath it
+            return None
+    # A request's thread has none of those frames.
     owner = getattr(signal.getsignal(signal.SIGWINCH), "__self__", None)
-    return owner if any(kind.__module__ == "gunicorn.workers.base" for kind in type(owner).__mro__) else None
+    return _role(owner) if any(kind.__module__ == "gunicorn.workers.base" for kind in type(owner).__mro__) else None
+
+
+def _role(worker: Any) -> Host | None:
+    if worker.ppid == os.getpid():
+        return Master()
+    forked_by_worker = isinstance(worker.pid, int) and worker.pid != os.getpid()
+    return None if forked_by_worker else Worker(worker)
 
 
 class Master(Host):
@@ -44,14 +40,13 @@ class Master(Host):
 
 class Worker(Host):
     def __init__(self, worker: Any) -> None:
-        self.worker = worker  # None until it has set its handlers
+        self.worker = worker
         self._watching = False
-        self._sockets: dict[int, int] = {}  # the inode of each listening descriptor
+        # Noted now, since it closes them before it exits.
+        self._sockets = {each.fileno(): os.fstat(each.fileno()).st_ino for each in worker.sockets if each.sock}
 
     def runs_jobs(self) -> bool:
-        """Not while it may still have the master's user and group."""
-        self.worker = self.worker or _worker()
-        return self.worker is not None
+        return bool(self.worker.PIPE)  # made once it has dropped the master's user and group
 
     def threads(self) -> int:
         return int(self.worker.cfg.threads) if self._threaded else super().threads()
@@ -89,11 +84,7 @@ class Worker(Host):
 
     def _watch(self) -> None:
         """Exit hooks run only once connections have closed, and neither recycling nor a dead master sends a signal."""
-        while not self.runs_jobs():
-            time.sleep(POLL / 10)
         worker = self.worker
-        with contextlib.suppress(OSError, AttributeError):  # it has ended already, and closed them
-            self._sockets = {each.fileno(): os.fstat(each.fileno()).st_ino for each in worker.sockets}
         while worker.alive and worker.ppid == os.getppid():
             if worker.booted:
                 services.start_waiting()

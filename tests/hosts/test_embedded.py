@@ -16,6 +16,7 @@ MODULES = Path("/usr/lib/apache2/modules")
 
 def uwsgi(stage, *options, **settings):
     command = [program("uwsgi"), "--http-socket", "127.0.0.1:{port}", "--module", "tests.hosts.site:app"]
+    command += ["--add-header", "Connection: close"]  # or it closes each connection unannounced
     return stage.serve([*command, "--virtualenv", sys.prefix, "--threads", "6", "--need-app", *options], **settings)
 
 
@@ -37,8 +38,8 @@ def test_uwsgi_with_no_master_starts_unasked_and_drains(stage):
     assert stage.state(job) == ("queued", 0)
 
 
-def test_an_open_stream_does_not_hold_up_a_uwsgi_reload(stage):
-    server = uwsgi(stage, "--master", shutdown_deadline=0)
+def test_a_uwsgi_reload_is_not_held_up_by_a_stream_and_cancels_nothing(stage):
+    server = uwsgi(stage, "--master", on_shutdown="cancel", shutdown_deadline=0)
     assert server.request("GET", "/threads").text == "6"
     job = server.submit("sleep")
     old = stage.runner(job)
@@ -49,15 +50,17 @@ def test_an_open_stream_does_not_hold_up_a_uwsgi_reload(stage):
     assert stage.state(job) == ("running", 1)
 
 
-def test_uwsgi_recycling_cancels_nothing(stage):
+def test_on_shutdown_cancel_applies_to_a_uwsgi_stop_and_not_to_recycling(stage):
     job = stage.submit("sleep")
     options = ("--master", "--max-requests", "2", "--min-worker-lifetime", "0")
     server = uwsgi(stage, *options, on_shutdown="cancel", shutdown_deadline=0)
     old = stage.runner(job)
     for _ in range(2):
-        server.request("GET", "/healthz", headers={"Connection": "close"})
+        server.request("GET", "/healthz")
     eventually(lambda: stage.live() - {old})
     stage.reaches(job, "running", attempt=1)
+    server.stop(signal.SIGINT, SLOW)
+    assert stage.state(job) == ("canceled", 1)
 
 
 @pytest.fixture

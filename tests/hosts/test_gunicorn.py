@@ -142,6 +142,15 @@ def test_a_start_and_a_submit_at_import_run_nothing_in_the_master(stage):
     assert server.pid not in {stage.runner(job.id), *stage.live()}
 
 
+def test_an_app_may_set_signal_handlers_of_its_own(stage):
+    (stage.folder / "own.py").write_text(
+        "import signal\nsignal.signal(signal.SIGWINCH, print)\nfrom tests.hosts.site import app\n"
+    )
+    job = stage.submit("echo")
+    stage.gunicorn(app="own:app")
+    stage.reaches(job, "succeeded")
+
+
 def test_a_program_that_becomes_the_master_hands_its_manager_to_the_workers(stage):
     program = """if True:
         from gunicorn.app.base import BaseApplication
