@@ -29,7 +29,7 @@ _PARAMETERS = {
     "status": ("query", {"type": "array", "items": {"enum": [*State]}}, "Only jobs in these states."),
     "owner": ("query", _TEXT, "For admins: whose jobs, or `*` for everyone's."),
     "limit": ("query", _LIMIT, "The most jobs on a page."),
-    "cursor": ("query", _JOB_ID, "From the `next` link of the page before."),
+    "cursor": ("query", _TEXT, "From the `next` link of the page before."),
     "token": ("query", _TEXT, "From the job's `result` link. It stands in for a login."),
     "Idempotency-Key": ("header", {**_TEXT, "minLength": 1, "maxLength": MAX_KEY}, "A repeat gives the same job."),
     "Prefer": ("header", _TEXT, "`wait=N` holds the reply for up to N seconds, until the job ends."),

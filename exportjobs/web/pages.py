@@ -1,7 +1,5 @@
 """The console: its static files, and the route that tells it who is looking."""
 
-import functools
-import html
 from importlib import resources
 from typing import Literal
 
@@ -13,6 +11,7 @@ from exportjobs.web.auth import ApiKeys
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
 
+_FOLDER = resources.files(__package__) / "console"
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none';"
@@ -45,21 +44,16 @@ def show_me(call: Call) -> Reply:
 
 
 def page(call: Call) -> Response:
+    text = (_FOLDER / "index.html").read_text("utf-8")
     # A relative link would break where the address is the mount prefix with no slash after it.
-    text = _files()["index.html"].replace('="console/', f'="{html.escape(call.link("/console/"))}')
-    return _static(call, text, "text/html")
+    return _static(call, text.replace('="console/', f'="{call.link("/console/")}'), "text/html")
 
 
 def asset(call: Call, name: str) -> Response:
     kind = _TYPES.get(name.rpartition(".")[2])
-    if not kind or name not in _files():
+    if not kind or name not in (file.name for file in _FOLDER.iterdir()):
         raise NotFound
-    return _static(call, _files()[name], kind)
-
-
-@functools.cache
-def _files() -> dict[str, str]:
-    return {file.name: file.read_text("utf-8") for file in (resources.files(__package__) / "console").iterdir()}
+    return _static(call, (_FOLDER / name).read_text("utf-8"), kind)
 
 
 def _static(call: Call, text: str, kind: str) -> Response:

@@ -14,6 +14,7 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from exportjobs import Caller, JobError, RowsDataset, SqlDataset, api_keys, create_app, open_access
 from exportjobs.store import activity, credentials
 from tests.support.browser import Tab, chromium
+from tests.support.processes import eventually
 from tests.support.threaded import serving
 
 BIG = 2**53 + 1  # which a JavaScript number cannot hold
@@ -37,7 +38,8 @@ def shop(jobs, tmp_path):
         connection.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, placed DATE)")
         rows = [(1, "=1+1", "2026-01-01"), (BIG - 1, "Ito, K", "2026-02-01"), (BIG, "Chloé", None)]
         connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
-    jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
+    orders = jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
+    eventually(orders.known_columns)  # on a loaded machine, the first look may give up
 
 
 @pytest.fixture
