@@ -48,7 +48,7 @@ class SqlDataset(Dataset):
         self._order_by = _split(order_by, ",") if isinstance(order_by, str) else list(order_by or ())
         self._lookup: _Lookup | None = None
         used = self.source.dialect.param_names(self._query)
-        self._uses_owner = "owner" in used
+        self.needs_owner = "owner" in used
         if "owner" in self.params:
             raise ConfigError(f"{name}: :owner is always the job's owner, and cannot be a param")
         for param in used - {"owner", *self.params}:
@@ -59,9 +59,6 @@ class SqlDataset(Dataset):
             self._defaults = {key: p.parse(p.default) for key, p in self.params.items() if not p.required}
         except InvalidRequest as error:
             raise ConfigError(f"{name}: the default of {error}") from None
-
-    def allows(self, owner: str | None, admin: bool = False) -> bool:
-        return not (self._uses_owner and owner is None) and super().allows(owner, admin)
 
     def validate(self, request: Mapping[str, Any], owner: str | None) -> ExportRequest:
         self._check_owner(owner)
@@ -96,7 +93,7 @@ class SqlDataset(Dataset):
                 yield Rows(select.columns, frames, estimate)
 
     def _check_owner(self, owner: str | None) -> None:
-        if self._uses_owner and owner is None:
+        if self.needs_owner and owner is None:
             raise InvalidRequest(f"dataset {self.name!r} holds each owner's own rows, and this job has no owner")
 
     def _relation(self, values: Mapping[str, Any], owner: str | None) -> Relation:

@@ -45,7 +45,8 @@ class Catalog:
         return self.register(FunctionTask(function, name, **options))
 
     def offered(self, owner: str | None, admin: bool = False) -> list[Task]:
-        return [task for task in list(self.tasks.values()) if task.allows(owner, admin)]
+        usable = (task for task in list(self.tasks.values()) if owner or not task.needs_owner)
+        return [task for task in usable if task.allows(owner, admin)]
 
     def find(self, name: str, owner: str | None, admin: bool = False) -> Task:
         """To a caller whom a task does not allow, it does not exist."""

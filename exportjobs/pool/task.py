@@ -21,6 +21,8 @@ class TaskOptions(TypedDict, total=False):
 class Task(ABC):
     """A named kind of work, with its failure policy and who may ask for it."""
 
+    needs_owner = False  # if so, it is not offered to a caller who has none
+
     def __init__(self, name: str, **options: Unpack[TaskOptions]) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and is_plain_text(name)):
             raise ConfigError(f"a task's name must be text of 1 to {MAX_NAME} characters, not {name!r}")

@@ -50,12 +50,13 @@ def test_a_wrong_dataset_is_refused_as_it_is_built(options, message):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_dataset_with_owner_does_not_exist_without_one():
-    dataset = SqlDataset("d", source=NOWHERE, query="select :owner", admins=True)
-    assert dataset.allows("ann")
-    assert not dataset.allows(None, admin=True)
+def test_a_dataset_with_owner_is_not_offered_without_one_and_says_why_if_asked(manager):
+    jobs = manager()
+    dataset = jobs.register(SqlDataset("d", source=NOWHERE, query="select :owner", admins=True))
+    assert dataset in jobs.offered("ann")
+    assert dataset not in jobs.offered(None, admin=True)
     with pytest.raises(InvalidRequest, match="this job has no owner"):
-        dataset.validate({}, None)
+        jobs.submit("d", admin=True)
 
 
 def test_admins_pass_allow_only_where_the_dataset_says_so():
