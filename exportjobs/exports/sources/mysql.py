@@ -15,7 +15,7 @@ from exportjobs.errors import ConfigError, JobError, needs_extra
 from exportjobs.exports.columns import Column
 from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, bad_value, source_down
 from exportjobs.exports.sources.mysql_url import options_of
-from exportjobs.exports.sources.sql import MYSQL, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sources.sql import LIMITING, MYSQL, Condition, Owner, Relation, Select, Sql, Value
 
 with needs_extra("mysql"):
     import pymysql
@@ -91,10 +91,8 @@ class MysqlSession(Session):
         return [(name,) for name, kind in self._run("SHOW FULL TABLES") if kind != "SEQUENCE"]
 
     def describe(self, relation: Relation) -> list[Column]:
-        # A param that is not known yet is NULL, which LIMIT does not take.
-        sql = Sql(MYSQL, lambda value: "0" if value.value is None and value.kind is int else self._literal(value))
         with self._working():
-            fields = self._wire.describe(self._tag + sql.relation(relation))
+            fields = self._wire.describe(self._tag + self._sql.relation(relation))
         if not fields:
             raise bad_query() from ConfigError("the query must be a SELECT")
         json = self._json_columns(fields)
@@ -196,29 +194,30 @@ class MysqlSession(Session):
 class _Sql(Sql):
     def statement(self, select: Select) -> str:
         """A query stays as typed if it can, since the server may copy all of a subquery before it sends a row."""
-        extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in select.columns]
+        columns = select.columns
+        extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
+        is_reshaped = columns != select.available or select.where or select.order or any(extras)
+        # A query's own LIMIT would beat `sql_select_limit`.
         if (
-            select.relation.query
-            and select.columns == select.available
-            and not (select.where or select.order or any(extras))
+            select.relation.table
+            or is_reshaped
+            or (select.limit and self.outer_words(select.relation.query) & LIMITING)
         ):
-            query = self.relation(select.relation)
-            if not (
-                select.limit and self.outer_words(query) & {"limit", "fetch"}
-            ):  # which would beat `sql_select_limit`
-                return query
-        return self.select(
-            select, [self.column(select, c) + plus for c, plus in zip(select.columns, extras, strict=True)]
-        )
+            return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
+        return self.relation(select.relation)
 
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition
-        if (
-            isinstance(column, MysqlColumn) and column.is_single and operator != "null"
-        ):  # no FLOAT equals the double 0.1
-            narrowed = list(array("f", operand.value if operator == "in" else [operand.value]))
-            operand = operand._replace(value=narrowed if operator == "in" else narrowed[0])
+        if isinstance(column, MysqlColumn) and column.is_single and operator != "null":
+            given = operand.value
+            operand = operand._replace(value=list(map(_single, given)) if operator == "in" else _single(given))
         return self.compare(self.column(select, column), operator, operand)
+
+
+def _single(number: float) -> float:
+    """The number as a FLOAT holds it, for no FLOAT equals the double 0.1."""
+    [narrowed] = array("f", [number])
+    return narrowed if math.isfinite(narrowed) else number
 
 
 @contextmanager

@@ -59,7 +59,7 @@ class SqliteSession(Session):
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
         self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
         self._interrupted = threading.Event()
-        self._values: dict[str, Any] = {}
+        self._values: list[Any] = []
         self._sql = _Sql(SQLITE, self._bind)
 
     def tables(self) -> list[tuple[str, ...]]:
@@ -130,18 +130,21 @@ class SqliteSession(Session):
     def _run(self, statement: str, longest: int | None = None) -> list[Any]:
         """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
+        parts = statement.split("\0")
+        statement, values = "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
         deadline = time.monotonic() + CONNECT_TIMEOUT
         while True:
             try:
-                return self._connection.execute(statement, self._values).fetchall()
+                return self._connection.execute(statement, values).fetchall()
             except sqlite3.OperationalError as error:
                 if not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005):
                     raise
 
     def _bind(self, value: Value) -> str:
-        name = f"p{len(self._values)}"
-        self._values[name] = _stored(value.value)
-        return f"(:{name} COLLATE BINARY)" if value.kind is Owner else f":{name}"
+        """A mark that `_run` turns into `?`. SQLite takes quadratic time over named or numbered placeholders."""
+        mark = f"\0{len(self._values)}\0"
+        self._values.append(_stored(value.value))
+        return f"({mark} COLLATE BINARY)" if value.kind is Owner else mark
 
 
 class _Sql(Sql):

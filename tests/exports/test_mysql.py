@@ -1,0 +1,178 @@
+"""What is particular to MySQL and MariaDB."""
+
+import base64
+import random
+import struct
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from urllib.parse import quote
+
+import pytest
+
+from exportjobs import ConfigError, JobError, SqlDataset, testing
+from exportjobs.exports.formats import FORMATS
+from exportjobs.exports.sources.mysql_url import options_of
+from tests.support.databases import Database, exported, first_column
+from tests.support.mariadb import MariaDB
+
+HOSTILE_MODES = "ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH,EMPTY_STRING_IS_NULL,TRADITIONAL"
+NOON = datetime(2026, 1, 31, 12, 0, 0, 250000)
+
+# The type, its value in SQL, and what CSV, JSON Lines and Parquet hold.
+VALUES = [
+    ("bigint unsigned", 2**64 - 1, str(2**64 - 1), 2**64 - 1, 2**64 - 1),
+    ("bigint", -(2**63), str(-(2**63)), -(2**63), -(2**63)),
+    ("int(6) zerofill", 42, "42", 42, 42),
+    ("year", 0, "0", 0, 0),
+    ("boolean", "true", "true", True, True),
+    ("bit(1)", 0, "false", False, False),
+    ("bit(10)", "b'1000000001'", "513", 513, 513),
+    ("bit(64)", 2**64 - 1, str(2**64 - 1), 2**64 - 1, 2**64 - 1),
+    ("decimal(5, 2)", "-999.5", "-999.50", "-999.50", Decimal("-999.50")),
+    ("decimal(5, 2) zerofill", "1.5", "1.50", "1.50", Decimal("1.50")),
+    ("decimal(38) unsigned", "9" * 38, "9" * 38, "9" * 38, Decimal("9" * 38)),
+    ("decimal(65, 30)", "0.1", *["0.1".ljust(32, "0")] * 3),
+    ("float", "0.1", "0.1", 0.1, 0.1),
+    ("float", 16777215, "16777215.0", 16777215.0, 16777215.0),
+    ("double", "0.30000000000000004e0", "0.30000000000000004", 0.1 + 0.2, 0.1 + 0.2),
+    ("double(8, 3) zerofill", "1.5", "1.5", 1.5, 1.5),
+    ("date", "'1000-01-01'", "1000-01-01", "1000-01-01", date(1000, 1, 1)),
+    ("time(3)", "'23:59:50'", "23:59:50", "23:59:50", time(23, 59, 50)),
+    ("datetime(6)", f"'{NOON}'", *["2026-01-31T12:00:00.25"] * 2, NOON),
+    ("timestamp(6) null", f"'{NOON}'", *["2026-01-31T12:00:00.25+00:00"] * 2, NOON.replace(tzinfo=UTC)),
+    ("json", """'{"a": [1]}'""", '{"a": [1]}', {"a": [1]}, '{"a": [1]}'),
+    ("char(5)", "'a'", "a", "a", "a"),
+    ("varchar(5)", "''", "", "", ""),
+    ("varchar(5) charset latin1", "'é€'", "é€", "é€", "é€"),
+    ("text charset utf16", "'😀'", "😀", "😀", "😀"),
+    ("varchar(5) collate utf8mb4_bin", "'a\\0b'", "a\0b", "a\0b", "a\0b"),
+    ("enum('x', 'y')", "'y'", "y", "y", "y"),
+    ("set('x', 'y')", "'y,x'", "x,y", "x,y", "x,y"),
+    ("inet6", "'::1'", "::1", "::1", "::1"),
+    ("binary(2)", "x'fb'", "+wA=", "+wA=", b"\xfb\0"),
+    ("blob", "x''", "", "", b""),
+]
+
+
+@pytest.fixture(scope="module")
+def db():
+    """On a server whose defaults would change values, if a session kept them."""
+    defaults = ["--default-time-zone=+05:45", f"--sql-mode={HOSTILE_MODES}", "--init-connect=SET NAMES latin1"]
+    with MariaDB(*defaults, "--max-allowed-packet=40M") as server, Database("mariadb", server, None) as db:
+        db.execute("SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'", "SET GLOBAL sql_select_limit = 1")
+        db.execute("CREATE USER reader@localhost IDENTIFIED BY 'p@ss/é'", "GRANT SELECT ON db1.* TO reader@localhost")
+        db.url = db.url.replace("root", f"reader:{quote('p@ss/é', safe='')}")
+        yield db
+
+
+def dataset(db, query=None, **options):
+    return SqlDataset("t", source=db.url, **({"query": query} if query else {"table": "t"}), **options)
+
+
+def cells(dataset, format="csv", **request):
+    return [row[0] for row in exported(dataset, format=format, options={"escape_formulas": False}, **request)[1:]]
+
+
+@pytest.mark.parametrize("query", [None, "select * from t"])
+def test_every_type_is_exact_whatever_the_servers_defaults(db, query):
+    db.create("t", ", ".join(f"c{n} {row[0]}" for n, row in enumerate(VALUES)))
+    db.execute(f"INSERT INTO t VALUES ({', '.join(str(row[1]) for row in VALUES)})", "INSERT INTO t VALUES ()")
+    for position, format in enumerate(["csv", "jsonl", "parquet"], 2):
+        rows = exported(dataset(db, query), format=format)[1:]
+        assert rows == [[row[position] for row in VALUES], [None] * len(VALUES)]
+    assert exported(dataset(db, query), format="xlsx")[1][:7] == [
+        str(2**64 - 1),
+        str(-(2**63)),
+        42,
+        0,
+        True,
+        False,
+        513,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("type", "misfits"),
+    [
+        ("date", ["0000-00-00", "2026-00-05", "2026-02-30", "0000-01-01"]),
+        ("datetime", ["0000-00-00 00:00:00"]),
+        ("timestamp null", ["0000-00-00 00:00:00"]),
+        ("time", ["838:59:59", "-00:00:01", "24:00:00"]),
+        ("boolean", ["2", "-1"]),
+    ],
+)
+def test_a_value_that_does_not_fit_is_text_in_every_format(db, type, misfits):
+    db.create("t", f"v {type}", [[value] for value in misfits])
+    for format in FORMATS:
+        assert cells(dataset(db), format) == misfits
+
+
+def test_floats_read_back_equal_and_can_be_filtered(db):
+    draw = random.Random(1)
+    rows = [row for row in struct.iter_unpack("<fd", draw.randbytes(12 * 3000)) if all(abs(v) < 1e308 for v in row)]
+    db.create("t", "single float, wide double", [*rows, (0.1, 0.1)])
+    read = exported(dataset(db), format="parquet")[1:-1]
+    assert [struct.pack("<fd", *row) for row in read] == [struct.pack("<fd", *row) for row in rows]
+    assert cells(dataset(db), where={"single": {"eq": 0.1, "in": [0.1, 1e300], "lt": 1e300}}) == ["0.1"]
+
+
+def test_cells_of_every_length_are_cut_apart_rightly(db):
+    draw = random.Random(2)
+    lengths = [0, 1, 250, 251, 252, 255, 256, 65_535, 65_536, 300_000, 2**24 - 10, 2**24, 3]
+    rows = [(draw.randbytes(length), draw.choice([None, "x" * 251, "é"])) for length in lengths]
+    db.create("t", "raw longblob, words text")
+    for raw, words in rows:
+        db.connection.cursor().execute(
+            "INSERT INTO t VALUES (from_base64(%s), %s)", [base64.b64encode(raw).decode(), words]
+        )
+    assert exported(dataset(db), format="parquet")[1:] == list(map(list, rows))
+
+
+@pytest.mark.parametrize("key", ["", ", key (tenant)", ", unique key (tenant)", ", primary key (tenant)"])
+@pytest.mark.parametrize("test", ["tenant = :owner", ":owner = tenant", "tenant in (:owner)"])
+def test_an_owner_that_is_no_number_never_gets_a_numbered_tenants_rows(db, key, test):
+    db.create("t", f"tenant bigint{key}", [[n] for n in range(50)])
+    tenants = dataset(db, f"select * from t where {test}")
+    assert first_column(tenants, "1") == [1]
+    for owner in ("1abc", "abc", "é'\\", "1" + "x" * 200, "1\n2", " "):
+        try:
+            assert first_column(tenants, owner) == [], owner
+        except JobError as error:
+            assert error.code == "invalid_request"
+
+
+def test_a_value_that_the_server_drops_with_a_warning_fails_the_job(db):
+    with pytest.raises(JobError, match="query failed"):
+        testing.run(dataset(db, "select repeat('x', 50000000 + seq) from seq_1_to_2"))
+
+
+def test_a_query_means_what_the_servers_mode_says_and_lists_are_not_cut(db):
+    listed = "select length(group_concat(repeat('x', 99))) from seq_1_to_20000"
+    query = f"""select "seq" || '', ({listed}) from seq_1_to_2"""
+    assert exported(dataset(db, query))[1:] == [["1", "1999999"], ["2", "1999999"]]
+
+
+@pytest.mark.parametrize(("tail", "rows", "expected"), [("", 2, [9, 8]), ("limit 3", 2, [9, 8]), ("limit 1", 2, [9])])
+def test_rows_limits_a_query_with_or_without_a_limit_of_its_own(db, tail, rows, expected):
+    assert first_column(dataset(db, f"select seq from seq_1_to_9 order by seq desc {tail}"), rows=rows) == expected
+
+
+def test_a_statement_that_is_no_select_is_never_run(db):
+    db.create("t", "v int", [[1]])
+    with pytest.raises(ConfigError, match="must be a SELECT"):
+        SqlDataset("t", source=db.server.url("db1"), query="drop table t").check()
+    assert db.execute("SELECT v FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("url", ["mysql://u:hunter/2@db/shop", "mysql://u:hunter#2@db/shop", "mysql://u:1?hunter@db"])
+def test_a_malformed_url_is_refused_without_its_password(url):
+    with pytest.raises(ConfigError, match="percent-encode") as error:
+        options_of(url)
+    assert "hunter" not in str(error.value)
+
+
+def test_a_certificate_authority_is_checked_and_an_unknown_option_is_named():
+    options = options_of("mysql://db/shop?ssl_ca=ca.pem")
+    assert options["ssl_verify_cert"] is options["ssl_verify_identity"] is True
+    with pytest.raises(ConfigError, match="did you mean 'ssl_ca'"):
+        options_of("mysql://db/shop?ssl-ca=ca.pem")
