@@ -1,6 +1,7 @@
 """The PostgreSQL dialect. It keeps no state in a session, so it works through PgBouncer in transaction mode."""
 
 import functools
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from exportjobs.store.database import PATIENCE, Database, Rows
 
 with needs_extra("postgres"):
     import psycopg
+    from psycopg.adapt import Transformer
     from psycopg.conninfo import conninfo_to_dict
     from psycopg.errors import ConnectionTimeout, _WaitTimeout
     from psycopg.pq import TransactionStatus
@@ -25,7 +27,11 @@ _DEFAULTS = {
 }
 # A queue's statistics are always stale, so the planner is held to ordered index scans. Statements that are sent
 # together are one transaction, so these reach a lone read too, at no further round trip.
-_PLANNER = "".join(f"SET LOCAL {name} = off;" for name in ("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"))
+_PLANNER = b"""
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
+    SET LOCAL jit = off;"""
+_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE)(?!.*RETURNING)", re.DOTALL)
+_MOST_HELD = 8
 _SILENT = "the job store does not answer"
 _REST = 0.5  # seconds after a silence, in which the requests that have piled up are refused
 _OUTAGES: dict[type[Exception], str] = {  # the first that fits
@@ -47,37 +53,52 @@ class _Session(psycopg.Connection[tuple[Any, ...]]):
 
 
 class _Connection:
+    """It sends a statement that gives no rows together with the next, since each round trip holds the write lock.
+
+    Only statements with no parameters can travel together, so psycopg writes the values into them as literals.
+    """
+
     def __init__(self, connect: Callable[[], _Session]) -> None:
-        self._connect, self._session = connect, connect()
+        self._connect = connect
+        self._held: list[bytes] = []
+        self._open()
 
     def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
-        if self._session.pgconn.transaction_status != TransactionStatus.IDLE:
-            return self._execute(statement, params)
+        self._held.append(_template(statement) % tuple(map(self._literal, params)))
+        in_transaction = self._session.pgconn.transaction_status != TransactionStatus.IDLE
+        can_wait = statement == Postgres.begin or (in_transaction and _WRITE.match(statement))
+        if can_wait and len(self._held) < _MOST_HELD:
+            return []
+        script, self._held = b"\n;".join(self._held), []
+        if in_transaction:
+            return self._execute(script)
         try:
-            return self._execute(_PLANNER + statement, params)
+            return self._execute(_PLANNER + script)
         except psycopg.Error:
             if not self._session.broken:
                 raise
         # It died while it was idle. Outside a transaction the store only reads or begins, which is safe to repeat.
         self.close()
-        self._session = self._connect()
-        return self._execute(_PLANNER + statement, params)
+        self._open()
+        return self._execute(_PLANNER + script)
 
     def close(self) -> None:
         self._session.close()
 
-    def _execute(self, statement: str, params: Sequence[Any]) -> Rows:
+    def _open(self) -> None:
+        self._session = self._connect()
+        self._literal = Transformer(self._session).as_literal
+
+    def _execute(self, script: bytes) -> Rows:
         try:
-            cursor = psycopg.ClientCursor(self._session).execute(_with_percents(statement), params).set_result(-1)
+            cursor = self._session.execute(script).set_result(-1)
         except psycopg.errors.InsufficientPrivilege as error:
-            raise ConfigError(
-                f"the store's role may not make or use its tables: {error.diag.message_primary}"
-            ) from None
+            raise ConfigError(f"the store's role lacks a privilege: {error.diag.message_primary}") from None
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
 
 @functools.lru_cache(maxsize=512)
-def _with_percents(statement: str) -> bytes:
+def _template(statement: str) -> bytes:
     return statement.replace("%", "%%").replace("?", "%s").encode()
 
 
