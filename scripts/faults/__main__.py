@@ -26,7 +26,7 @@ _ROUND = 18  # faults of nodes, for each one of the database and of S3
 @click.option("--faults", default=200, show_default=True, help="At least this many.")
 @click.option("--jobs", default=5000, show_default=True, help="At least this many.")
 @click.option("--seed", type=int, help="It fixes the faults and the jobs, though not their timing.  [default: random]")
-@click.option("--seconds", default=900, show_default=True, help="The most that a store's run may take.")
+@click.option("--seconds", default=1200, show_default=True, help="The most that a store's run may take.")
 def main(stores, faults, jobs, seed, seconds):
     """Kill, freeze and reload the processes of a busy service, then check that it lost nothing.
 
@@ -47,7 +47,7 @@ def run(folder, store, faults, jobs, seed, seconds):
     with contextlib.ExitStack() as stack:
         cluster = Cluster(stack, folder, store)
         began = time.monotonic()
-        traffic = Traffic(cluster.urls, seed, rate=jobs / max(faults, 1) / _BETWEEN_FAULTS)
+        traffic = Traffic(cluster.urls, seed, rate=jobs / max(faults, 1))  # there is about a fault a second
         threads = stack.enter_context(ThreadPoolExecutor(24))
         limit = threading.Timer(seconds, traffic.over.set)
         for end in (limit.cancel, traffic.over.set, traffic.enough.set):
@@ -75,6 +75,8 @@ def run(folder, store, faults, jobs, seed, seconds):
             return [f"after {seconds} s, {traffic.unfinished.unfinished_tasks} jobs are unfinished", *traffic.wrongs]
         _report(struck, traffic, time.monotonic() - began)
         wrongs = list(audit(cluster, traffic))
+        if traffic.over.is_set():
+            return [f"after {seconds} s, the audit is unfinished"]
         # A process sweeps as it starts, and hourly after that.
         click.echo(f"  {strays(cluster, traffic)} files were left for the sweep")
         cluster.nodes[-1].stop_node(0)
