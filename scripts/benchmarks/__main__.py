@@ -1,0 +1,46 @@
+"""Measure exportjobs beside its peers. With no SECTIONS, all are run."""
+
+import importlib
+import os
+import platform
+import time
+
+import click
+
+from scripts.benchmarks.bench import Bench
+
+# Each is a function of a `Bench`, in a module of this package.
+SECTIONS = {
+    "exports": "exports:formats",
+    "untuned": "exports:untuned",
+    "tools": "exports:tools",
+    "rows": "exports:python_rows",
+    "together": "exports:together",
+    "memory": "limits:memory",
+    "cancel": "limits:cancel",
+    "requests": "queues:requests",
+    "backlog": "queues:backlog",
+    "scale": "scale:finished_jobs",
+    "busy": "queues:polls_during_export",
+    "latencies": "latencies:latencies",
+}
+
+
+@click.command(help=__doc__)
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
+@click.option(
+    "--quick", is_flag=True, help="A twentieth of the rows and one run: a check that all works, not a measure."
+)
+@click.option("--rows", type=click.IntRange(1000), help="Of the main table; other sizes follow.  [default: 1000000]")
+@click.option("--runs", type=click.IntRange(1), help="For each median; fewer of a slow thing.  [default: 3]")
+def main(sections, quick, rows, runs):
+    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    began = time.monotonic()
+    with Bench(rows or (50_000 if quick else 1_000_000), runs or (1 if quick else 3), quick) as bench:
+        for name in sections or SECTIONS:
+            module, function = SECTIONS[name].split(":")
+            getattr(importlib.import_module(f"{__package__}.{module}"), function)(bench)
+    print(f"\nTargets met: {sum(bench.verdicts)} of {len(bench.verdicts)}, in {time.monotonic() - began:.0f} s")
+
+
+main()

@@ -1,0 +1,95 @@
+"""How fast an export is, from POST to `succeeded`, beside what people use today."""
+
+from functools import partial
+
+import duckdb
+
+from scripts.benchmarks import data, peers
+from scripts.benchmarks.exporter import peer_seconds, serving
+from tests.support.processes import MissingProgram
+
+TARGETS = {
+    "PostgreSQL": {"csv": 5, "jsonl": 3, "parquet": 3.5, "xlsx": 3},
+    "SQLite": {"csv": 2, "jsonl": 2, "parquet": 2, "xlsx": 2.5},
+    "MariaDB": {"csv": 2, "jsonl": 2, "parquet": 2, "xlsx": 2},
+}
+OWN_TOOLS = {
+    "PostgreSQL": (r"psql \copy", "csv", 0.6),
+    "SQLite": ("sqlite3", "csv", None),
+    "MariaDB": ("mariadb", "tsv", None),
+}
+
+
+def formats(bench):
+    """A peer reads a table and this query alike, so it is timed on the table alone."""
+    _beside_peers(bench, "orders", {"table": "orders", "query": "SELECT * FROM orders WHERE quantity > 0"}, patience=8)
+
+
+def untuned(bench):
+    for table in ("flights", "columns_200", "long_text"):
+        _beside_peers(bench, table, {"table": table}, patience=1.5)
+
+
+def _beside_peers(bench, table, relations, patience):
+    rows = data.load(bench, table)
+    bench.title(f"Exports of {table}: {rows:,} rows")
+    for source, db in bench.sources.items():
+        with serving(bench, {way: {"source": db.url, way: text} for way, text in relations.items()}) as exporter:
+            for format, (name, peer) in peers.BY_FORMAT.items():
+                theirs = partial(peer_seconds, peer, db.url, path=bench.folder / f"peer.{format}")
+                exporter.seconds("table", 10, format=format, rows=10)  # both sides load their libraries untimed
+                theirs(f"SELECT * FROM {table} LIMIT 10", expected=10)
+                *ours, their_seconds = bench.medians(
+                    *(partial(exporter.seconds, way, rows, format=format) for way in relations),
+                    partial(theirs, f"SELECT * FROM {table}", expected=rows),
+                    patience=patience,
+                )
+                for way, seconds in zip(relations, ours, strict=True):
+                    bench.compare(f"{source} {way} to {format}", seconds, name, their_seconds, TARGETS[source][format])
+
+
+def tools(bench):
+    rows = data.load(bench, "orders")
+    bench.title(f"Beside the databases' own tools, and DuckDB: {rows:,} rows")
+    for source, db in bench.sources.items():
+        own, extension, target = OWN_TOOLS[source]
+        contests = [(own, peers.with_own_tool, "csv", extension, target)]
+        contests += [("DuckDB", peers.with_duckdb, format, format, None) for format in ("csv", "parquet")]
+        with serving(bench, {"orders": {"source": db.url, "table": "orders"}}) as exporter:
+            for name, peer, format, extension, target in contests:
+                exporter.seconds("orders", 10, format=format, rows=10)
+                path = bench.folder / f"peer.{extension}"
+                try:
+                    theirs, ours = bench.medians(
+                        partial(peer_seconds, peer, db.url, "SELECT * FROM orders", path, rows),
+                        partial(exporter.seconds, "orders", rows, format=format),
+                    )
+                except (MissingProgram, duckdb.Error) as error:
+                    print(f"  {source} to {format}: {name} did not run: {str(error).splitlines()[0]}")
+                else:
+                    bench.compare(f"{source} to {format}", ours, name, theirs, target)
+
+
+def python_rows(bench):
+    rows, query = data.load(bench, "orders"), "SELECT * FROM orders"
+    bench.title(f"RowsDataset over the peer's own cursor: {rows:,} rows")
+    with serving(bench, app="scripts.benchmarks.apps.cursors:app") as exporter:
+        for source in ("PostgreSQL", "SQLite"):
+            url = bench.sources[source].url
+            exporter.seconds("cursor", 10, params={"url": url, "query": f"{query} LIMIT 10"})
+            ours, theirs = bench.medians(
+                partial(exporter.seconds, "cursor", rows, params={"url": url, "query": query}),
+                partial(peer_seconds, peers.with_csv, url, query, bench.folder / "peer.csv", rows),
+                patience=5,
+            )
+            bench.compare(f"{source} cursor to csv", ours, "cursor and csv", theirs, 1)
+
+
+def together(bench):
+    rows = data.load(bench, "orders")
+    bench.title(f"Two exports at once: {rows:,} rows each")
+    for source, db in bench.sources.items():
+        with serving(bench, {"orders": {"source": db.url, "table": "orders"}}) as exporter:
+            exporter.seconds("orders", 10, rows=10)
+            both, one = bench.medians(*(partial(exporter.seconds, "orders", rows, at_once=n) for n in (2, 1)))
+            bench.compare(f"{source} to csv", both, "one, then the other", 2 * one, 1)

@@ -1,0 +1,90 @@
+"""What an export must stay within: its memory, and the time that it takes to stop."""
+
+import re
+import statistics
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from exportjobs.exports.formats import FORMATS
+from scripts.benchmarks import data
+from scripts.benchmarks.exporter import serving
+from tests.support.databases import Database
+from tests.support.processes import eventually
+
+MOST_MEGABYTES = 300
+MOST_CANCEL_MS = 100
+
+
+def memory(bench):
+    """Many rows go to every format from PostgreSQL, and to CSV from the others; wide rows from all to all."""
+    bench.title("Peak memory of a new process that runs one export")
+    orders, tenfold = data.load(bench, "orders"), data.load(bench, "ten")
+    for source, db in bench.sources.items():
+        formats = FORMATS if source == "PostgreSQL" else ["csv"]
+        cases = [
+            (f"{orders:,} rows", {"table": "orders"}, orders, formats),
+            (
+                f"{orders * tenfold:,} rows",
+                {"query": "SELECT orders.* FROM ten CROSS JOIN orders"},
+                orders * tenfold,
+                formats,
+            ),
+            ("500 columns", {"table": "columns_500"}, data.load(bench, "columns_500"), FORMATS),
+            ("1 MB cells", {"table": "cells_1mb"}, data.load(bench, "cells_1mb"), FORMATS),
+        ]
+        for label, relation, rows, formats in cases:
+            for format in formats:
+                with serving(bench, {"rows": {"source": db.url, **relation}}) as exporter:
+                    exporter.seconds("rows", rows, format=format, options={"truncate": True})
+                    bench.bound(f"{source}, {label} to {format}", _peak(exporter.service), "MB", MOST_MEGABYTES)
+
+
+def _peak(service):
+    [worker] = psutil.Process(service.pid).children()
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def cancel(bench):
+    bench.title("From DELETE to `canceled` with no connection left, of a statement that waits for a lock")
+    (bench.folder / "locked").mkdir()
+    for source, other in bench.sources.items():
+        with Database(other.kind, other.server, bench.folder / "locked") as db:
+            db.create("locked", "id integer", [[1]])
+            with serving(bench, {"locked": {"source": db.url, "table": "locked"}}) as exporter:
+                exporter.seconds("locked", 1)
+                samples = [_cancel_seconds(exporter, db) for _ in range(2 * bench.runs - 1)]
+            bench.bound(source, 1000 * statistics.median(samples), "ms", MOST_CANCEL_MS)
+
+
+def _cancel_seconds(exporter, db):
+    with _locked(db):
+        link = exporter.submit("locked")
+        time.sleep(0.5)  # SQLite has no way to show who waits
+        assert exporter.service.request("GET", link).json()["status"] == "running"
+        began = time.perf_counter()
+        exporter.service.request("DELETE", link)
+        exporter.wait(link, "canceled")
+        eventually(lambda: not _visitors(db), every=0.001)
+        return time.perf_counter() - began
+
+
+def _visitors(db):
+    if db.kind == "postgres":
+        db.execute("SELECT pg_stat_clear_snapshot()")
+    return db.other_sessions()
+
+
+@contextmanager
+def _locked(db):
+    db.execute(
+        *db.pick(
+            sqlite=["PRAGMA journal_mode = DELETE", "BEGIN EXCLUSIVE"],
+            postgres=["BEGIN", "LOCK TABLE locked"],
+            mariadb=["LOCK TABLES locked WRITE"],
+        )
+    )
+    yield
+    db.execute(db.pick(mariadb="UNLOCK TABLES", other="ROLLBACK"))
