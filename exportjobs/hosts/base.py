@@ -12,7 +12,7 @@ from types import FrameType
 
 from exportjobs.hosts import services
 
-POLL = 0.05
+POLL = 0.1  # seconds between looks at a server
 _WINDING_UP = 1.5  # seconds that a shutdown and the interpreter's exit may take, past the deadline
 
 

@@ -88,5 +88,5 @@ class Worker(Host):
         while worker.alive and worker.ppid == os.getppid():
             if worker.booted:
                 services.start_waiting()
-            time.sleep(POLL if worker.booted else POLL / 10)
+            time.sleep(POLL if worker.booted else POLL / 20)
         self.stop()

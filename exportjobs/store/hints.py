@@ -38,9 +38,9 @@ class Hints:
         return f"NOTIFY {_CHANNEL}, '{self._me}';"
 
     def wait(self, seconds: float) -> bool:
-        """Wait that long, or until another process's hint, and say whether one came."""
-        deadline, hinted = time.monotonic() + seconds, False
+        """Wait that long, or twice that if hints can come. End at another process's hint, and say whether one came."""
         listener = self._take()
+        deadline, hinted = time.monotonic() + seconds * (2 if listener else 1), False
         try:
             if listener is None and time.monotonic() >= self._listen_at:
                 self._listen_at = time.monotonic() + _RETRY
