@@ -6,13 +6,23 @@ import sys
 import time
 
 import pytest
-import requests
 
 from tests.support.processes import eventually
 from tests.support.service import EXPORTJOBS
 
 THREADED = ("--threads", "8")
 SLOW = 15  # seconds: far above any deadline here, and far below gunicorn's 30, which a missed stop would use up
+
+
+def get_to_the_end(server, path, header="Accept: */*"):
+    with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
+        connection.sendall(f"GET {path} HTTP/1.0\r\n{header}\r\n\r\n".encode())
+        return connection.makefile("rb").read()
+
+
+def settle(server):
+    """gunicorn deadlocks on an INT or QUIT that comes while its main loop hands out a request. That loop ends this."""
+    get_to_the_end(server, "/healthz")
 
 
 @pytest.mark.parametrize(
@@ -36,6 +46,7 @@ def test_jobs_start_unasked_and_drain_when_the_master_ends(stage, options, signu
     assert server.request("GET", "/threads").text == "8" or "--threads" not in options
 
     with server.request("GET", f"/v1/jobs/{long}/events", stream=True, headers={"Connection": "close"}) as stream:
+        settle(server)
         server.popen.send_signal(signum)
         assert b'"running"' in stream.content
     server.http.close()
@@ -174,6 +185,7 @@ def test_ctrl_c_which_signals_the_whole_group_still_hands_jobs_back(stage):
     job = stage.submit("sleep")
     server = stage.gunicorn(*THREADED, shutdown_deadline=0.3)
     stage.reaches(job, "running")
+    settle(server)
     os.killpg(server.pid, signal.SIGINT)
     assert server.popen.wait(SLOW) == 0
     assert stage.state(job) == ("queued", 0)
@@ -185,9 +197,7 @@ def test_200_waiters_on_8_threads_block_neither_requests_nor_the_stop(stage):
 
     def wait(number):
         path = f"/v1/jobs/{job}/events" if number % 2 else f"/v1/jobs/{job}"
-        with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
-            connection.sendall(f"GET {path} HTTP/1.0\r\nPrefer: wait=30\r\n\r\n".encode())
-            return connection.makefile("rb").read()
+        return get_to_the_end(server, path, "Prefer: wait=30")
 
     with concurrent.futures.ThreadPoolExecutor(200) as pool:
         try:
@@ -206,5 +216,5 @@ def test_the_sync_worker_never_holds_a_request(stage):
     server = stage.gunicorn()
     began = time.monotonic()
     reply = server.request("GET", f"/v1/jobs/{server.submit('sleep')}", headers={"Prefer": "wait=30"})
-    assert reply.status_code == requests.codes.ok
+    assert reply.status_code == 200
     assert "Preference-Applied" not in reply.headers and time.monotonic() - began < SLOW
