@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from datetime import datetime
+from pathlib import Path
 
 import psutil
 
@@ -69,7 +70,11 @@ def _idle_percent(service, seconds):
     master = psutil.Process(service.pid)
 
     def used():
-        return sum(sum(process.cpu_times()[:2]) for process in (master, *master.children()))
+        """From the scheduler, since the usual clock ticks are too coarse."""
+        files = [
+            file for each in (master, *master.children()) for file in Path(f"/proc/{each.pid}").glob("task/*/schedstat")
+        ]
+        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
     time.sleep(0.5)
     before = used()
