@@ -56,7 +56,8 @@ class Attempt:
             with wrappers[0]():
                 return self.call(wrappers[1:])
         self.context.check()
-        return self.task.run(self.context, msgspec.json.decode(self.job.request))
+        with self.context._until_return:
+            return self.task.run(self.context, msgspec.json.decode(self.job.request))
 
     def finish(self, value: Any) -> Ending:
         """The ending of a task that has returned `value`."""
@@ -78,7 +79,9 @@ class Attempt:
         passing = isinstance(error, (Unavailable, *self.task.retry_on))
         cause = Cause.PASSING_ERROR if passing else Cause.ERROR
         level = logging.WARNING if passing or isinstance(error, JobError) else logging.ERROR
-        log.log(level, "attempt %d of %s (%r) failed", self.job.attempt, self.job.id, self.job.task, exc_info=error)
+        job = self.job
+        with contextlib.suppress(Exception):  # from one of the host's log filters
+            log.log(level, "attempt %d of %s (%r) failed", job.attempt, job.id, job.task, exc_info=error)
         if isinstance(error, JobError | InvalidRequest | Unavailable):
             with contextlib.suppress(Exception):  # a subclass may be broken
                 return Ending(cause, storable(error), storable(error.code))

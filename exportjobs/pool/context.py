@@ -47,6 +47,7 @@ class Context:
         self._job, self._files, self._save_checkpoint = job, files, save_checkpoint
         self._callbacks: dict[object, Callable[[], object]] = {}
         self._has_output = False
+        self._until_return = contextlib.ExitStack()
 
     def check(self) -> None:
         """Raise `Canceled` if the job must stop: it was canceled or timed out, or the service is shutting down."""
@@ -102,6 +103,14 @@ class Context:
 
         Leaving the block by an exception discards the file and the warnings about it, and another may be opened.
         """
+        with contextlib.ExitStack() as stack:
+            yield stack.enter_context(self._open(name))
+            self.check()
+            # A text wrapper that the task never closes gives up its last lines only as the task returns.
+            self._until_return.push(stack.pop_all())
+
+    @contextlib.contextmanager
+    def _open(self, name: str) -> Iterator[BinaryIO]:
         if self._has_output:
             raise RuntimeError("a job has one file, and ctx.output was already called")
         upload = self._files.results.create(self._files.key(self._job))

@@ -22,6 +22,15 @@ def test_the_file_takes_a_text_wrapper_that_closes_it_and_is_hashed():
     assert (file.bytes, file.rows, file.sha256) == (11, 2, hashlib.sha256(result.content).hexdigest())
 
 
+def test_a_text_wrapper_that_is_never_closed_loses_no_line():
+    def task(ctx):
+        with ctx.output("a.csv") as file:
+            writer = csv.writer(io.TextIOWrapper(file, "utf-8", newline=""))
+            writer.writerows([number] for number in range(3000))
+
+    assert testing.run(task).content.split() == [b"%d" % number for number in range(3000)]
+
+
 def test_the_file_takes_a_zip_archive():
     def task(ctx):
         with ctx.output("a.zip") as file, zipfile.ZipFile(file, "w") as archive:

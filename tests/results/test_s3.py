@@ -186,14 +186,12 @@ def test_readyz_says_that_the_bucket_is_away_without_hanging(jobs, s3_relay, fau
 def test_a_job_whose_upload_is_cut_runs_again_and_leaves_no_parts(jobs, s3, bucket, s3_relay, monkeypatch):
     @jobs.task
     def cut(ctx):
-        try:
-            with ctx.output("big.bin") as file:
-                file.write(bytes(PART + MIB))
-                if ctx.attempt == 1:
-                    s3_relay.stop()
-        finally:
+        if ctx.attempt == 2:
+            s3_relay.start()
+        with ctx.output("big.bin") as file:
+            file.write(bytes(PART + MIB))
             if ctx.attempt == 1:
-                s3_relay.start()
+                s3_relay.stop()
 
     job = run(jobs, "cut")
     Janitor(jobs.store, jobs.files, 3600).sweep()
