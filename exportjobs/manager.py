@@ -148,7 +148,9 @@ class Manager(Catalog, Ledger):
 
     def start(self) -> None:
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""
-        if self.closing.is_set() and (self._closed.is_set() or not self.started):
+        if self.closing.is_set():
+            if self.started:
+                self._closed.wait()  # `shutdown` returns in time, even while its last writes wait for the store
             self._reset()
         if hosts.defer_start(self):
             return

@@ -204,6 +204,21 @@ def test_shutdown_requeues_even_a_job_that_ignores_its_event_at_no_cost_in_attem
     assert attempts == [1, 1]
 
 
+def test_a_start_waits_for_a_shutdown_that_is_under_way(manager):
+    jobs = manager(workers=1)
+    jobs.start()
+    running(jobs, "stubborn", params={"seconds": 0.3})
+    jobs.begin_shutdown(30)
+    with jobs:
+        assert jobs.wait(jobs.submit("echo").id).status == "succeeded"
+
+
+def test_a_recycled_process_stores_jobs_up_to_the_same_bound(manager):
+    with manager(queue_size=1) as jobs:
+        jobs.begin_shutdown(recycled=True)
+        assert [job is not None for job in burst(jobs, 2)] == [True, False]
+
+
 def test_shutdown_in_cancel_mode_cancels_what_is_left(manager):
     with manager(workers=1, on_shutdown="cancel", shutdown_deadline=0.15) as jobs:
         made = [jobs.wait(jobs.submit("echo").id), running(jobs), jobs.submit("sleep")]
@@ -215,6 +230,14 @@ def test_shutdown_leaves_no_thread(manager):
     with manager() as jobs:
         jobs.wait(jobs.submit("write").id)
     eventually(lambda: not [each for each in set(threading.enumerate()) - before if each.name != "exportjobs-host"])
+
+
+def test_a_log_filter_that_raises_repeats_no_job_and_ends_no_worker(manager, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("exportjobs"), "filters", [lambda line: line.request_id])
+    with caplog.at_level(logging.INFO, "exportjobs"), manager(workers=1) as jobs, ThreadPoolExecutor(4) as threads:
+        made = list(threads.map(jobs.submit, ["fail", "echo"] * 4))
+        assert [jobs.wait(job.id, 30).status for job in made] == ["failed", "succeeded"] * 4
+        assert len(jobs.list()) == 8
 
 
 def test_each_change_of_state_is_one_log_line(jobs, caplog):

@@ -47,7 +47,7 @@ class Gate(queue.Queue[bool]):
             self.not_empty.notify_all()
 
     def _qsize(self) -> int:
-        return self._tickets or self.closed
+        return self._tickets or -self.closed  # once closed, never empty to `get`, and no fuller to `put`
 
     def _put(self, item: bool) -> None:
         self._tickets += 1

@@ -2,6 +2,7 @@
 
 import re
 import time
+import traceback
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -91,7 +92,11 @@ class Store(Queries):
         return self.database.use(work)
 
     def _commit(self, take: Callable[[], list[Write[Batch]]]) -> None:
-        self._on_commit(self._use(lambda connection: self._transact(connection, take)))
+        batch = self._use(lambda connection: self._transact(connection, take))
+        try:
+            self._on_commit(batch)
+        except Exception:  # raised, it would have the committed writes applied again
+            traceback.print_exc()  # since logging may be what failed
 
     def _transact(self, connection: Connection, take: Callable[[], list[Write[Batch]]]) -> Batch:
         connection.run(self.database.begin)
