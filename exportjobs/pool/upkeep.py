@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Mapping
 
+from exportjobs.errors import Unavailable
 from exportjobs.pool import endings
 from exportjobs.pool.attempt import Attempt
 from exportjobs.pool.endings import Cause, Ending
@@ -27,6 +28,7 @@ class Upkeep:
     ) -> None:
         self._store, self._lease, self._gate, self._running = store, lease, gate, running
         self.next_due = math.inf  # when a job that is backing off may start, by the monotonic clock
+        self._cut_off = False
         self._counts: collections.Counter[str] = collections.Counter()
         self._counting = threading.Lock()
         janitor = Janitor(store, files, settings.retention)
@@ -53,14 +55,19 @@ class Upkeep:
 
     def _watch(self) -> None:
         if self._store.database.pause(_WATCH_EVERY) or self._store.mirror.age() > _WATCH_EVERY / 2:
-            self._store.look()
+            try:
+                self._store.look()
+            except Unavailable:
+                self._cut_off = True
+                raise
+        self._cut_off = False
         for attempt in list(self._running.values()):
             obey(attempt, self._store.get(attempt.job.id))
 
     def _keep_time(self) -> None:
         now = time.monotonic()
         for attempt in list(self._running.values()):
-            if not self._lease.valid:
+            if self._cut_off and not self._lease.valid:  # a store that can be read tells whether the job was taken
                 attempt.stop(endings.LOST)
             elif now > attempt.started + attempt.timeout:
                 attempt.stop(_timed_out(attempt))

@@ -1,6 +1,7 @@
 """The failure policy, on both stores."""
 
 import contextvars
+import ctypes
 import sys
 import threading
 
@@ -165,3 +166,12 @@ def test_a_nearly_full_disk_refuses_submits_and_writes_until_there_is_room(manag
             jobs.submit("echo")
         free[0] = 1 << 40
         assert jobs.wait(jobs.submit("write").id).status == "succeeded"
+
+
+def test_a_job_that_holds_the_gil_past_its_lease_goes_on_if_nobody_took_it(manager):
+    def hog(ctx):
+        ctypes.PyDLL(None).usleep(500_000)
+        ctx.sleep(0.3)
+
+    with manager(lease=0.2) as jobs:
+        assert outcome(jobs, hog, attempts=1).status == "succeeded"
