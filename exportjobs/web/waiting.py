@@ -4,6 +4,7 @@ import contextlib
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Generator, Iterator
 
 import msgspec
@@ -64,8 +65,7 @@ def long_poll(call: Call, job_id: str) -> tuple[Record, float] | None:
         seconds = min(float(preference[1]), MAX_WAIT, hosts.current().longest_wait)
         with _place(call) as granted:
             if granted:
-                *_, job = _states(call, job_id, seconds)
-                return job, seconds
+                return deque(_states(call, job_id, seconds), maxlen=1)[0], seconds
     return None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tracemalloc
 
 import pytest
 from werkzeug.test import Client
@@ -138,3 +139,14 @@ def test_waiters_past_the_cap_get_the_state_at_once_and_a_closed_stream_frees_it
     with get_threaded(http, f"{path}/events"):
         assert "Preference-Applied" not in get_threaded(http, path, Prefer="wait=30").headers
     assert "Preference-Applied" in get_threaded(http, path, Prefer="wait=0.01").headers
+
+
+def test_a_long_poll_keeps_only_the_latest_state_of_a_large_job(http, jobs, monkeypatch):
+    monkeypatch.setattr("exportjobs.web.waiting.HEARTBEAT", 0.002)
+    path = f"/v1/jobs/{jobs.submit('write', {'text': 'x' * 500_000, 'seconds': 600}).id}"
+    tracemalloc.start()
+    try:
+        assert "Preference-Applied" in get_threaded(http, path, Prefer="wait=0.5").headers
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
