@@ -1,6 +1,7 @@
 """Fork hooks that last only as long as the object whose methods they are."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -24,3 +25,6 @@ def _run(moment: str) -> None:
 os.register_at_fork(
     before=lambda: _run("before"), after_in_parent=lambda: _run("in_parent"), after_in_child=lambda: _run("in_child")
 )
+# Registered last, so held around the hooks: two threads that fork at once would each wait for what the other gathered.
+_forking = threading.Lock()
+os.register_at_fork(before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_forking.release)

@@ -6,7 +6,6 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,11 +27,14 @@ class Files:
         self._reserve = settings.min_free_mb << 20
         self._places = [path for path in (self.results.path, store.database.path) if path]
         self._room_until = 0.0
+        self._known_prefix = ""
 
-    @cached_property
+    @property
     def _prefix(self) -> str:
         """It tells this store's files from anything else in the same place, another store's included."""
-        return credentials.secret(self._store, "files")[:12]
+        # Not `cached_property`: Python 3.11 would hold a lock over the read, and a child forked then would keep it.
+        self._known_prefix = self._known_prefix or credentials.secret(self._store, "files")[:12]
+        return self._known_prefix
 
     def key(self, job: Record) -> str:
         """It holds the claim's token, so a worker that comes back from the dead cannot touch a later run's file."""
