@@ -71,7 +71,7 @@ def serve(
     def make_app() -> "WSGIApplication":
         found = (import_app(app), False) if app else _configured(config_path, bind) if config_path else (jobs, is_open)
         log_to_stderr()
-        return _application(*found)
+        return _application(*found, bind)
 
     deadline = _UNKNOWN_DEADLINE if app else jobs.settings.shutdown_deadline
     Server(
@@ -86,9 +86,11 @@ def _configured(path: Path, bind: str) -> tuple[Manager, bool]:
     return jobs, is_open
 
 
-def _application(found: Manager | App, is_open: bool) -> "WSGIApplication":
+def _application(found: Manager | App, is_open: bool, bind: str) -> "WSGIApplication":
     app = found if isinstance(found, App) else create_app(found, auth=open_access if is_open else api_keys(found))
     if app.auth is open_access:
+        if not is_loopback(bind):  # anyone who can connect can send `Host: localhost`
+            raise ConfigError(f"open access is refused, because {bind} is not a loopback address")
         return local_only(app)
     if app.auth == api_keys(app.jobs):
         _ensure_first_key(app.jobs)

@@ -23,8 +23,9 @@ def worker(config_path: Path | None, app: str | None, workers: int | None) -> No
     if not jobs.tasks:
         raise ConfigError("there is no task or dataset to run")
     log_to_stderr()
-    jobs.shutdown(0)  # the next start then takes the new count, even if the user's module has started it
-    jobs.settings = replace(jobs.settings, workers=workers or jobs.settings.workers or Settings().workers)
+    if (threads := workers or jobs.settings.workers or Settings().workers) != jobs.settings.workers:
+        jobs.begin_shutdown(recycled=True)  # the next start takes the new count, even if the module has started it
+        jobs.settings = replace(jobs.settings, workers=threads)
     with contextlib.suppress(KeyboardInterrupt, SystemExit), jobs:  # a signal is how a worker is meant to end
         click.echo(f"Running jobs on {jobs.settings.workers} threads.", err=True)
         while not jobs.closing.wait(0.5):  # a signal that another thread takes does not end this thread's wait

@@ -10,6 +10,8 @@ import sys
 
 import pytest
 
+from exportjobs import ConfigError, Manager, create_app, open_access
+from exportjobs.cli.serve import _application
 from tests.support.processes import Process, eventually
 from tests.support.service import EXPORTJOBS, ROOT, environment, serve
 
@@ -136,6 +138,24 @@ def test_a_config_file_serves_with_a_worker_beside_it(shop):
             assert service.reaches(job_id)["rows_done"] == 2
             assert worker.stop() == 0
             assert f"job.succeeded {job_id}" in worker.output
+
+
+def test_an_app_with_open_access_is_refused_beyond_loopback(tmp_path):
+    app = create_app(Manager(store=f"sqlite:///{tmp_path}/jobs.db"), auth=open_access)
+    with pytest.raises(ConfigError, match="not a loopback address"):
+        _application(app, False, "0.0.0.0:8000")
+
+
+def test_a_worker_whose_module_starts_the_manager_cancels_nothing(tmp_path):
+    (tmp_path / "started.py").write_text(
+        "from tests.support.app import jobs\nfor _ in range(4): jobs.submit('sleep')\njobs.start()"
+    )
+    store = f"sqlite:///{tmp_path}/jobs.db"
+    variables = environment(store=store, on_shutdown="cancel", shutdown_deadline=0)
+    command = [*EXPORTJOBS, "worker", "--app", "started:jobs", "--workers", "4"]
+    with Process(command, tmp_path / "worker.log", cwd=tmp_path, env=variables) as worker:
+        worker.until(lambda: "Running jobs on 4 threads" in worker.output)
+        eventually(lambda: [job.status for job in Manager(store=store).list()] == ["running"] * 4)
 
 
 @pytest.mark.parametrize(
