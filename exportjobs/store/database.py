@@ -27,6 +27,7 @@ class Connection(Protocol):
 class Database(ABC):
     """Connections stay open only while `keep_open` is set, because a process that has not started may yet fork."""
 
+    prepare = ""  # a lasting change that a database needs to be a store, so not one for a mere look at it
     begin: str  # starts a transaction that holds the store's one write lock
     now: str  # the store's clock, in microseconds
     join: str  # the aggregate that joins texts

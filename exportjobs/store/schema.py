@@ -89,6 +89,8 @@ def version(database: Database, connection: Connection) -> int:
 
 
 def migrate(database: Database, connection: Connection) -> None:
+    if database.prepare:
+        connection.run(database.prepare)
     if version(database, connection) == len(MIGRATIONS):
         return
     connection.run(database.begin)

@@ -17,6 +17,7 @@ _OUTAGES = {
     sqlite3.SQLITE_PROTOCOL: "the job store is locked",
     sqlite3.SQLITE_FULL: "the job store's disk is full",
     sqlite3.SQLITE_IOERR: "the job store cannot be read or written",
+    sqlite3.SQLITE_CORRUPT: "the job store is damaged",
     sqlite3.SQLITE_CANTOPEN: "the job store cannot be opened",
     sqlite3.SQLITE_READONLY: "the job store is read-only",
 }
@@ -41,6 +42,7 @@ def _code(error: BaseException) -> int:
 
 
 class Sqlite(Database):
+    prepare = "PRAGMA journal_mode = WAL"
     begin = "BEGIN IMMEDIATE"
     now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
     join = "group_concat"
@@ -69,7 +71,7 @@ class Sqlite(Database):
             self.path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         try:
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY"):
+            for pragma in ("synchronous = FULL", "temp_store = MEMORY"):
                 connection.run(f"PRAGMA {pragma}")
         except BaseException as error:
             connection.close()

@@ -74,3 +74,20 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
     (tmp_path / "jobs.db").write_text("not a database, " * 100)
     with pytest.raises(ConfigError, match="is not a SQLite database"):
         Manager(store=f"sqlite:///{tmp_path}/jobs.db").list()
+
+
+def test_a_damaged_store_is_named(tmp_path):
+    path = tmp_path / "jobs.db"
+    Manager(store=f"sqlite:///{path}").list()
+    path.write_bytes(path.read_bytes()[:8192])
+    with pytest.raises(Unavailable, match="damaged"):
+        Manager(store=f"sqlite:///{path}").list()
+
+
+def test_asking_whether_a_database_is_a_store_does_not_change_it(tmp_path):
+    path = tmp_path / "shop.db"
+    with closing(sqlite3.connect(path)) as shop:
+        shop.execute("CREATE TABLE items (id)")
+    before = path.read_bytes()
+    assert not Manager(store=f"sqlite:///{path}").store.exists()
+    assert path.read_bytes() == before
