@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from exportjobs import InvalidRequest, RowsDataset, testing
+from exportjobs import ConfigError, InvalidRequest, RowsDataset, testing
 
 
 def test_it_runs_a_task_on_this_thread_and_gives_its_file_and_value():
@@ -26,3 +26,8 @@ def test_it_raises_the_tasks_own_error():
 def test_it_runs_a_dataset():
     result = testing.run(RowsDataset("numbers", rows=lambda ctx: [{"n": 1}, {"n": 2}]), {"format": "jsonl"})
     assert (result.content, result.job.file.rows) == (b'{"n":1}\n{"n":2}\n', 2)
+
+
+def test_a_task_that_a_call_would_not_run_is_refused():
+    with pytest.raises(ConfigError, match="plain function"):
+        testing.run(lambda ctx: (yield))

@@ -1,5 +1,6 @@
 """Tasks: the only thing that the pool knows how to run."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict, Unpack
@@ -62,6 +63,8 @@ class FunctionTask(Task):
 
     def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Unpack[TaskOptions]) -> None:
         super().__init__(name or function.__name__, **options)
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise ConfigError(f"{self.name} must be a plain function: a coroutine or a generator would never be run")
         self.function = function
         self.params = Params.of_function(function)
 
