@@ -45,7 +45,7 @@ def register(jobs):
     def until_closing(ctx):
         """It ends a little after its process has begun to shut down."""
         jobs.closing.wait()
-        ctx.sleep(0.1)
+        ctx.sleep(0.02)
 
     for function in (until_closing, blocking, gated, fill, steps):
         jobs.task(function)
