@@ -84,13 +84,13 @@ def export(
     except (ExportJobsError, OSError) as error:
         if as_json:
             _print_json(run.job, error=one_line(error), error_code=getattr(error, "code", "local_error"))
-        note = f"; run the same command again to pick up {run.job.id}" if run.job and type(error) is TimedOut else ""
-        raise Failure(f"{error}{note}", _exit_code(error)) from None
+        raise Failure(f"{error}{_advice(error, run)}", _exit_code(error)) from None
     assert run.job and run.job.file
     if as_json:
         _print_json(run.job, path=click.format_filename(saved))
     else:
-        rows = "" if run.job.file.rows is None else f"{run.job.file.rows:,} rows, "
+        count = run.job.file.rows
+        rows = "" if count is None else "1 row, " if count == 1 else f"{count:,} rows, "
         click.echo(f"Saved {click.format_filename(saved)} ({rows}{run.job.file.bytes:,} bytes, SHA-256 verified)")
 
 
@@ -156,6 +156,14 @@ def _request(
         "options": {option: value for option, value in options.items() if value is not None} or None,
         "webhook_url": webhook_url,
     }
+
+
+def _advice(error: Exception, run: Run) -> str:
+    if run.job and isinstance(error, TimedOut):
+        return f"; run the same command again to pick up {run.job.id}"
+    if isinstance(error, ServiceError) and error.status == 401 and not run.token:
+        return "; put your key in EXPORTJOBS_TOKEN"
+    return ""
 
 
 def _exit_code(error: Exception) -> int:

@@ -3,7 +3,7 @@
 import click
 
 from exportjobs.cli.tables import json_option, print_json, print_table
-from exportjobs.cli.target import existing, on_store
+from exportjobs.cli.target import existing, on_store, store_place
 from exportjobs.errors import InvalidRequest, unknown
 from exportjobs.manager import Manager
 from exportjobs.pool.submission import owner_name
@@ -22,7 +22,10 @@ def keys() -> None:
 @on_store
 def create(manager: Manager, owner: str, admin: bool) -> None:
     """Make a key for OWNER and print it. Only its hash is kept."""
+    is_new = not manager.store.exists()
     click.echo(credentials.create_key(manager.store, owner_name(owner), admin))
+    if is_new:  # a key in the wrong store would otherwise just be refused
+        click.echo(f"Made a new job store in {store_place(manager)}.", err=True)
 
 
 @keys.command("list")

@@ -69,9 +69,13 @@ def on_store(command: Callable[..., None]) -> Callable[..., None]:
 def existing(jobs: Manager) -> Manager:
     """Refuse to go on with a store that is not there, so that a mistyped name does not make an empty one."""
     if not jobs.store.exists():
-        place = jobs.store.database.path or "that database"
-        raise ConfigError(f"there is no job store in {place}; name yours with --config, --app or --store")
+        raise ConfigError(f"there is no job store in {store_place(jobs)}; name yours with --config, --app or --store")
     return jobs
+
+
+def store_place(jobs: Manager) -> str:
+    """Never the URL, which may hold a password."""
+    return str(jobs.store.database.path or "that database")
 
 
 def log_to_stderr() -> None:

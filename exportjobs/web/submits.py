@@ -33,6 +33,8 @@ class Datasets(msgspec.Struct):
 
 def submit_export(call: Call) -> Reply:
     """Start an export."""
+    for field in call.request.args.keys() & DatasetRequest.__struct_fields__:
+        raise InvalidRequest(f"{field} goes in the JSON body, not in the URL")
     body = read_object(call.request)
     name, webhook_url = body.pop("dataset", None), body.pop("webhook_url", None)
     caller = call.caller

@@ -56,6 +56,11 @@ def test_jobs_are_listed_shown_canceled_and_retried(manager, store_url):
     assert (missing.exit_code, missing.stderr) == (1, "Error: no such job\n")
 
 
+def test_a_key_that_makes_a_store_says_so(store_url):
+    first, second = (run("keys", "create", "ann", "--store", store_url).stderr for _ in range(2))
+    assert (first.startswith("Made a new job store in "), second) == (True, "")
+
+
 def test_a_key_is_printed_once_and_can_be_revoked_by_its_id(store_url):
     key = run("keys", "create", "ann", "--admin", "--store", store_url).stdout.removesuffix("\n")
     listed = run("keys", "list", "--store", store_url).stdout

@@ -116,6 +116,12 @@ def test_each_final_outcome_has_its_exit_code_and_the_next_run_starts_afresh(
     assert len({request.headers["Idempotency-Key"] for request in unruly.seen["submit"]}) == 3
 
 
+def test_a_missing_key_is_told_where_to_go(unruly):
+    unruly.always["submit"] = problem(401, "unauthorized")
+    assert "EXPORTJOBS_TOKEN" in run("--token", "").stderr
+    assert "EXPORTJOBS_TOKEN" not in run("--token", "wrong").stderr
+
+
 @pytest.mark.parametrize(
     "words", ["-o no/o.csv", "-o -", "-o o.xls", "-p since", "--where total", "--timeout 0", "--timeout nan", "--url x"]
 )

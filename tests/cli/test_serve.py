@@ -72,6 +72,11 @@ def test_a_bad_count_is_refused(demo, rows):
     assert not rows.isdigit() or reply.json()["title"] == "rows must be between 1 and 1000000"
 
 
+def test_a_field_in_the_url_is_refused_and_not_ignored(demo):
+    reply = demo.request("POST", "/v1/exports?rows=5")
+    assert (reply.status_code, reply.json()["title"]) == (422, "rows goes in the JSON body, not in the URL")
+
+
 @pytest.mark.parametrize("headers", [{"Host": "evil.example"}, {"X-Forwarded-For": "203.0.113.9"}, {"Via": "1.1 x"}])
 def test_open_access_refuses_a_foreign_host_and_a_proxy(demo, headers):
     assert demo.request("GET", "/v1/jobs", headers=headers).status_code == 403
