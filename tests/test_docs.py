@@ -1,0 +1,366 @@
+"""The examples in the README and the docs, taken from the pages and run."""
+
+import json
+import os
+import re
+import shlex
+import sqlite3
+import sys
+import tomllib
+from contextlib import closing
+from datetime import date
+from pathlib import Path
+
+import click
+import flask
+import msgspec
+import pytest
+from werkzeug.test import Client as Browser
+
+from exportjobs import Context, Job, Manager, SqlDataset, api_keys, create_app, testing
+from exportjobs.cli import config, main
+from exportjobs.exports.demo import write_orders
+from exportjobs.job import Delivery
+from exportjobs.store import credentials
+from exportjobs.web.service import Service as ServiceReply
+from tests.support import pages
+from tests.support.processes import Process, eventually, free_port, program
+from tests.support.readers import read
+from tests.support.receiver import Receiver
+from tests.support.service import Service, environment, serve
+from tests.support.threaded import serving
+
+COVERED = set()
+OURS = re.compile(r"sqlite:///|http://127\.0\.0\.1:(?!800\d\b)")
+SHOP = """
+CREATE TABLE products (id INTEGER, name TEXT);
+INSERT INTO products VALUES (1, 'anvil');
+CREATE TABLE orders (id INTEGER PRIMARY KEY, tenant TEXT, placed DATE, status TEXT, total DECIMAL(10, 2));
+INSERT INTO orders VALUES
+    (1, 'acme', '2025-12-31', 'paid', 500), (2, 'acme', '2026-01-01', 'paid', 100.5),
+    (3, 'acme', '2026-01-02', 'sent', 20), (4, 'other', '2026-01-03', 'paid', 700);
+"""
+
+
+def example(page, words, argument="text"):
+    """Hand a test the one block of the page that holds these words."""
+    [block] = pages.blocks(page, words)
+    COVERED.add(block)
+    return pytest.mark.parametrize(argument, [block.text], ids=[page])
+
+
+def local(text, swaps=None):
+    """The example with our own database and servers in place of those that it names."""
+    text = re.sub(r'postgresql://[^"]*', "sqlite:///shop.db", text)
+    for theirs, ours in (swaps or {}).items():
+        assert theirs in text
+        text = text.replace(theirs, ours)
+    for address in re.findall(r"(?:\w+://|localhost:)[^\s\"']*", text):
+        assert OURS.match(address), f"swap {address} for a server of the test's own"
+    return text
+
+
+def python(text, swaps=None, **names):
+    exec(local(text, swaps), names)
+    return names
+
+
+def shell(text, swaps=None, **variables):
+    """Run the lines in bash, and return what they print. Whatever they leave running is ended."""
+    env = environment() | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"} | variables
+    with Process([program("bash"), "-ec", local(text, swaps)], "shell.log", env=env) as process:
+        assert process.popen.wait(120) == 0, process.output
+        return process.output
+
+
+def ids(format, data, compression=None):
+    return [int(row[0]) for row in read(format, data, compression)[1:]]
+
+
+def export_through(browser, prefix, body=None, **options):
+    """The file of an export, asked for over HTTP."""
+    reply = browser.post(f"{prefix}/v1/exports", json=body or {}, **options)
+    assert reply.status_code == 202, reply.text
+    link = eventually(lambda: browser.get(reply.location, **options).json.get("result"))
+    with browser.get(link) as file:
+        return file.data
+
+
+def shown(text, kind):
+    """Read a reply from the docs as the type that the service sends, which must have each field that it shows."""
+    given = json.loads(re.sub(r'_at": "…"', '_at": "2026-01-01T00:00:00Z"', text))
+    value = msgspec.convert(given, kind)
+    assert json.loads(msgspec.json.encode(value), object_hook=list) == list(given)
+    return value
+
+
+@pytest.fixture(autouse=True)
+def shop(tmp_path, monkeypatch):
+    """Each example runs in a new folder that holds shop.db."""
+    monkeypatch.chdir(tmp_path)
+    with closing(sqlite3.connect("shop.db")) as connection:
+        connection.executescript(SHOP)
+
+
+@pytest.fixture
+def jobs():
+    """A started manager with the `orders` that most pages assume."""
+    jobs = Manager(webhook_allow=["127.0.0.1"])
+    query = "select * from orders where tenant = :owner and placed >= :since"
+    jobs.register(SqlDataset("orders", source="sqlite:///shop.db", query=query, params={"since": (date, date.min)}))
+    with jobs:
+        yield jobs
+
+
+@pytest.fixture
+def app(jobs):
+    return create_app(jobs, auth=lambda request: "acme")
+
+
+@pytest.fixture
+def url(app):
+    with serving(app) as url:
+        yield url
+
+
+@pytest.fixture
+def demo_data():
+    """As `scripts/run` leaves it, but smaller."""
+    Path("exportjobs-data").mkdir()
+    write_orders(Path("exportjobs-data/demo.db"), 40_001)
+
+
+@example("README.md", "curl")
+def test_the_curl_exchange_downloads_the_demos_rows(text, demo_data, tmp_path):
+    program("curl")
+    with serve(tmp_path, "--demo") as demo:
+        job = json.loads(shell(text, {"localhost:8000": f"127.0.0.1:{demo.port}"}))
+    assert (job["status"], job["progress_percent"]) == ("succeeded", 100)
+    assert ids("csv", Path("orders.csv").read_bytes()) == list(range(1, 40_001))
+
+
+@example("README.md", "create_app")
+@example("README.md", "gunicorn myapp", "session")
+def test_the_embedding_exports_one_tenants_rows(text, session, demo_data):
+    assert len(text.splitlines()) <= 10
+    Path("myapp.py").write_text(local(text))
+    Path(".venv/bin").mkdir(parents=True)
+    Path(".venv/bin/activate").touch()
+    port = f":{free_port()}"
+    shell(session, {":8001 &": f"{port} & until (: </dev/tcp/127.0.0.1/{port[1:]}); do sleep 0.1; done", ":8001": port})
+    with closing(sqlite3.connect("exportjobs-data/demo.db")) as demo:
+        wanted = demo.execute("select id from orders where country = 'FR' and placed_at > '2024-01-15'").fetchall()
+    assert ids("xlsx", Path("orders.xlsx").read_bytes()) == [number for [number] in wanted] != []
+
+
+@example("datasets.md", "RowsDataset(")
+def test_the_three_datasets_export(text):
+    tasks = python(text)["jobs"].tasks
+    files = {name: testing.run(dataset, owner="acme").content for name, dataset in tasks.items()}
+    assert {name: ids("csv", file) for name, file in files.items()} == {
+        "products": [1],
+        "orders": [3, 2],
+        "squares": list(range(100)),
+    }
+
+
+@example("datasets.md", '"webhook_url"')
+def test_the_full_request_is_heeded(text, app):
+    with Receiver() as receiver:
+        file = export_through(Browser(app), "", json.loads(local(text, {"https://example.com/hook": receiver.url})))
+        assert receiver.next().job["file"]["name"] == "orders.csv.gz"
+    assert read("csv", file, "gzip") == [["id;total"], ["2;100.50"]]
+
+
+@example("formats.md", '"compression"')
+def test_the_request_with_options_is_heeded(text, app):
+    file = export_through(Browser(app), "", json.loads(text))
+    assert read("csv", file, "gzip")[0] == ["id;tenant;placed;status;total"]
+
+
+@example("commands.md", "[datasets.")
+def test_the_toml_file_gives_its_datasets(text, monkeypatch):
+    monkeypatch.setenv("SHOP_URL", "sqlite:///shop.db")
+    Path("exportjobs.toml").write_text(local(text))
+    jobs, is_open = config.load(Path("exportjobs.toml"))
+    assert (jobs.settings.workers, is_open) == (4, False)
+    assert ids("csv", testing.run(jobs.tasks["products"]).content) == [1]
+    orders = testing.run(jobs.tasks["orders"], {"params": {"since": "2026-01-01"}}, owner="acme")
+    assert ids("csv", orders.content) == [2, 3]
+
+
+@example("tasks.md", "def statements")
+def test_the_task_prints_its_outcome(text, capsys):
+    python(text)
+    file = b"acme, account 1, January 2026\nacme, account 2, January 2026\n"
+    assert capsys.readouterr().out == f"succeeded 2 {file}\n"
+
+
+@example("client.md", "export EXPORTJOBS_URL")
+def test_the_export_command_saves_the_filtered_rows(text, url):
+    shell(text, {"https://example.com/exports": url})
+    assert ids("parquet", Path("orders.parquet").read_bytes()) == [2]
+
+
+@example("client.md", "Client(")
+@example("client.md", "client.submit", "then")
+def test_the_client_saves_an_export_and_waits_for_a_task(text, then, jobs, url, capsys):
+    @jobs.task()
+    def statements(ctx: Context, *, month: date):
+        return month.year
+
+    names = python(text, {"https://example.com/exports": url})
+    with names["client"]:
+        python(then, **names)
+    assert ids("parquet", Path("orders.parquet").read_bytes()) == [2, 3]
+    assert capsys.readouterr().out.endswith("100\nsucceeded 2026\n")
+
+
+@example("embedding.md", "register_blueprint")
+@example("embedding.md", "before_request", "wall")
+def test_the_flask_mount_serves_a_tenant_and_its_link_passes_the_login_wall(text, wall):
+    app = flask.Flask("shop")
+    app.secret_key = "for this test"
+    app.add_url_rule("/login", "login", lambda: flask.session.update(tenant="acme") or "Welcome")
+    names = python(text + wall, app=app, request=flask.request, redirect=flask.redirect, url_for=flask.url_for)
+    member, visitor = app.test_client(), app.test_client()
+    member.get("/login")
+    with names["jobs"]:
+        assert ids("csv", export_through(member, "/exports")) == [1, 2, 3]
+        [job] = member.get("/exports/v1/jobs").json["jobs"]
+        assert visitor.get("/exports/v1/jobs").location == "/login"
+        assert visitor.head(job["result"]).status_code == 200
+
+
+DJANGO = """
+import django
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from django.db import models
+from django.urls import include, path
+
+settings.configure(
+    ROOT_URLCONF="shop", MIDDLEWARE=["shop.sign_in"], ALLOWED_HOSTS=["127.0.0.1"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}},
+)
+django.setup()
+
+class Order(models.Model):
+    tenant = models.TextField()
+
+    class Meta:
+        app_label, db_table = "shop", "orders"
+
+def sign_in(view):
+    return lambda request: setattr(request, "user", Order(pk="acme")) or view(request)
+
+application = get_wsgi_application()
+"""
+
+
+@example("embedding.md", "urlpatterns")
+def test_the_django_mount_serves_a_tenant(text, tmp_path):
+    Path("shop.py").write_text(DJANGO + local(text))
+    with Service([sys.executable, "-m", "waitress", "--listen=127.0.0.1:{port}", "shop:application"], tmp_path) as site:
+        shell(f"exportjobs export --url {site.url}/exports")
+    assert ids("csv", Path("orders.csv").read_bytes()) == [1, 2, 3]
+
+
+@example("embedding.md", "DispatcherMiddleware(")
+def test_the_dispatcher_serves_both_apps(text, jobs):
+    browser = Browser(python(text, jobs=jobs, old_app=flask.Response("old"))["application"])
+    headers = {"Authorization": f"Bearer {credentials.create_key(jobs.store, 'acme', False)}"}
+    assert ids("csv", export_through(browser, "/exports", headers=headers)) == [1, 2, 3]
+    assert browser.get("/").text == "old"
+
+
+@example("embedding.md", "def test_orders")
+def test_the_users_test_passes(text, jobs):
+    python(text, jobs=jobs)["test_orders"]()
+
+
+@example("hosts.md", "post_worker_init")
+def test_gunicorn_takes_the_hooks(text, tmp_path):
+    Path("gunicorn.conf.py").write_text(text)
+    options = ["--threads", "8", "--bind", "127.0.0.1:{port}", "tests.support.app:app"]
+    with Service([sys.executable, "-m", "gunicorn", *options], tmp_path) as service:
+        assert service.reaches(service.submit("echo", text="hello"))["value"] == "hello"
+        service.http.close()
+        assert service.stop() == 0
+
+
+@example("hosts.md", "with Manager()")
+def test_a_script_runs_jobs_inside_its_block(text):
+    body = "job = jobs.wait(jobs.submit(jobs.task(name='one')(lambda ctx: 1)).id)"
+    assert python(text, {"...": body}, Manager=Manager)["job"].value == 1
+
+
+@example("webhooks.md", "curl")
+@example("webhooks.md", "Webhook(SECRET)", "receiver")
+@example("webhooks.md", '"type"', "message")
+def test_the_receiver_verifies_the_message_that_is_shown(text, receiver, message, jobs, url):
+    program("curl")
+    app, events = flask.Flask("receiver"), {}
+    python(receiver, app=app, request=flask.request, SECRET=jobs.webhook_secret("acme"), remember=events.__setitem__)
+    with Receiver() as inbox:
+        swaps = {"curl": "curl -s", "https://example.com/hook": inbox.url, "http://127.0.0.1:8000": url}
+        job = json.loads(shell(text, swaps))
+        sent = inbox.next()
+    assert app.test_client().post("/hook", data=sent.body + b" ", headers=sent.headers).status_code == 500
+    assert app.test_client().post("/hook", data=sent.body, headers=sent.headers).status_code == 204
+    assert [event["id"] for event in events.values()] == [job["id"]]
+    real, message = json.loads(sent.body), json.loads(message)
+    assert (real.keys(), real["type"]) == (message.keys(), message["type"])
+
+
+@example("webhooks.md", "webhook_allow")
+def test_the_allow_list_is_accepted(text):
+    Path("exportjobs.toml").write_text(text)
+    jobs, _ = config.load(Path("exportjobs.toml"))
+    assert list(jobs.settings.webhook_allow) == tomllib.loads(text)["webhook_allow"]
+
+
+@example("webhooks.md", '"next_attempt_at"')
+def test_the_delivery_is_shown_as_it_is_sent(text):
+    assert shown(text.removeprefix('"webhook":'), Delivery).status == "pending"
+
+
+@example("http.md", '"progress_percent"')
+def test_the_job_is_shown_as_it_is_sent(text):
+    assert shown(text, Job).file.rows == 40_000
+
+
+@example("http.md", '"title"')
+def test_the_problem_is_the_real_one(text, app):
+    assert Browser(app).post("/v1/exports", json={"columns": ["totl"]}).json == json.loads(text)
+
+
+@example("console.md", '"signed_in"')
+def test_the_caller_is_the_real_one(text, jobs):
+    headers = {"Authorization": f"Bearer {credentials.create_key(jobs.store, 'acme', False)}"}
+    assert Browser(create_app(jobs, auth=api_keys(jobs))).get("/v1/me", headers=headers).json == json.loads(text)
+
+
+@example("monitoring.md", '"processes"')
+def test_the_service_is_shown_as_it_is_sent(text):
+    assert shown(text, ServiceReply).processes[0].threads == 2
+
+
+def test_every_python_toml_and_json_block_is_run():
+    must_run = {block for block in pages.BLOCKS if block.language in ("python", "toml", "json")}
+    assert must_run - COVERED == set()
+    assert [block for block in pages.BLOCKS if block.language in ("", "py")] == []
+
+
+@pytest.mark.parametrize("line", pages.command_lines())
+def test_each_command_line_is_understood(line, monkeypatch):
+    monkeypatch.setenv("EXPORTJOBS_URL", "unused")
+    command, words = main, shlex.split(line)
+    while isinstance(command, click.Group):
+        command = command.get_command(click.Context(command), words.pop(0))
+    assert command.make_context(command.name, words).args == []
+
+
+@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
+def test_links_and_anchors_resolve(page):
+    assert pages.broken_links(page) == []
