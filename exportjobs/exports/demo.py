@@ -3,6 +3,7 @@
 import fcntl
 import json
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +13,7 @@ ROWS = 1_000_000
 
 _FIRST_NAMES = "Amara Ben Chloé Diego Elif Farah Goran Hana Ivan Jonas Kenji Lucía Mateo Nora Omar Priya"
 _LAST_NAMES = "Adeyemi Berg Costa Dubois Evans Fischer García Haddad Ito Jensen Kim Müller Novak O'Neill Patel"
-_WORDS = {
+_WORDS: dict[str, Sequence[str | None]] = {
     "customers": [f"{first} {last}" for first in _FIRST_NAMES.split() for last in _LAST_NAMES.split()],
     "countries": ["US", "US", "US", "GB", "GB", "DE", "DE", "FR", "ES", "BR", "IN", "JP", "CA"],
     "statuses": [*["delivered"] * 4, "shipped", "paid", "paid", "pending", "refunded"],

@@ -74,7 +74,6 @@ class MysqlSource(Source):
 
 class MysqlSession(Session):
     def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
         self._connection = pymysql.connect(**options, autocommit=True, program_name="exportjobs")
         self._tag = f"/* exportjobs {secrets.token_hex(8)} */ "  # how the server's list of statements shows ours
         self._is_working = False
@@ -84,6 +83,8 @@ class MysqlSession(Session):
         self._run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self._is_mariadb = "MariaDB" in version
         self._wire = Wire(self._connection)
+        # With TLS left on, PyMySQL would load the system's certificates again, which takes longer than the kill.
+        self._options: dict[str, Any] = options | {"ssl_disabled": not self._wire.is_encrypted}
         self._sql = _Sql(MYSQL, self._literal)
         self._owner: str | None = None
 
@@ -156,7 +157,7 @@ class MysqlSession(Session):
     def _run(self, statement: str) -> tuple[Any, ...]:
         with self._working(), self._connection.cursor() as cursor:
             cursor.execute(self._tag + statement)
-            return cursor.fetchall()
+            return tuple(cursor.fetchall())
 
     def _json_columns(self, fields: list[Field]) -> set[tuple[bytes, str, str]]:
         """In MariaDB, JSON is long text with a check."""

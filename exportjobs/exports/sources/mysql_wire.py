@@ -5,13 +5,14 @@ PyMySQL's private parts.
 """
 
 import socket
+import ssl
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import pymysql
 from pymysql.constants import COMMAND
+from pymysql.protocol import FieldDescriptorPacket
 
 BUFFER_BYTES = 256 << 10
 KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}  # a server that vanishes is noticed in a minute
@@ -21,9 +22,10 @@ Field = Any  # a `pymysql.protocol.FieldDescriptorPacket`, which has no type hin
 
 
 class Wire:
-    def __init__(self, connection: "pymysql.Connection[Any]") -> None:
-        self._link: Any = connection
+    def __init__(self, connection: Any) -> None:
+        self._link = connection
         self._socket: socket.socket = self._link._sock
+        self.is_encrypted = isinstance(self._socket, ssl.SSLSocket)
         self._link._read_timeout = None  # which bounded the greeting; a statement may take hours
         self._link._rfile.close()
         self._link._rfile = self._file = self._socket.makefile("rb", BUFFER_BYTES)
@@ -60,7 +62,7 @@ class Wire:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # TLS's own method would race with a reader
 
     def _fields(self, count: int) -> list[Field]:
-        fields = [self._link._read_packet(pymysql.protocol.FieldDescriptorPacket) for _ in range(count)]
+        fields = [self._link._read_packet(FieldDescriptorPacket) for _ in range(count)]
         if fields:
             self._link._read_packet()
         return fields

@@ -29,7 +29,13 @@ from exportjobs.exports.sources.sqlite_types import column_of, rare_token
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
 # The caches, in KiB, hold a block, whose pages are read twice: once to find where it ends.
-SETTINGS = ("temp_store = FILE", "temp.journal_mode = OFF", "cache_size = -8000", "temp.cache_size = -8000")
+SETTINGS = (
+    "temp_store = FILE",
+    "temp.page_size = 65536",
+    "temp.journal_mode = OFF",
+    "cache_size = -8000",
+    "temp.cache_size = -8000",
+)
 # Programs write the same moment in several ways. Filled out from these, they compare as moments do.
 MOMENTS = {Kind.TIMESTAMP: "0000-00-00 00:00:00.000000", Kind.TIME: "00:00:00.000000"}
 
@@ -127,11 +133,11 @@ class SqliteSession(Session):
         names = [row[1].lower() for row in self._run(f"PRAGMA table_xinfo({SQLITE.quote(table)})")]
         return shapes == [(b"table", 0)] and b"_rowid_" not in names
 
-    def _run(self, statement: str, longest: int | None = None) -> list[Any]:
+    def _run(self, statement: str, *given: Any, longest: int | None = None) -> list[Any]:
         """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
         parts = statement.split("\0")
-        statement, values = "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
+        statement, values = "?".join(parts[::2]), given or [self._values[int(number)] for number in parts[1::2]]
         deadline = time.monotonic() + CONNECT_TIMEOUT
         while True:
             try:

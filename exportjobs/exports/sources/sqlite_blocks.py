@@ -25,7 +25,7 @@ SPOOL = "temp.exportjobs_spool"
 SEPARATOR = "\x1f"
 FIRST_ROWID, LAST_ROWID = -(2**63), 2**63 - 1
 
-Run = Callable[..., list[Any]]  # runs a statement; `longest=` bounds the strings that it may build
+Run = Callable[..., list[Any]]  # runs a statement with its values; `longest=` bounds the strings that it may build
 
 
 class Scan:
@@ -33,6 +33,7 @@ class Scan:
 
     def __init__(self, run: Run, table: str, cells: dict[str, Column]) -> None:
         self._run, self._table, self._cells = run, table, dict(cells)
+        self._rows, self._separator = f"FROM {table} AS q NOT INDEXED WHERE", SEPARATOR
         # From version 3.41, SQLite calls a query's untyped columns BLOB.
         self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn) or c.kind is Kind.BYTES}
         self._whole: set[str] = set()  # untyped, with no reals so far
@@ -52,53 +53,51 @@ class Scan:
 
         self._learn_kinds()
         columns = tuple(self._cells.values())
+        tokens = [token(cell, column.kind) for cell, column in self._cells.items()]
         first, left = FIRST_ROWID, limit or LAST_ROWID
         while left and first <= LAST_ROWID:
             last, rows = self._range(first, min(self._wanted, left))
             if not rows:
                 return
             try:
-                packed, separator = self._pack(first, last, rows)
+                packed = self._pack(tokens, first, last, rows)
             except sqlite3.DataError:  # "string or blob too big"
                 if rows == 1:
                     raise
                 self._wanted = max(1, rows // 8)
                 continue
-            emit(partial(decode, columns, packed, separator))
+            emit(partial(decode, columns, packed, self._separator))
             sizes = list(map(len, packed))
             self._wanted = max(1, min(self.most_rows, self._wanted * 8, rows * BLOCK_BYTES // (sum(sizes) + 1)))
             self._widest = max(sizes) // rows
             first, left = last + 1, left - rows
 
-    def _select(self, what: str, first: int = FIRST_ROWID, last: int = LAST_ROWID) -> str:
-        return f"SELECT {what} FROM {self._table} AS q NOT INDEXED WHERE _rowid_ BETWEEN {first} AND {last}"
-
     def _range(self, first: int, rows: int) -> tuple[int, int]:
         """The rowid at which that many rows end, and how many there are."""
-        if found := self._run(f"{self._select('_rowid_', first)} ORDER BY 1 LIMIT 1 OFFSET {rows - 1}"):
+        if found := self._run(f"SELECT _rowid_ {self._rows} _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET ?", first, rows - 1):
             return found[0][0], rows
-        return LAST_ROWID, self._run(self._select("count(*)", first))[0][0]
+        return LAST_ROWID, self._run(f"SELECT count(*) {self._rows} _rowid_ >= ?", first)[0][0]
 
-    def _pack(self, first: int, last: int, rows: int) -> tuple[list[bytes], str]:
-        longest = max(SURPRISE_BYTES // len(self._cells), 2 * self._widest * rows) if rows > 1 else None
-        separator = SEPARATOR
+    def _pack(self, tokens: list[str], first: int, last: int, rows: int) -> list[bytes]:
+        longest = max(SURPRISE_BYTES // len(tokens), 2 * self._widest * rows) if rows > 1 else None
         while True:
-            joins = ", ".join(f"group_concat({token(cell, c.kind)}, '{separator}')" for cell, c in self._cells.items())
-            packed = [data or b"" for data in self._run(self._select(joins, first, last), longest=longest)[0]]
-            if all(data.count(separator.encode()) == rows - 1 for data in packed):
-                return packed, separator
-            separator = SEPARATOR + secrets.token_urlsafe(6)  # a cell holds the one that was tried
+            joins = ", ".join(f"group_concat({each}, '{self._separator}')" for each in tokens)
+            [joined] = self._run(f"SELECT {joins} {self._rows} _rowid_ BETWEEN ? AND ?", first, last, longest=longest)
+            packed = [data or b"" for data in joined]
+            if all(data.count(self._separator.encode()) == rows - 1 for data in packed):
+                return packed
+            self._separator = SEPARATOR + secrets.token_urlsafe(6)  # a cell holds the one that was tried
 
     def _learn_kinds(self) -> None:
         """An untyped column takes the kind of its first value, and goes from integer to float if it has a real."""
         for cell in list(self._untyped):
-            if found := self._run(f"{self._select(f'typeof({cell})')} AND {cell} IS NOT NULL LIMIT 1"):
+            if found := self._run(f"SELECT typeof({cell}) {self._rows} {cell} IS NOT NULL LIMIT 1"):
                 self._cells[cell] = Column(self._cells[cell].name, STORED[found[0][0]])
                 self._untyped.remove(cell)
                 if self._cells[cell].kind is Kind.INTEGER:
                     self._whole.add(cell)
         for cell in list(self._whole):
-            if self._run(f"{self._select('1')} AND {cell} | 0 <> +{cell} AND +{cell} < '' LIMIT 1"):
+            if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' LIMIT 1"):
                 self._cells[cell] = Column(self._cells[cell].name, Kind.FLOAT)
                 self._whole.remove(cell)
 
