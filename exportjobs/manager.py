@@ -166,7 +166,8 @@ class Manager(Catalog, Ledger):
             ]
             self.started = True  # before any job can run, so that a shutdown from now on waits for it
             hosts.shut_down_at_exit(self)
-            for thread in (*self._workers, *self._upkeep.tickers, self._webhooks.ticker, self._closer):
+            # Workers last: a signal may end this loop, and a job must not run without the thread that hands it back.
+            for thread in (*self._upkeep.tickers, self._webhooks.ticker, self._closer, *self._workers):
                 thread.start()
 
     def _work(self, tickets: Gate) -> None:

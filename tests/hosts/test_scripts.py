@@ -21,6 +21,10 @@ def run(task, manager=jobs, **params):
     while manager.get(job.id).status == "queued":
         time.sleep(0.005)
     return job.id
+def idle(message):
+    print(message)
+    while True:  # Python misses a signal that comes just as a sleep begins, until that sleep ends
+        time.sleep(0.05)
 """
 
 
@@ -51,7 +55,7 @@ def test_the_end_of_a_script_drains_its_jobs(stage, script):
 @pytest.mark.parametrize(("signum", "code"), [(signal.SIGTERM, 143), (signal.SIGINT, -signal.SIGINT)])
 @pytest.mark.parametrize("opening", ["with jobs:", "if not jobs.start():"])
 def test_a_signal_drains_jobs_and_the_exit_code_tells_of_it(stage, script, opening, signum, code):
-    process = script(f'{opening} run("until_closing"); run("sleep"); print("ready"); time.sleep(600)')
+    process = script(f'{opening} run("until_closing"); run("sleep"); idle("ready")')
     assert process.stop(signum, SLOW) == code
     assert states(stage) == DRAINED
 
@@ -69,7 +73,7 @@ def test_the_programs_own_handler_still_runs_and_decides(stage, script):
         told = []
         signal.signal(signal.SIGTERM, lambda *_: told.append(True))
         jobs.start(); run("until_closing"); run("sleep"); print("ready")
-        jobs.closing.wait()
+        while not jobs.closing.wait(0.05): pass
         sys.exit(7 * len(told))"""
     assert script(text).stop(timeout=SLOW) == 7
     assert states(stage) == DRAINED
@@ -90,7 +94,7 @@ def test_term_still_ends_a_program_that_swallows_system_exit(stage, script):
         jobs.start(); run("sleep")
         while True:
             try:
-                print("ready"); time.sleep(600)
+                idle("ready")
             except BaseException:
                 pass"""
     assert script(text, shutdown_deadline=0).stop(timeout=SLOW) == 143
@@ -98,7 +102,7 @@ def test_term_still_ends_a_program_that_swallows_system_exit(stage, script):
 
 
 def test_an_app_that_serves_nothing_starts_no_thread_and_dies_of_term_as_before(script):
-    text = 'import tests.hosts.site; assert threading.active_count() == 1; print("ready"); time.sleep(600)'
+    text = 'import tests.hosts.site; assert threading.active_count() == 1; idle("ready")'
     assert script(text).stop(timeout=SLOW) == -signal.SIGTERM
 
 
