@@ -1,5 +1,6 @@
 """The PostgreSQL dialect. It keeps no state in a session, so it works through PgBouncer in transaction mode."""
 
+import contextlib
 import functools
 import re
 import time
@@ -44,6 +45,15 @@ _OUTAGES: dict[type[Exception], str] = {  # the first that fits
     psycopg.errors.IdleInTransactionSessionTimeout: "the job store cannot be reached",
     psycopg.OperationalError: "the job store cannot be reached",
 }
+
+
+def options_of(url: str, what: str) -> dict[str, Any]:
+    """libpq's messages quote what it cannot read or reach, which in a bad URL is often a piece of the password."""
+    with contextlib.suppress(psycopg.Error):
+        given = conninfo_to_dict(url)
+        if "@" not in str(given.get("host", ""))[1:] and not str(given.get("port", "")).strip("0123456789,"):
+            return given | {"client_encoding": "utf8"}
+    raise ConfigError(f"{what} is not a valid PostgreSQL URL; percent-encode any @, / or % in its password")
 
 
 class _Session(psycopg.Connection[tuple[Any, ...]]):
@@ -119,10 +129,7 @@ class Postgres(Database):
     _next_try: float | None  # set while the server is silent
 
     def __init__(self, url: str) -> None:
-        try:
-            self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
-        except psycopg.ProgrammingError:
-            raise ConfigError("the setting store is not a valid PostgreSQL URL") from None
+        self._options: dict[str, Any] = _DEFAULTS | options_of(url, "the setting store")
         super().__init__()
 
     def connect(self) -> _Connection:

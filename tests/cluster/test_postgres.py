@@ -130,6 +130,13 @@ def test_an_encoding_that_cannot_hold_all_text_is_refused(manager, postgres):
         manager(store=postgres.create_database("ENCODING 'LATIN1' TEMPLATE template0")).start()
 
 
+@pytest.mark.parametrize("password", ["x@hunter2", "hunter2/x", "hunter2%zz"])
+def test_a_password_that_breaks_the_url_is_refused_and_not_repeated(manager, store_url, password):
+    with pytest.raises(ConfigError, match="percent-encode") as refusal:
+        manager(store=store_url.replace("@", f":{password}@"))
+    assert "hunter2" not in str(refusal.value) and refusal.value.__context__ is None
+
+
 def test_a_role_that_may_not_make_tables_is_told_so(manager, sql, store_url):
     sql.execute("CREATE ROLE powerless LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     with pytest.raises(ConfigError, match="permission denied for schema public"):
