@@ -98,6 +98,7 @@ def shown(text, kind):
 def shop(tmp_path, monkeypatch):
     """Each example runs in a new folder that holds shop.db."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GUNICORN_CMD_ARGS", "--no-control-socket")  # which would go in the home folder
     with closing(sqlite3.connect("shop.db")) as connection:
         connection.executescript(SHOP)
 
