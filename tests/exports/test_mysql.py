@@ -134,11 +134,18 @@ def test_an_owner_that_is_no_number_never_gets_a_numbered_tenants_rows(db, key, 
     db.create("t", f"tenant bigint{key}", [[n] for n in range(50)])
     tenants = dataset(db, f"select * from t where {test}")
     assert first_column(tenants, "1") == [1]
-    for owner in ("1abc", "abc", "é'\\", "1" + "x" * 200, "1\n2", " "):
+    for owner in ("1abc", "abc", "é'\\", "1" + "x" * 200, "1\n2", "1\x01", "1😀", " "):
         try:
             assert first_column(tenants, owner) == [], owner
         except JobError as error:
             assert error.code == "invalid_request"
+
+
+@pytest.mark.parametrize("type", ["varchar(9)", "char(9) charset latin1", "varbinary(9)", "enum('acme', 'zeta')"])
+def test_an_index_does_not_let_a_lookalike_owner_in(db, type):
+    db.create("t", f"id int, tenant {type} primary key", enumerate(["acme", "zeta"]))
+    tenants = dataset(db, "select id from t where tenant = :owner")
+    assert [first_column(tenants, owner) for owner in ("acme", "ACME", "acme ", "ácme", "1")] == [[0], [], [], [], []]
 
 
 def test_a_value_that_the_server_drops_with_a_warning_fails_the_job(db):
@@ -172,7 +179,9 @@ def test_a_malformed_url_is_refused_without_its_password(url):
 
 
 def test_a_certificate_authority_is_checked_and_an_unknown_option_is_named():
-    options = options_of("mysql://db/shop?ssl_ca=ca.pem")
+    options = options_of(f"mysql://db/shop?ssl_ca={__file__}")
     assert options["ssl_verify_cert"] is options["ssl_verify_identity"] is True
+    with pytest.raises(ConfigError, match="ssl_ca in a MySQL URL names no file"):
+        options_of("mysql://db/shop?ssl_ca=missing.pem")
     with pytest.raises(ConfigError, match="did you mean 'ssl_ca'"):
         options_of("mysql://db/shop?ssl-ca=ca.pem")

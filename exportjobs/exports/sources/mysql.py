@@ -13,13 +13,14 @@ from typing import Any
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
 from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, bad_value, source_down
+from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
 from exportjobs.exports.sources.mysql_url import options_of
 from exportjobs.exports.sources.sql import LIMITING, MYSQL, Condition, Owner, Relation, Select, Sql, Value
 
 with needs_extra("mysql"):
     import pymysql
 
+    from exportjobs.exports.sources.mysql_errors import check_warnings, translated
     from exportjobs.exports.sources.mysql_types import MysqlColumn, column_of
     from exportjobs.exports.sources.mysql_wire import Field, Wire
 
@@ -27,6 +28,7 @@ BLOCK_BYTES = 4 << 20
 BLOCK_CELLS = 1 << 20
 BLOCK_SECONDS = 0.25
 NO_LIMIT = 2**64 - 1
+JSON_CHECK = r'CHECK \(json_valid\([`"](.+?)[`"]\)\)'
 
 # Of the server's modes, those stay that decide what a query means. Others pad text, or make NULL of a zero date.
 SYNTAX_MODES = {"ANSI_QUOTES", "PIPES_AS_CONCAT", "IGNORE_SPACE", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"}
@@ -34,30 +36,6 @@ SETTINGS = f"""
     time_zone = '+00:00', sql_select_limit = {NO_LIMIT}, sql_big_selects = 1, group_concat_max_len = {2**30},
     net_write_timeout = 3600, max_error_count = 65535
 """
-# Too many connections, out of memory or disk, a shutdown, a kill, a lock's timeout, a deadlock, a table rebuilt.
-PASSING = {
-    1021,
-    1037,
-    1038,
-    1040,
-    1041,
-    1047,
-    1053,
-    1114,
-    1158,
-    1159,
-    1160,
-    1161,
-    1203,
-    1205,
-    1213,
-    1226,
-    1317,
-    1412,
-    1927,
-}
-CUT_SHORT = {1260, 1301, 1931}  # warnings that a value, or the result, passed one of the server's limits
-MISREAD = 1292  # a warning that text was taken for a number or a date that it is not
 
 
 class MysqlSource(Source):
@@ -68,7 +46,7 @@ class MysqlSource(Source):
         self._options = options_of(url) | {"connect_timeout": CONNECT_TIMEOUT, "read_timeout": CONNECT_TIMEOUT}
 
     def connect(self) -> Session:
-        with _errors():
+        with translated():
             return MysqlSession(self._options)
 
 
@@ -121,7 +99,7 @@ class MysqlSession(Session):
                 if size > BLOCK_BYTES or len(block) * len(select.columns) > BLOCK_CELLS or time.monotonic() > deadline:
                     emit(partial(decode, select.columns, block))
                     block, size, deadline = [], 0, time.monotonic() + BLOCK_SECONDS
-        self._check_warnings()
+        check_warnings(self._run(f"SHOW WARNINGS LIMIT {2**16}"), self._owner)
         if block:
             emit(partial(decode, select.columns, block))
 
@@ -146,7 +124,7 @@ class MysqlSession(Session):
     def _working(self) -> Iterator[None]:
         """Around a statement. If that is left unfinished, closing the session ends it on the server too."""
         self._is_working = True
-        with _errors():
+        with translated():
             try:
                 yield
             except pymysql.Error:
@@ -166,18 +144,8 @@ class MysqlSession(Session):
         for schema, table in tables if self._is_mariadb else ():
             with suppress(JobError):  # it is a view or a subquery, or the user may see only some of its columns
                 [(_, definition, *_)] = self._run(f"SHOW CREATE TABLE {MYSQL.quote(schema.decode(), table)}")
-                found |= {
-                    (schema, table, name) for name in re.findall(r'CHECK \(json_valid\([`"](.+?)[`"]\)\)', definition)
-                }
+                found |= {(schema, table, name) for name in re.findall(JSON_CHECK, definition)}
         return found
-
-    def _check_warnings(self) -> None:
-        """The server reports by a mere warning that it has cut a value, or taken the owner `1abc` for tenant 1."""
-        for _, code, message in self._run(f"SHOW WARNINGS LIMIT {2**16}"):
-            if code in CUT_SHORT:
-                raise bad_query() from ConfigError(message)
-            if code == MISREAD and self._owner is not None and f"'{self._owner[:16]}" in message:
-                raise bad_value() from ConfigError(message)
 
     def _literal(self, value: Value) -> str:
         given = value.value
@@ -198,12 +166,8 @@ class _Sql(Sql):
         columns = select.columns
         extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
         is_reshaped = columns != select.available or select.where or select.order or any(extras)
-        # A query's own LIMIT would beat `sql_select_limit`.
-        if (
-            select.relation.table
-            or is_reshaped
-            or (select.limit and self.outer_words(select.relation.query) & LIMITING)
-        ):
+        is_limited = select.limit and self.outer_words(select.relation.query) & LIMITING  # beats `sql_select_limit`
+        if select.relation.table or is_reshaped or is_limited:
             return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
         return self.relation(select.relation)
 
@@ -219,13 +183,3 @@ def _single(number: float) -> float:
     """The number as a FLOAT holds it, for no FLOAT equals the double 0.1."""
     [narrowed] = array("f", [number])
     return narrowed if math.isfinite(narrowed) else number
-
-
-@contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except (pymysql.Error, OSError) as error:
-        code = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
-        is_servers = isinstance(code, int) and (1000 <= code < 2000 or code >= 3000)  # the rest are the connection's
-        raise (bad_query() if is_servers and code not in PASSING else source_down()) from error

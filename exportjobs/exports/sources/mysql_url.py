@@ -1,11 +1,13 @@
 """A `mysql://` URL as PyMySQL's arguments."""
 
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from exportjobs.errors import ConfigError, unknown
 
-TEXTS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "charset")
+FILES = ("ssl_ca", "ssl_cert", "ssl_key")
+TEXTS = ("unix_socket", "charset", *FILES)
 FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -25,6 +27,8 @@ def options_of(url: str) -> dict[str, Any]:
             raise ConfigError(unknown("MySQL URL option", name, TEXTS + FLAGS))
         if name in FLAGS and text.lower() not in TRUTHS:
             raise ConfigError(f"{name} in a MySQL URL must be true or false")
+        if name in FILES and not Path(text).is_file():
+            raise ConfigError(f"{name} in a MySQL URL names no file: {text}")
         options[name] = TRUTHS[text.lower()] if name in FLAGS else text
     if "ssl_ca" in options:  # PyMySQL would load it and check nothing
         options.setdefault("ssl_verify_identity", options.setdefault("ssl_verify_cert", True))

@@ -1,0 +1,41 @@
+"""What MySQL's errors and warnings mean for a job."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import pymysql
+
+from exportjobs.errors import ConfigError
+from exportjobs.exports.sources.base import bad_query, bad_value, source_down
+
+PASSING = {
+    *(1021, 1037, 1038, 1041, 1114),  # out of disk or memory
+    *(1040, 1203, 1226),  # too many connections
+    *(1047, 1053, 1317, 1927),  # not ready, shutting down, or killed
+    *(1158, 1159, 1160, 1161),  # the network
+    *(1205, 1213, 1412),  # a lock's timeout, a deadlock, or a table rebuilt meanwhile
+}
+CUT_SHORT = {1260, 1301, 1931}  # a value, or the result, passed one of the server's limits
+MISREAD = 1292  # text was taken for a number or a date that it is not
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except (pymysql.Error, OSError) as error:
+        code = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
+        is_servers = isinstance(code, int) and (1000 <= code < 2000 or code >= 3000)  # the rest are the connection's
+        raise (bad_query() if is_servers and code not in PASSING else source_down()) from error
+
+
+def check_warnings(warnings: Iterable[tuple[str, int, str]], owner: str | None) -> None:
+    """The server reports by a mere warning that it has cut a value, or taken the owner `1abc` for tenant 1."""
+    # A message quotes only the start of a value, and only its printable ASCII as it is.
+    quoted = None if owner is None else "'" + re.split(r"[^ -~]", owner[:16])[0]
+    for _, code, message in warnings:
+        if code in CUT_SHORT:
+            raise bad_query() from ConfigError(message)
+        if code == MISREAD and quoted and quoted in message:
+            raise bad_value() from ConfigError(message)
