@@ -36,7 +36,7 @@ class JobNotFound(ExportJobsError, LookupError):
 
 
 class WrongState(ExportJobsError):
-    """The job's state does not allow this: a retry of a running job, say, or the file of a failed one."""
+    """The job's state does not allow this: a retry of a running job, say, or the file of an unfinished one."""
 
     status, code = 409, "wrong_state"
 

@@ -2,11 +2,10 @@
 
 import contextlib
 import logging
-import math
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
 import msgspec
@@ -15,24 +14,21 @@ from exportjobs import hosts, webhooks
 from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
 from exportjobs.job import Job, State
-from exportjobs.pool import claims, endings
+from exportjobs.pool import endings
 from exportjobs.pool.attempt import Attempt
 from exportjobs.pool.catalog import Catalog
-from exportjobs.pool.endings import Ending
 from exportjobs.pool.files import Files
 from exportjobs.pool.gate import Gate
 from exportjobs.pool.lease import Lease
 from exportjobs.pool.ledger import Ledger
 from exportjobs.pool.notices import Notices
+from exportjobs.pool.shutdown import GRACE, Shutdown
 from exportjobs.pool.submission import Submission, owner_name
 from exportjobs.pool.task import Task
+from exportjobs.pool.turns import Turns
 from exportjobs.pool.upkeep import Upkeep, obey
 from exportjobs.settings import SettingArguments, Settings
 from exportjobs.store import Batch, Record, Store
-from exportjobs.store.record import SECOND
-
-GRACE = 0.5  # seconds that jobs get, after the deadline, to notice their events
-_LAST_WRITES = 0.4  # seconds that shutdown then waits for the store
 
 T = TypeVar("T", bound=Task)
 
@@ -53,22 +49,19 @@ class Manager(Catalog, Ledger):
 
     def _reset(self) -> None:
         """Become a manager that has not started, as a new one is and as a forked copy must be."""
-        self.store.reset()
-        self.started = False
-        self.closing = threading.Event()
-        self.notices = Notices()
-        self._queue = Gate(self.settings.queue_size)
+        settings, store = self.settings, self.store
+        store.reset()
+        self._queue = Gate(settings.queue_size)
         self._workers: list[threading.Thread] = []
         self._running: dict[int, Attempt] = {}  # by thread; each holds its job's cancel event
-        self._lease = Lease(self.settings, self.store, self.files, self.tasks)
-        self._upkeep = Upkeep(self.settings, self.store, self.files, self._lease, self._queue, self._running)
-        self._webhooks = webhooks.Sender(self.store, self._guard)
-        self._closer = threading.Thread(target=self._close, name="exportjobs-shutdown", daemon=True)
-        self._closed = threading.Event()  # not the thread's end: a join that Ctrl-C interrupts marks it as ended
-        self._recycled = False
-        self._deadline = math.inf
-        self._cancel_rest = self.settings.on_shutdown == "cancel" and self.settings.workers > 0
+        self._lease = Lease(settings, store, self.files, self.tasks)
+        self._shutdown = Shutdown(settings, store, self._lease, self._queue)
+        self._turns = Turns(store, self._lease, self._queue, self.tasks, settings.workers, self._shutdown.done)
+        self._upkeep = Upkeep(settings, store, self.files, self._lease, self._queue, self._running)
+        self._webhooks = webhooks.Sender(store, self._guard)
         self._starting = threading.Lock()
+        self.started, self.closing = False, self._shutdown.begun
+        self.notices = Notices()
 
     def __enter__(self) -> Self:
         self.start()
@@ -102,7 +95,7 @@ class Manager(Catalog, Ledger):
             submission.validate(self.find(name, submission.owner, admin), self.settings.attempts)
             if webhook_url is not None:
                 self._guard.check(webhook_url)
-            if self.closing.is_set() and not self._recycled:
+            if self.closing.is_set() and not self._shutdown.recycled:
                 raise Unavailable("the service is shutting down")
             self.files.check_room()
         except (InvalidRequest, Unavailable) as refusal:
@@ -150,7 +143,7 @@ class Manager(Catalog, Ledger):
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""
         if self.closing.is_set():
             if self.started:
-                self._closed.wait()  # `shutdown` returns in time, even while its last writes wait for the store
+                self._shutdown.done.wait()  # `shutdown` returns in time, even while its last writes wait for the store
             self._reset()
         if hosts.defer_start(self):
             return
@@ -160,69 +153,29 @@ class Manager(Catalog, Ledger):
             with contextlib.suppress(Unavailable):  # the heartbeat goes on trying
                 self._lease.renew()
             self.store.database.keep_open = True
-            self._workers = [
-                threading.Thread(target=self._work, args=[self._queue], name=f"exportjobs-{number}", daemon=True)
-                for number in range(self.settings.workers)
-            ]
+            self._workers = [_daemon(str(number), self._work) for number in range(self.settings.workers)]
+            closer = _daemon("shutdown", lambda: self._shutdown.run(self._workers, self._running, self._leave))
             self.started = True  # before any job can run, so that a shutdown from now on waits for it
             hosts.shut_down_at_exit(self)
             # Workers last: a signal may end this loop, and a job must not run without the thread that hands it back.
-            for thread in (*self._upkeep.tickers, self._webhooks.ticker, self._closer, *self._workers):
+            for thread in (*self._upkeep.tickers, self._webhooks.ticker, closer, *self._workers):
                 thread.start()
 
-    def _work(self, tickets: Gate) -> None:
-        me, running = threading.get_ident(), self._running
+    def _work(self) -> None:
+        # Read once: a thread that outlives a shutdown has no part in the next start.
+        tickets, turns, running, shutdown = self._queue, self._turns, self._running, self._shutdown
+        me = threading.get_ident()
         while tickets.get():
-            job = self._turn(tickets)
+            job = turns.take()
             while job:
                 attempt = running[me] = Attempt(job, self.tasks[job.task], self.settings, self.store, self.files)
-                if tickets.closed and time.monotonic() >= self._deadline:
+                if time.monotonic() >= shutdown.deadline:
                     attempt.stop(endings.SHUTDOWN)
-                job = self._turn(tickets, attempt, attempt.run(self.wrappers))
+                job = turns.take(attempt, attempt.run(self.wrappers))
                 del running[me]
 
-    def _turn(self, tickets: Gate, attempt: Attempt | None = None, ending: Ending = endings.LOST) -> Record | None:
-        """In one commit, record the end of this thread's attempt and claim its next job. It outlasts an outage."""
-        me, lease = threading.get_ident(), self._lease
-
-        def change(batch: Batch) -> tuple[Record | None, Record | None]:
-            ended = endings.end(batch, attempt.job, ending) if attempt else None
-            batch.claims.pop(me, None)
-            tickets.claiming.discard(me)
-            if tickets.closed:
-                return ended, None
-            if job := claims.claim(batch, lease.id, self.tasks, self.settings.workers):
-                batch.claims[me] = job
-            elif batch.queued and not batch.jobs:
-                batch.found_nothing = True
-                if due := batch.next_due(batch.micros):
-                    self._upkeep.next_due = time.monotonic() + (due - batch.micros) / SECOND
-            return ended, job
-
-        while True:
-            try:
-                if not lease.valid and not tickets.closed:
-                    lease.renew()
-                ended, job = self.store.write(change, last=True)
-                break
-            except Unavailable:
-                pass
-            except Exception:
-                log.exception("a worker could not write to the store")
-                ending = endings.CRASHED
-            if tickets.closed and (attempt is None or self._queue is not tickets or self._closed.is_set()):
-                return None
-            time.sleep(0.2)
-        if attempt:
-            attempt.discard_unless_published(ended)
-        return job
-
     def _on_commit(self, batch: Batch) -> None:
-        with self._queue.mutex:
-            if self.store.mirror.stamp != batch.stamp:  # another process has been since
-                self._queue.offer(batch.queued)
-            else:
-                self._queue.level(0 if batch.found_nothing and not batch.jobs else batch.queued)
+        self._turns.level(batch)
         for attempt in list(self._running.values()):
             if (job := batch.jobs.get(attempt.job.id)) and job.cancel_requested:
                 obey(attempt, job)
@@ -246,59 +199,26 @@ class Manager(Catalog, Ledger):
 
         A `recycled` process is being replaced, so it still stores new jobs, and never cancels what is left.
         """
-        seconds = self.settings.shutdown_deadline if deadline is None else deadline
-        if deadline is not None or not self.closing.is_set():
-            self._deadline = min(self._deadline, time.monotonic() + seconds)
-        self._lease.leaving = True
-        self._recycled |= recycled
-        self._cancel_rest &= not recycled
-        if not self._cancel_rest:
-            self._queue.close()
-        self.closing.set()
+        self._shutdown.begin(deadline, recycled)
         self.notices.send()
 
     def shutdown(self, deadline: float | None = None) -> None:
         """Give running jobs `deadline` seconds, then stop them. It returns in time even if a job or the store hangs."""
         self.begin_shutdown(deadline)
-        while self.started and time.monotonic() < self._deadline + GRACE + _LAST_WRITES:
-            if self._closed.wait(0.02):  # the deadline may be brought forward meanwhile
-                return
+        if self.started:
+            self._shutdown.wait()
 
-    def _close(self) -> None:
-        self.closing.wait()
+    def _leave(self) -> None:
         try:
-            self._wind_up()
+            with contextlib.suppress(Unavailable):  # then rescue will do it
+                self._upkeep.finish()
+                self._lease.release()
+            self._webhooks.finish(self._shutdown.deadline + GRACE)
+            self.store.database.keep_open = False
+            self.store.database.close_idle()
         finally:
             hosts.forget(self)
-            self._closed.set()
 
-    def _wind_up(self) -> None:
-        if self._cancel_rest:
-            with contextlib.suppress(Unavailable):
-                self._work_through_queue()
-        self._queue.close()
-        self._join_workers(0)
-        for attempt in list(self._running.values()):
-            attempt.stop(endings.SHUTDOWN)
-        self._join_workers(GRACE)
-        with contextlib.suppress(Unavailable):  # then rescue will do it
-            self._upkeep.finish()
-            self._lease.release()
-        self._webhooks.finish(self._deadline + GRACE)
-        self.store.database.keep_open = False
-        self.store.database.close_idle()
 
-    def _work_through_queue(self) -> None:
-        """As the last process of a service, run what can be run by the deadline, and cancel the rest."""
-        if not self._lease.is_last():
-            return
-        while time.monotonic() < self._deadline and self.store.newest(None, (State.QUEUED, State.RUNNING), None, 1):
-            time.sleep(0.01)
-        self._queue.close()
-        if self._lease.is_last():  # asked again, since a reload's new process may have come up by now
-            self.store.write(endings.cancel_all)
-
-    def _join_workers(self, grace: float) -> None:
-        for worker in self._workers:
-            while worker.is_alive() and (left := self._deadline + grace - time.monotonic()) > 0:
-                worker.join(min(left, 0.05))  # the deadline may be brought forward meanwhile
+def _daemon(name: str, work: Callable[[], None]) -> threading.Thread:
+    return threading.Thread(target=work, name=f"exportjobs-{name}", daemon=True)

@@ -197,7 +197,7 @@ def test_shutdown_requeues_even_a_job_that_ignores_its_event_at_no_cost_in_attem
     job = running(jobs, deaf)
     jobs.shutdown(0.15)
     jobs.shutdown()
-    eventually(lambda: jobs.get(job.id).status == "queued" and not jobs._closer.is_alive())
+    eventually(lambda: jobs.get(job.id).status == "queued" and jobs._shutdown.done.is_set())
     release.set()
     with jobs:
         assert jobs.wait(job.id).status == "succeeded"

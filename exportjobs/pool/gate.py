@@ -1,5 +1,6 @@
 """The queue between submits and workers."""
 
+import math
 import queue
 import threading
 
@@ -14,6 +15,7 @@ class Gate(queue.Queue[bool]):
         super().__init__(maxsize)
         self.closed = False
         self.claiming: set[int] = set()  # threads that have taken a ticket and have not yet used it
+        self.next_due = math.inf  # when a job that is backing off may start, by the monotonic clock
         self._tickets = 0
         # Reentrant, so that levelling and `put_nowait` can be one step.
         self.mutex = threading.RLock()  # type: ignore[assignment]
@@ -39,6 +41,11 @@ class Gate(queue.Queue[bool]):
         """Like `level`, from a count that may be stale: a spare ticket costs a look, a missing one strands a job."""
         with self.mutex:
             self.level(max(claimable, 1 + len(self.claiming), self._tickets + len(self.claiming)))
+
+    def offer_if_due(self, now: float) -> None:
+        if now >= self.next_due:
+            self.next_due = math.inf
+            self.offer(1)
 
     def close(self) -> None:
         """Make every `get`, now and later, return False."""

@@ -62,7 +62,7 @@ class FunctionTask(Task):
     """A function as a task: its keyword-only arguments are the params."""
 
     def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Unpack[TaskOptions]) -> None:
-        super().__init__(name or function.__name__, **options)
+        super().__init__(name or getattr(function, "__name__", ""), **options)
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise ConfigError(f"{self.name} must be a plain function: a coroutine or a generator would never be run")
         self.function = function

@@ -1,7 +1,6 @@
 """The chores beside the workers. Each has its own thread, so that a store which hangs one cannot hold up the rest."""
 
 import collections
-import math
 import threading
 import time
 from collections.abc import Mapping
@@ -27,7 +26,6 @@ class Upkeep:
         self, settings: Settings, store: Store, files: Files, lease: Lease, gate: Gate, running: Mapping[int, Attempt]
     ) -> None:
         self._store, self._lease, self._gate, self._running = store, lease, gate, running
-        self.next_due = math.inf  # when a job that is backing off may start, by the monotonic clock
         self._cut_off = False
         self._counts: collections.Counter[str] = collections.Counter()
         self._counting = threading.Lock()
@@ -71,9 +69,7 @@ class Upkeep:
                 attempt.stop(endings.LOST)
             elif now > attempt.started + attempt.timeout:
                 attempt.stop(_timed_out(attempt))
-        if now >= self.next_due:
-            self.next_due = math.inf
-            self._gate.offer(1)
+        self._gate.offer_if_due(now)
 
     def _report(self) -> None:
         attempts = [attempt for attempt in list(self._running.values()) if not attempt.given_up]

@@ -53,8 +53,6 @@ class Batch(Queries):
         self.known: dict[Hashable, Any] = {}  # from the mirror
         self.learned: dict[Hashable, Any] = {}  # for the mirror
         self.afresh = False
-        self.candidates: list[Record] | None = None  # for claims; read once a batch
-        self.found_nothing = False
         self.stored_queued = self.queued
         self._stored_stamp = self.stamp
         self._shares: dict[str, Share] = {}  # changed

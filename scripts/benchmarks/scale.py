@@ -8,7 +8,8 @@ import time
 import psycopg
 
 from exportjobs import Manager
-from exportjobs.pool import claims, endings
+from exportjobs.pool import endings
+from exportjobs.pool.claims import Claims
 from tests.support import tasks
 from tests.support.backlog import copy_job
 
@@ -44,7 +45,7 @@ class Subject:
         """A worker's commit: it claims a job and records an end."""
 
         def change(batch):
-            job = claims.claim(batch, "worker", self.jobs.tasks, 1)
+            job = Claims(self.jobs.tasks, 1).next(batch, "worker")
             return endings.end(batch, job, endings.Ending(endings.Cause.RETURNED))
 
         return self.jobs.store.write(change)

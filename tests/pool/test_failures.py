@@ -114,7 +114,7 @@ def interrupt(jobs, job):
     jobs.start()
     eventually(lambda: jobs.get(job.id).status == "running")
     jobs.shutdown(0)
-    eventually(lambda: not jobs._closer.is_alive())
+    jobs._shutdown.done.wait()
     return jobs.get(job.id)
 
 

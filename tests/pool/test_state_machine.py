@@ -11,7 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from exportjobs import QueueFull
 from exportjobs.job import TRANSITIONS
-from exportjobs.pool import claims, endings
+from exportjobs.pool import endings
+from exportjobs.pool.claims import Claims
 from exportjobs.pool.endings import Cause, Ending
 from exportjobs.store import workers
 
@@ -100,7 +101,7 @@ def test_every_history_follows_the_transition_table(manager):
             jobs = self.processes[at]
 
             def take(batch):
-                if claim := claims.claim(batch, jobs._lease.id, jobs.tasks, 2):
+                if claim := Claims(jobs.tasks, 2).next(batch, jobs._lease.id):
                     batch.claims[claim.token] = claim
                 return claim
 
