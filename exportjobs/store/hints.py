@@ -24,7 +24,7 @@ class Hints:
         self._name = secrets.token_hex(8)
         self._sent = collections.deque([-math.inf] * _MOST, maxlen=_MOST)
         self._idle: list[psycopg.Connection[Any]] = []  # the listener, while no thread waits on it
-        self._listen_at = 0.0
+        self._listen_at = self._heard = 0.0
 
     @property
     def _me(self) -> str:
@@ -38,9 +38,11 @@ class Hints:
         return f"NOTIFY {_CHANNEL}, '{self._me}';"
 
     def wait(self, seconds: float) -> bool:
-        """Wait that long, or twice that if hints can come. End at another process's hint, and say whether one came."""
+        """Wait that long, or until another process's hint, and say whether one came."""
         listener = self._take()
-        deadline, hinted = time.monotonic() + seconds * (2 if listener else 1), False
+        if listener and time.monotonic() - self._heard > _WITHIN:
+            seconds *= 2  # only a process that has just sent some hints holds one back
+        deadline, hinted = time.monotonic() + seconds, False
         try:
             if listener is None and time.monotonic() >= self._listen_at:
                 self._listen_at = time.monotonic() + _RETRY
@@ -55,6 +57,8 @@ class Hints:
             self._idle.append(listener)
         else:
             time.sleep(max(deadline - time.monotonic(), 0))
+        if hinted:
+            self._heard = time.monotonic()
         return hinted
 
     def close(self) -> None:
