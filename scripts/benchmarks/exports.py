@@ -2,8 +2,6 @@
 
 from functools import partial
 
-import duckdb
-
 from scripts.benchmarks import data, peers
 from scripts.benchmarks.exporter import peer_seconds, serving
 from tests.support.processes import MissingProgram
@@ -60,12 +58,14 @@ def tools(bench):
                 exporter.seconds("orders", 10, format=format, rows=10)
                 path = bench.folder / f"peer.{extension}"
                 try:
+                    peer_seconds(peer, db.url, "SELECT * FROM orders LIMIT 10", path, 10)
                     theirs, ours = bench.medians(
                         partial(peer_seconds, peer, db.url, "SELECT * FROM orders", path, rows),
                         partial(exporter.seconds, "orders", rows, format=format),
+                        patience=2,
                     )
-                except (MissingProgram, duckdb.Error) as error:
-                    print(f"  {source} to {format}: {name} did not run: {str(error).splitlines()[0]}")
+                except MissingProgram as error:
+                    print(f"  {source} to {format}: {name} did not run: {error}")
                 else:
                     bench.compare(f"{source} to {format}", ours, name, theirs, target)
 

@@ -5,6 +5,8 @@ import sqlite3
 import subprocess
 import warnings
 from contextlib import closing, contextmanager
+from functools import cache
+from importlib.metadata import files
 from itertools import chain
 from urllib.parse import urlsplit
 
@@ -88,10 +90,16 @@ def with_own_tool(url, query, path):
 
 
 def with_duckdb(url, query, path):
-    """Raises `duckdb.Error` unless its extension for that database has been installed: nothing is downloaded."""
+    _duckdb(url).execute(f"COPY ({query}) TO '{path}'")
+
+
+@cache
+def _duckdb(url):
+    """Its extensions come from packages, so that nothing is downloaded. It checks their signatures as it loads them."""
     import duckdb
 
-    scheme = urlsplit(url).scheme.replace("postgresql", "postgres")
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute(f"LOAD {scheme}; ATTACH '{url.removeprefix('sqlite:///')}' AS db (TYPE {scheme}, READ_ONLY)")
-        connection.execute(f"USE db; COPY ({query}) TO '{path}'")
+    kind = urlsplit(url).scheme.replace("postgresql", "postgres")
+    [extension] = (file for file in files(f"duckdb-extension-{kind}-scanner") if file.suffix == ".duckdb_extension")
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute(f"LOAD '{extension.locate()}'")
+    return connection.execute(f"ATTACH '{url.removeprefix('sqlite:///')}' AS db (TYPE {kind}, READ_ONLY); USE db")
