@@ -12,15 +12,15 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from exportjobs.errors import ConfigError, needs_extra
+from exportjobs.errors import needs_extra
 from exportjobs.exports.columns import Column
 from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, bad_value, source_down
 from exportjobs.exports.sources.postgres_types import CATALOG, CastColumn, column_of
 from exportjobs.exports.sources.sql import POSTGRES, Condition, Relation, Select, Sql, Value
+from exportjobs.store.postgres import options_of
 
 with needs_extra("postgres"):
     import psycopg
-    from psycopg.conninfo import conninfo_to_dict
     from psycopg.pq import ExecStatus, TransactionStatus
 
 BLOCK_BYTES = 4 << 20
@@ -60,15 +60,7 @@ class PostgresSource(Source):
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        # libpq's messages quote the part that it cannot read, which is most often a piece of the password.
-        malformed = ConfigError("the PostgreSQL URL is not valid; percent-encode any @, / or % in its password")
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:
-            raise malformed from None
-        if "@" in str(given.get("host", ""))[1:] or str(given.get("port", "")).strip("0123456789,"):
-            raise malformed
-        self._options: dict[str, Any] = DEFAULTS | given | {"client_encoding": "UTF8"}
+        self._options: dict[str, Any] = DEFAULTS | options_of(url, "the source")
 
     def connect(self) -> Session:
         with _errors():
