@@ -40,10 +40,10 @@ def condition(column: Column, operator: str, given: Any, request: ExportRequest)
 
 
 def _read(given: Any, column: Column, field: str, timezone: str) -> Any:
+    if isinstance(column, UntypedColumn):  # its source reads the text as the type of each cell that it meets
+        return str(int(given) if isinstance(given, bool) else given)
     if column.kind in (Kind.TIME, Kind.BYTES):
         return _time_or_bytes(given, column.kind, field)
-    if isinstance(column, UntypedColumn):  # its source holds the text of a number against a cell that is a number
-        return str(int(given) if isinstance(given, bool) else given)
     if isinstance(column, UuidColumn) or isinstance(given, UUID):
         given = str(convert(given, UUID, field))
     value = convert(given, TYPES[column.kind], field)

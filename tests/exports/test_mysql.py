@@ -164,6 +164,25 @@ def test_rows_limits_a_query_with_or_without_a_limit_of_its_own(db, tail, rows, 
     assert first_column(dataset(db, f"select seq from seq_1_to_9 order by seq desc {tail}"), rows=rows) == expected
 
 
+def test_rows_limits_a_query_in_parentheses(db):
+    dataset = SqlDataset("t", source=db.url, query="(select seq from seq_1_to_9 order by seq desc limit 3)")
+    assert first_column(dataset, rows=1) == [9]
+
+
+def test_a_filter_on_two_indexed_columns_is_estimated(db):
+    db.create("t", "id int primary key, a int, b int, pad char(50), key(a), key(b)")
+    db.execute("insert into t select seq, seq % 20, seq % 997, '' from seq_1_to_20000", "analyze table t")
+    assert "rowid filter" in str(db.execute("explain select * from t where a = 3 and b < 30"))
+    found = first_column(SqlDataset("t", source=db.url, table="t"), where={"a": {"eq": 3}, "b": {"lt": 30}})
+    assert sorted(found) == [n for n in range(1, 20001) if n % 20 == 3 and n % 997 < 30]
+
+
+@pytest.mark.parametrize("name", ["id", "c1", "`Net total`"])
+def test_a_union_keeps_its_order_by_name_when_filtered(db, name):
+    query = f"select 1 as {name}, 9 as n, 0 as N, 'x ', '' union select 2, 8, 0, '', '' order by {name} desc"
+    assert first_column(SqlDataset("t", source=db.url, query=query), where={"n": {"gt": 0}}) == [2, 1]
+
+
 def test_a_statement_that_is_no_select_is_never_run(db):
     db.create("t", "v int", [[1]])
     with pytest.raises(ConfigError, match="must be a SELECT"):

@@ -199,7 +199,7 @@ def test_moments_compare_as_moments_however_they_are_written(db, t):
     ],
 )
 def test_each_row_comes_once_and_in_order_whatever_the_rowids(db, definition, monkeypatch):
-    monkeypatch.setattr(sqlite_blocks, "BLOCK_BYTES", 30)
+    monkeypatch.setattr(sqlite_blocks, "BLOCK_ROWS", 4)
     keys = [5, 2**63 - 1, -(2**63), *range(-(10**15), 10**15, 10**14)]
     db.execute(f"CREATE TABLE t {definition}", f"INSERT INTO t(v) VALUES {', '.join(f'({key})' for key in keys)}")
     assert first_column(SqlDataset("t", source=db.url, table="t", order_by="v")) == sorted(keys)
@@ -218,6 +218,34 @@ def test_a_query_with_no_end_shows_progress_and_can_be_canceled(db, jobs):
     eventually(lambda: (jobs.get(job.id).rows_done or 0) > 20_000)
     jobs.cancel(job.id)
     assert jobs.wait(job.id, timeout=30).status == "canceled"
+
+
+def test_a_timestamp_with_an_offset_is_filtered_as_its_instant(db, t):
+    same = ["2026-01-31 00:00:00+00:00", "2026-01-31T00:00:00.000Z", "2026-01-30 19:00-05:00", "2026-01-31T00:00:00"]
+    earlier = "2026-01-31 01:59:59.999999+02:00"
+    fill(db, "DATETIME", [*same, earlier, None])
+    for operator, expected in {"eq": same, "gte": same, "lt": [earlier], "gt": []}.items():
+        assert first_column(t, where={"v": {operator: "2026-01-31T00:00:00Z"}}) == expected
+
+
+@pytest.mark.parametrize("declared", ["", "BLOB"])
+def test_a_column_with_no_type_is_filtered_by_what_the_file_shows(db, t, declared):
+    fill(db, declared, ["paid", "café", 5, b"\x01\x02", None])
+    shown = first_column(t, where={"v": {"null": False}})
+    assert shown == ["paid", "café", "5", "AQI="]
+    for value in shown:
+        assert len(first_column(t, where={"v": {"eq": value, "in": [value, "?"]}})) == 1
+        assert len(first_column(t, where={"v": {"ne": value}})) == 3
+
+
+def test_a_table_keeps_its_odd_and_generated_columns_and_not_its_hidden_ones(db):
+    db.execute(
+        'CREATE TABLE t ("true" INT, rowid TEXT, twice AS ("true" * 2))',
+        "INSERT INTO t VALUES (4, 'a')",
+        "CREATE VIRTUAL TABLE words USING fts5(body)",
+    )
+    assert exported(SqlDataset("t", source=db.url, table="t")) == [["true", "rowid", "twice"], ["4", "a", "8"]]
+    assert exported(SqlDataset("t", source=db.url, table="words")) == [["body"]]
 
 
 def test_the_owner_is_exact_in_a_column_that_ignores_case(db):

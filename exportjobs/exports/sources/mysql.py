@@ -24,7 +24,7 @@ with needs_extra("mysql"):
     from exportjobs.exports.sources.mysql_types import MysqlColumn, column_of
     from exportjobs.exports.sources.mysql_wire import Field, Wire
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES, COLUMN_BYTES = 2 << 20, 8 << 10  # whichever allows more: each column of a block has a fixed cost
 BLOCK_CELLS = 1 << 20
 BLOCK_SECONDS = 0.25
 NO_LIMIT = 2**64 - 1
@@ -82,7 +82,8 @@ class MysqlSession(Session):
             form = "EXTENDED" if self._is_mariadb else "FORMAT=TRADITIONAL"
             cursor.execute(f"{self._tag}EXPLAIN {form} {self._sql.statement(select)}")
             steps = [step for step in cursor if step["id"] == 1 and step["rows"]]
-        return round(math.prod(int(step["rows"]) * (step["filtered"] or 100) / 100 for step in steps))
+        counts = [(str(step["rows"]).split()[0], step["filtered"] or 100) for step in steps]  # MariaDB has `629 (5%)`
+        return round(math.prod(int(rows) * percent / 100 for rows, percent in counts))
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         from exportjobs.exports.sources.mysql_frames import decode  # which loads polars
@@ -91,12 +92,13 @@ class MysqlSession(Session):
         with self._working():
             if len(self._wire.start(self._tag + self._sql.statement(select))) != len(select.columns):
                 raise source_down() from ConfigError("the columns changed as the export began")
+            most_bytes = max(BLOCK_BYTES, COLUMN_BYTES * len(select.columns))
             block: list[bytes] = []
             size, deadline = 0, time.monotonic() + BLOCK_SECONDS
             for rows, more in self._wire.rows():
                 block += rows
                 size += more
-                if size > BLOCK_BYTES or len(block) * len(select.columns) > BLOCK_CELLS or time.monotonic() > deadline:
+                if size > most_bytes or len(block) * len(select.columns) > BLOCK_CELLS or time.monotonic() > deadline:
                     emit(partial(decode, select.columns, block))
                     block, size, deadline = [], 0, time.monotonic() + BLOCK_SECONDS
         check_warnings(self._run(f"SHOW WARNINGS LIMIT {2**16}"), self._owner)
@@ -166,10 +168,16 @@ class _Sql(Sql):
         columns = select.columns
         extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
         is_reshaped = columns != select.available or select.where or select.order or any(extras)
-        is_limited = select.limit and self.outer_words(select.relation.query) & LIMITING  # beats `sql_select_limit`
+        words = self.outer_words(select.relation.query)
+        is_limited = select.limit and (words & LIMITING or "select" not in words)  # either may beat `sql_select_limit`
         if select.relation.table or is_reshaped or is_limited:
             return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
         return self.relation(select.relation)
+
+    def alias(self, select: Select, column: Column) -> str:
+        """Its own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the new names."""
+        is_allowed = re.fullmatch("[ -\uffff]{1,64}(?<! )", column.name) and select.namesakes[column.name.lower()] == 1
+        return MYSQL.quote(column.name) if is_allowed else super().alias(select, column)
 
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition

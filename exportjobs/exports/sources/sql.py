@@ -1,6 +1,7 @@
 """What to read, and the SQL for it in each dialect."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -51,6 +52,10 @@ class Select:
     @cached_property
     def positions(self) -> dict[str, int]:
         return {column.name: index for index, column in enumerate(self.available)}
+
+    @cached_property
+    def namesakes(self) -> Counter[str]:
+        return Counter(column.name.lower() for column in self.available)
 
 
 @dataclass(frozen=True)
@@ -167,8 +172,7 @@ class Sql:
         query = self.relation(select.relation)
         if self.dialect.keeps_order and "order" in (words := self.outer_words(query)) and not words & LIMITING:
             query += self.dialect.keeps_order
-        # Columns go by position, since a query's own names may repeat.
-        names = ", ".join(f"c{index}" for index in range(len(select.available)))
+        names = ", ".join(self.alias(select, column) for column in select.available)
         if self.dialect.names_subquery_columns:
             return "", f"({query}) AS q({names})"
         return f"WITH exportjobs_rows({names}) AS ({query}) ", "exportjobs_rows AS q"
@@ -176,7 +180,11 @@ class Sql:
     def column(self, select: Select, column: Column) -> str:
         if select.relation.table:
             return f"q.{self.dialect.quote(column.name)}"
-        return f"q.c{select.positions[column.name]}"
+        return f"q.{self.alias(select, column)}"
+
+    def alias(self, select: Select, column: Column) -> str:
+        """A query's columns go by position, since its own names may repeat."""
+        return f"exportjobs_{select.positions[column.name]}"
 
     def condition(self, select: Select, condition: Condition) -> str:
         return self.compare(self.column(select, condition.column), condition.operator, condition.operand)

@@ -1,12 +1,13 @@
 """A SQLite file as a source, opened read-only."""
 
+import base64
 import re
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,7 @@ class SqliteSession(Session):
         self._connection = connection
         connection.text_factory = bytes
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
+        connection.create_function("exportjobs_utc", 1, _in_utc, deterministic=True)
         self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
         self._interrupted = threading.Event()
         self._values: list[Any] = []
@@ -82,6 +84,8 @@ class SqliteSession(Session):
             self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
             self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
             found = self._run("PRAGMA temp.table_info(exportjobs_view)")
+            if relation.table:  # a view renames a column that is called `true` or `false`
+                found = self._run("SELECT * FROM pragma_table_xinfo(?) WHERE hidden <> 1", relation.table[-1])
         columns, seen = [], set()
         for _, name, declared, *_ in found:
             stem = re.sub(rb":\d+$", b"", name)  # a view calls the second `id` `id:1`
@@ -166,13 +170,31 @@ class _Sql(Sql):
 
         if zeros := MOMENTS.get(column.kind):
             filled = f"replace({cell}, 'T', ' ') || substr('{zeros}', length({cell}) + 1)"
+            filled = f"CASE WHEN substr({cell}, 17) GLOB '*[Z+-]*' THEN exportjobs_utc({cell}) ELSE {filled} END"
             return test(filled, [item.isoformat(timespec="microseconds").replace("T", " ") for item in items])
         if isinstance(column, UntypedColumn):
             numbers = [
                 Decimal(item) if re.fullmatch(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?", item) else item for item in items
             ]
-            return f"CASE WHEN +{cell} < '' THEN {test(cell, numbers)} ELSE {test(cell, items)} END"
+            return f"""CASE WHEN +{cell} < '' THEN {test(cell, numbers)} WHEN +{cell} < x'' THEN {test(cell, items)}
+                ELSE {test(cell, list(map(_blob, items)))} END"""
         return test(cell, items)
+
+
+def _in_utc(cell: Any) -> Any:
+    """A timestamp that has an offset, in the form in which the others are compared."""
+    try:
+        moment = datetime.fromisoformat(cell)
+        return (moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())).isoformat(" ", "microseconds")
+    except (TypeError, ValueError, OverflowError):
+        return cell
+
+
+def _blob(text: str) -> bytes | str:
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        return text
 
 
 def _stored(value: Any) -> Any:

@@ -15,10 +15,10 @@ from exportjobs.exports.sources.base import Block, UntypedColumn
 from exportjobs.exports.sources.sql import Select
 from exportjobs.exports.sources.sqlite_types import STORED, token
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES, COLUMN_BYTES = 2 << 20, 8 << 10  # whichever allows more: each column of a block has a fixed cost
 BLOCK_ROWS = 16_384
 BLOCK_CELLS = 1 << 20
-SURPRISE_BYTES = 24 << 20  # how large a block may turn out, when its rows are far larger than those before
+SURPRISE_BYTES = 8 << 20  # how large a block may turn out, when its rows are far larger than those before
 FEW_ROWS = 256
 LONG_CELL = 8_000
 SPOOL = "temp.exportjobs_spool"
@@ -34,8 +34,7 @@ class Scan:
     def __init__(self, run: Run, table: str, cells: dict[str, Column]) -> None:
         self._run, self._table, self._cells = run, table, dict(cells)
         self._rows, self._separator = f"FROM {table} AS q NOT INDEXED WHERE", SEPARATOR
-        # From version 3.41, SQLite calls a query's untyped columns BLOB.
-        self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn) or c.kind is Kind.BYTES}
+        self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn)}
         self._whole: set[str] = set()  # untyped, with no reals so far
         self.most_rows = min(BLOCK_ROWS, BLOCK_CELLS // max(1, len(cells)) // FEW_ROWS * FEW_ROWS)
         self._wanted, self._widest = self.most_rows // 4, 0
@@ -54,6 +53,7 @@ class Scan:
         self._learn_kinds()
         columns = tuple(self._cells.values())
         tokens = [token(cell, column.kind) for cell, column in self._cells.items()]
+        most_bytes = max(BLOCK_BYTES, COLUMN_BYTES * len(columns))
         first, left = FIRST_ROWID, limit or LAST_ROWID
         while left and first <= LAST_ROWID:
             last, rows = self._range(first, min(self._wanted, left))
@@ -68,7 +68,7 @@ class Scan:
                 continue
             emit(partial(decode, columns, packed, self._separator))
             sizes = list(map(len, packed))
-            self._wanted = max(1, min(self.most_rows, self._wanted * 8, rows * BLOCK_BYTES // (sum(sizes) + 1)))
+            self._wanted = max(1, min(self.most_rows, self._wanted * 8, rows * most_bytes // (sum(sizes) + 1)))
             self._widest = max(sizes) // rows
             first, left = last + 1, left - rows
 

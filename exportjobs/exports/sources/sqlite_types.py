@@ -57,7 +57,8 @@ def column_of(name: str, declared: str) -> Column:
     kind = next((kind for words, kind in DECLARED.items() if re.search(rf"(?i)\b({words})\b", declared)), None)
     if kind is Kind.DECIMAL and (size := re.search(r"\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)", declared)):
         return Column(name, kind, int(size[1]), int(size[2] or 0))
-    return Column(name, kind) if kind else UntypedColumn(name, Kind.TEXT)
+    # From version 3.41, SQLite says BLOB of a column that has no type.
+    return UntypedColumn(name, kind or Kind.TEXT) if kind in (None, Kind.BYTES) else Column(name, kind)
 
 
 def token(expression: str, kind: Kind) -> str:
