@@ -248,6 +248,11 @@ def test_a_table_keeps_its_odd_and_generated_columns_and_not_its_hidden_ones(db)
     assert exported(SqlDataset("t", source=db.url, table="words")) == [["body"]]
 
 
+def test_a_long_integer_among_reals_keeps_its_digits(db, t):
+    fill(db, "", [0.5, 2**60])
+    assert cells(t, "csv") == ["0.5", str(2**60)]
+
+
 def test_the_owner_is_exact_in_a_column_that_ignores_case(db):
     fill(db, "TEXT COLLATE NOCASE", ["acme", "ACME"])
     for test in ("v = :owner", ":owner = v", "v in (:owner)"):

@@ -74,7 +74,7 @@ def rare_token(value: int | float | bytes, kind: str) -> str:
     if kind == Kind.DECIMAL:
         digits = f"{Decimal(repr(value)):f}"
         return SPELLED + digits + ".0" * digits.lstrip("-").isdigit()
-    if kind == Kind.FLOAT and float(value) == value:
+    if kind == Kind.FLOAT and abs(value) <= 2**53:  # the shortest digits of a larger double are not the integer's
         value = float(value)
     fits = isinstance(value, float) and kind in (Kind.FLOAT, Kind.TEXT, Kind.JSON)
     return (SPELLED if fits else MISFIT) + repr(value).replace("inf", "Infinity")
