@@ -5,14 +5,14 @@ from collections.abc import Collection
 from exportjobs.job import Event, State
 from exportjobs.store import Batch, Record
 from exportjobs.store.batch import Share
-from exportjobs.store.record import decode
+from exportjobs.store.record import decode, in_order
 
 
 class Claims:
     def __init__(self, tasks: Collection[str], threads: int) -> None:
         self._tasks, self._threads = tasks, threads
         self._read_in: Batch | None = None  # one read serves all the claims of a batch
-        self._stored: list[Record] = []
+        self._waiting: dict[str | None, list[Record]] = {}  # by owner, with the oldest last
 
     def next(self, batch: Batch, worker: str) -> Record | None:
         """Claim the oldest job of the owner with the least running, or else of the one served longest ago."""
@@ -23,18 +23,21 @@ class Claims:
             # A job that must run alone waits unseen for those that were here before it, then holds the others back.
             alone_before = min(alone_before, job.token)
         if batch is not self._read_in:
-            self._stored = self._read(batch, now, alone_before) if batch.stored_queued else []
-            self._read_in = batch
+            stored = self._read(batch, now, alone_before) if batch.stored_queued else []
+            self._read_in, self._waiting = batch, {}
+            for job in in_order([*batch.current(stored), *batch.jobs.values()], newest_first=True):
+                is_due = job.status is State.QUEUED and job.due <= (alone_before if job.alone else now)
+                if is_due and job.task in self._tasks:
+                    self._waiting.setdefault(job.owner, []).append(job)
 
-        waiting = [
-            (batch.share(job.owner)[1:], job.id, job)
-            for job in (*batch.current(self._stored), *batch.jobs.values())
-            if job.status is State.QUEUED
-            and job.task in self._tasks
-            and job.due <= (alone_before if job.alone else now)
-        ]
-        if not waiting or ((best := min(waiting)[2]).alone and batch.claims):
+        def turn(jobs: list[Record]) -> tuple[int, int, str]:
+            share = batch.share(jobs[-1].owner)
+            return share.running, share.served, jobs[-1].id
+
+        line = min(filter(None, self._waiting.values()), key=turn, default=None)
+        if line is None or (line[-1].alone and batch.claims):
             return None
+        best = line.pop()
         return batch.move(
             best,
             Event.CLAIM,

@@ -21,6 +21,7 @@ T = TypeVar("T")
 MAX_CHECKPOINT = 64 << 10
 MAX_WARNINGS = 50
 _UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
+_strict_json = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode  # msgspec would write NaN as null
 
 log = logging.getLogger("exportjobs")
 
@@ -157,7 +158,7 @@ class Context:
 def as_json(value: Any, what: str, limit: int) -> Any:
     """The value as it will read back from the store. What JSON cannot hold exactly is refused."""
     try:
-        text = json.dumps(msgspec.to_builtins(value), allow_nan=False, ensure_ascii=False).encode()
+        text = _strict_json(msgspec.to_builtins(value)).encode()
         if len(text) > limit:
             raise JobError(f"{what} must be at most {limit >> 10} KiB as JSON", code="value_too_large")
         return msgspec.json.decode(text)

@@ -1,11 +1,13 @@
 """One write transaction: changes are made to records in memory, and written together at its end."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from exportjobs.job import FINAL, TRANSITIONS, Delivery, Event, State
 from exportjobs.store import counters
@@ -28,8 +30,15 @@ _COUNTERS = """
     INSERT INTO exportjobs_counters (name, value) VALUES {}
     ON CONFLICT (name) DO UPDATE SET value = exportjobs_counters.value + excluded.value"""
 
+# How a move from one state, or from none, to another changes the counts of queued and running jobs.
+_SHIFTS = {
+    (former, state): tuple((state is counted) - (former is counted) for counted in (State.QUEUED, State.RUNNING))
+    for former in (None, *State)
+    for state in State
+}
 
-class Share(NamedTuple):
+
+class Share(msgspec.Struct, frozen=True):
     """An owner's part of the service."""
 
     queued: int = 0
@@ -56,7 +65,7 @@ class Batch(Queries):
         self.stored_queued = self.queued
         self._stored_stamp = self.stamp
         self._shares: dict[str, Share] = {}  # changed
-        self._counts: dict[str, int] = {}
+        self._counts: defaultdict[str, int] = defaultdict(int)
 
     def next_stamp(self) -> int:
         """A number that no other call on this store gives: the time, or just past the latest stamp."""
@@ -76,9 +85,10 @@ class Batch(Queries):
 
     def share(self, owner: str | None) -> Share:
         name = owner or ""
+        if found := self._shares.get(name):
+            return found
         key = ("share", name)
-        found = self._shares.get(name) or self.learned.get(key) or self.known.get(key)
-        if found is None:
+        if not (found := self.learned.get(key) or self.known.get(key)):
             rows = self.run("SELECT queued, running, served FROM exportjobs_owners WHERE owner = ?", [name])
             found = self.learned[key] = Share(*rows[0]) if rows else Share()
         return found
@@ -104,7 +114,7 @@ class Batch(Queries):
         return job
 
     def count(self, name: str, amount: int = 1) -> None:
-        self._counts[name] = self._counts.get(name, 0) + amount
+        self._counts[name] += amount
 
     def rewrite(self, statement: str, params: Sequence[Any] = ()) -> None:
         """Run a statement that may change rows which processes hold in their mirrors."""
@@ -112,23 +122,22 @@ class Batch(Queries):
         self.afresh, self.known = True, {}
 
     def _enter(self, job: Record, former: State | None) -> Record:
-        queued, running, served = self.share(job.owner)
-        waiting = (job.status is State.QUEUED) - (former is State.QUEUED)
-        started = (job.status is State.RUNNING) - (former is State.RUNNING)
-        self._shares[job.owner or ""] = Share(queued + waiting, running + started, max(served, job.token))
+        share, (waiting, started) = self.share(job.owner), _SHIFTS[former, job.status]
+        served = job.token if started > 0 else share.served
+        self._shares[job.owner or ""] = Share(share.queued + waiting, share.running + started, served)
         self.queued += waiting
         self.jobs[job.id] = job
         self.moves.append(job)
-        counters.note(job, self.micros, self.count)
         return job
 
     def flush(self) -> bool:
         """Write the changes, and say whether other processes need to know."""
         rows = [self._row(job) for job in self.jobs.values()]
         self._upsert(_JOBS, rows)
-        self._upsert(_OWNERS, [(owner, *share) for owner, share in self._shares.items()])
+        self._upsert(_OWNERS, [(owner, *astuple(share)) for owner, share in self._shares.items()])
         for owner, share in self._shares.items():
             self.learned["share", owner] = share
+        counters.note(self.moves, self.micros, self._counts)
         if changed := bool(rows) or self.afresh:
             self.count("stamp", self.next_stamp() - self._stored_stamp)
             self.count("queued", self.queued - self.stored_queued)
@@ -146,7 +155,7 @@ class Batch(Queries):
     def _upsert(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
         for start in range(0, len(rows), 500):
             some = rows[start : start + 500]
-            self.run(_for_rows(statement, len(some), len(some[0])), [value for row in some for value in row])
+            self.run(_for_rows(statement, len(some), len(some[0])), list(chain.from_iterable(some)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.http import HTTP_STATUS_CODES
 from werkzeug.wrappers import Response
 
 from exportjobs.errors import ConfigError, ExportJobsError
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIEnvironment
 
 PRIVATE = (("Cache-Control", "private, no-store"), ("X-Content-Type-Options", "nosniff"))
+
+_STATUS_LINES = {code: f"{code} {words.upper()}" for code, words in HTTP_STATUS_CODES.items()}
 
 log = logging.getLogger("exportjobs")
 
@@ -28,20 +31,26 @@ class Problem(msgspec.Struct):
 
 
 class Reply(Response):
-    """A response whose headers are sent as given. Werkzeug's corrections would cost a poll a tenth of its time."""
+    """A JSON response. Its headers are ours and go out as given: Werkzeug's checks would cost a poll a tenth more."""
+
+    direct_passthrough = True
 
     def __init__(
         self, value: object, status: int = 200, headers: Iterable[tuple[str, str]] = (), kind: str = "application/json"
     ) -> None:
         body = msgspec.json.encode(value)
-        self.headers = Headers([("Content-Type", kind), ("Content-Length", str(len(body))), *PRIVATE, *headers])
-        self.status_code = status
+        self.headers = _Headers([("Content-Type", kind), ("Content-Length", str(len(body))), *PRIVATE, *headers])
+        self._status, self._status_code = _STATUS_LINES[status], status
         self.response = [body]
-        self.direct_passthrough = True
         self._on_close = []
 
-    def get_wsgi_headers(self, environ: "WSGIEnvironment") -> Headers:
-        return self.headers
+    def get_wsgi_response(self, environ: "WSGIEnvironment") -> tuple[Iterable[bytes], str, list[tuple[str, str]]]:
+        return self.get_app_iter(environ), self._status, self.headers._list
+
+
+class _Headers(Headers):
+    def __init__(self, pairs: list[tuple[str, str]]) -> None:
+        self._list = pairs
 
 
 def problem(error: Exception) -> Reply:
@@ -51,7 +60,7 @@ def problem(error: Exception) -> Reply:
         document = Problem(str(error).encode(errors="replace").decode(), error.status, error.code)
         if error.retry_after:
             headers.append(("Retry-After", str(error.retry_after)))
-    elif isinstance(error, HTTPException) and error.code and error.code >= 400:
+    elif isinstance(error, HTTPException) and error.code in _STATUS_LINES and error.code >= 400:
         own_words = error.description != type(error).description
         title = str(error.description) if own_words else error.name.lower()
         document = Problem(title, error.code, error.name.lower().replace(" ", "_"))

@@ -76,7 +76,7 @@ def cells(format, values):
         ({1: (math.nan, Decimal("1.0")), None: {Color.RED}}, {"1": ["NaN", "1.0"], "null": ["red"]}),
         ([date(2026, 1, 1), b"\0", PurePosixPath("a")], ["2026-01-01", "AA==", "a"]),
     ],
-    ids=repr,
+    ids=lambda value: type(value).__name__,
 )
 def test_each_python_value_is_kept(value, as_json):
     assert json.dumps(cells("jsonl", [None, value])) == json.dumps([None, as_json])
