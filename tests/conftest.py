@@ -21,6 +21,8 @@ settings.load_profile("seeded")
 def pytest_runtest_makereport(item, call):
     """A test whose server is not installed skips and says why; in CI it fails."""
     report = yield
+    # A log may hold a lone surrogate from a test of hostile text, which xdist cannot send.
+    report.sections = [(name, text.encode(errors="replace").decode()) for name, text in report.sections]
     if call.excinfo and call.excinfo.errisinstance(MissingProgram) and not os.environ.get("CI"):
         report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], str(call.excinfo.value))
     return report
