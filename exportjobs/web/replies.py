@@ -33,8 +33,6 @@ class Problem(msgspec.Struct):
 class Reply(Response):
     """A JSON response. Its headers are ours and go out as given: Werkzeug's checks would cost a poll a tenth more."""
 
-    direct_passthrough = True
-
     def __init__(
         self, value: object, status: int = 200, headers: Iterable[tuple[str, str]] = (), kind: str = "application/json"
     ) -> None:
@@ -42,6 +40,7 @@ class Reply(Response):
         self.headers = _Headers([("Content-Type", kind), ("Content-Length", str(len(body))), *PRIVATE, *headers])
         self._status, self._status_code = _STATUS_LINES[status], status
         self.response = [body]
+        self.direct_passthrough = True
         self._on_close = []
 
     def get_wsgi_response(self, environ: "WSGIEnvironment") -> tuple[Iterable[bytes], str, list[tuple[str, str]]]:
