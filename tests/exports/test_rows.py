@@ -12,6 +12,8 @@ from pathlib import PurePosixPath
 from types import MappingProxyType
 from uuid import UUID
 
+import numpy
+import pandas
 import pytest
 import sqlalchemy
 from django.utils.safestring import mark_safe
@@ -88,7 +90,6 @@ def test_an_integer_may_be_longer_than_python_will_print(monkeypatch):
 
 
 def test_numpy_and_pandas_values_are_kept():
-    numpy, pandas = pytest.importorskip("numpy"), pytest.importorskip("pandas")
     fine = "2026-01-01T00:00:00.000000001"
     row = [
         numpy.int8(1),

@@ -11,7 +11,7 @@ import threading
 import psycopg
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import MissingProgram, eventually
 from tests.support.service import EXPORTJOBS
 
 WORKER = [*EXPORTJOBS, "worker", "--app", "tests.hosts.site:jobs"]
@@ -54,7 +54,7 @@ def test_a_full_disk_fails_the_job_clearly_and_the_next_one_has_the_room_back(st
     results.mkdir()
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"', results]
     if subprocess.run(["env", *mounted, "true"], capture_output=True).returncode:
-        pytest.skip("this system does not let a process mount a small disk for itself")
+        raise MissingProgram("this system does not let a process mount a small disk for itself")
     program = """if True:
         import os
         from tests.hosts.site import jobs

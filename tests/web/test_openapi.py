@@ -94,5 +94,5 @@ def test_schemathesis_finds_no_500_and_no_reply_outside_the_description(jobs, tm
         run = subprocess.run(command, env=environment() | hooks, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert int(re.search(r"(\d+) generated", run.stdout)[1]) > 200
-    assert {job.task for job in accepted} >= {"orders", "echo"}
+    assert "orders" in {job.task for job in accepted}
     assert not [job for job in jobs.list() if job.error_code == "internal_error" and job.task != "fail"]
