@@ -71,7 +71,14 @@ _TYPES = get_type_hints(Settings, include_extras=True)
 
 def sqlite_path(url: str) -> Path | None:
     """The file that a `sqlite:///` URL names; None for another kind of URL."""
-    return Path(url[len(_SQLITE) :]).expanduser() if url.lower().startswith(_SQLITE) else None
+    if not url.lower().startswith(_SQLITE):
+        return None
+    name = url[len(_SQLITE) :]
+    if name in ("", ":memory:"):
+        raise ConfigError("a SQLite URL must name a file: sqlite:///shop.db, or sqlite:////absolute/shop.db")
+    if re.search(r"\?\w+=", name):
+        raise ConfigError("a SQLite URL takes no options: leave out the ? and all that follows it")
+    return Path(name).expanduser()
 
 
 def anchored(url: str, folder: Path) -> str:

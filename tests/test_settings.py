@@ -35,7 +35,8 @@ def test_paths_in_the_file_are_relative_to_the_file():
         ({"lease": float("nan")}, "lease"),
         ({"on_shutdown": "drop"}, 'on_shutdown is wrong: use "requeue" or "cancel"'),
         ({"store": "redis://user:hunter2@cache"}, "^the setting store must start with sqlite:/// or postgresql://$"),
-        ({"store": "sqlite:///:memory:"}, "store must name a file"),
+        ({"store": "sqlite:///:memory:"}, "must name a file"),
+        ({"store": "sqlite:///jobs.db?mode=rwc"}, "takes no options"),
         ({"results": "ftp://files"}, "results"),
     ],
 )

@@ -38,3 +38,4 @@ class Frame:
     columns: tuple[Column, ...]
     values: pl.DataFrame
     misfits: dict[str, pl.Series] = field(default_factory=dict)
+    bad_bytes: int = 0  # in its text, that were no part of UTF-8 and are spelled out

@@ -1,6 +1,7 @@
 """Reading what a caller put in `where` as a value of the column's own type."""
 
-from datetime import UTC, date, datetime, time
+import re
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -11,7 +12,7 @@ import msgspec
 from exportjobs.errors import InvalidRequest, unknown
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.sources.base import EnumColumn, UntypedColumn, UuidColumn
+from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.sql import Condition, Value
 from exportjobs.pool.params import convert
 
@@ -35,8 +36,19 @@ def condition(column: Column, operator: str, given: Any, request: ExportRequest)
     field = f"where.{column.name}.{operator}"
     if column.kind not in TYPES:
         raise InvalidRequest(f"{field} cannot be used: a column of JSON or arrays takes only null")
+    if isinstance(column, OpaqueColumn):
+        raise InvalidRequest(f"{field} cannot be used: the database cannot compare this column, so it takes only null")
     values = [_read(item, column, field, request.options.timezone) for item in (given if operator == "in" else [given])]
     return Condition(column, operator, Value(values if operator == "in" else values[0], TYPES[column.kind]))
+
+
+def duration(given: Any, field: str) -> timedelta:
+    """Read what Python writes for a `timedelta`."""
+    found = re.fullmatch(r"(?:(-?\d{1,8}) days?,? )?(\d{1,6}):(\d\d):(\d\d(?:\.\d{1,6})?)", str(given).strip())
+    if not found:
+        raise InvalidRequest(f"{field} must be a duration such as 9:30:00 or 2 days, 9:30:00")
+    days, hours, minutes, seconds = map(float, found.groups("0"))
+    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
 
 
 def _read(given: Any, column: Column, field: str, timezone: str) -> Any:

@@ -42,6 +42,7 @@ def export(
 
 def _counted(ctx: Context, rows: Rows, limit: int | None, max_rows: int | None) -> Iterator["Frame"]:
     done = 0
+    ctx.warnings.pop("invalid_utf8", None)  # an export that starts again would count the same bytes twice
     ctx.progress(rows=0)
     for frame in rows.frames:
         ctx.check()
@@ -49,6 +50,7 @@ def _counted(ctx: Context, rows: Rows, limit: int | None, max_rows: int | None) 
         if max_rows and done > max_rows:
             message = f"the result has more than the dataset's limit of {max_rows} rows; narrow it, or set rows"
             raise JobError(message, code="too_many_rows")
+        ctx.warn("invalid_utf8", r"Bytes of text that are not UTF-8 were spelled out, as in caf\xe9.", frame.bad_bytes)
         yield frame
         # An estimate that the count has passed was wrong, and says nothing more.
         total = min((guess for guess in (rows.estimate, limit) if guess and guess >= done), default=None)

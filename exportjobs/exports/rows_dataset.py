@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cache
@@ -13,7 +13,7 @@ from uuid import UUID
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.exports.columns import Column, Kind, unique_names
 from exportjobs.exports.dataset import ColumnInfo, Dataset, DatasetOptions, check_names
-from exportjobs.exports.operands import condition
+from exportjobs.exports.operands import condition, duration
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources.base import UuidColumn
@@ -122,6 +122,9 @@ def _test(name: str, operator: str, given: Any, request: ExportRequest) -> Calla
 
     @cache
     def operand(kind: type, zoned: bool) -> tuple[Any, bool]:
+        if issubclass(kind, timedelta):  # whose text is in no order
+            lengths = [duration(item, f"where.{name}.{operator}") for item in (given if operator == "in" else [given])]
+            return frozenset(lengths) if operator == "in" else lengths[0], False
         found = next((found for base, found in _KINDS.items() if issubclass(kind, base)), Kind.TEXT)
         column = (UuidColumn if issubclass(kind, UUID) else Column)(name, Kind.TIMESTAMPTZ if zoned else found)
         value = condition(column, operator, given, request).operand.value
@@ -130,6 +133,8 @@ def _test(name: str, operator: str, given: Any, request: ExportRequest) -> Calla
     def passes(value: Any) -> bool:
         if isinstance(value, Enum):
             value = value.value
+        elif isinstance(value, memoryview | bytearray):
+            value = bytes(value)
         if value is None:
             return False
         if value != value:  # NaN, which PostgreSQL sorts above every number

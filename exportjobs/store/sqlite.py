@@ -54,7 +54,7 @@ class Sqlite(Database):
     path: Path
 
     def __init__(self, path: Path) -> None:
-        if path.name == ":memory:" or path.is_dir():
+        if path.is_dir():
             raise ConfigError("the setting store must name a file, such as sqlite:///jobs.db")
         super().__init__()
         self.path = path

@@ -216,3 +216,8 @@ def test_cancel_stops_a_filter_that_matches_nothing(jobs):
     drawing.wait()
     jobs.cancel(job.id)
     assert jobs.wait(job.id).status == "canceled"
+
+
+def test_a_memoryview_is_filtered_as_bytes():
+    views = RowsDataset("views", lambda ctx: [(memoryview(b"\x01\x02"),), (bytearray(b"a"),)], columns=["v"])
+    assert testing.run(views, {"where": {"v": {"in": ["AQI=", "YQ=="]}}}).content.split() == [b"v", b"AQI=", b"YQ=="]

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from exportjobs import ConfigError, JobError, SqlDataset, testing
+from exportjobs import ConfigError, InvalidRequest, JobError, SqlDataset, testing
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.sources.mysql_url import options_of
 from tests.support.databases import Database, exported, first_column
@@ -181,6 +181,40 @@ def test_a_filter_on_two_indexed_columns_is_estimated(db):
 def test_a_union_keeps_its_order_by_name_when_filtered(db, name):
     query = f"select 1 as {name}, 9 as n, 0 as N, 'x ', '' union select 2, 8, 0, '', '' order by {name} desc"
     assert first_column(SqlDataset("t", source=db.url, query=query), where={"n": {"gt": 0}}) == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "(select seq from seq_1_to_3 order by seq desc)",
+        "/* a */ ((select seq from seq_1_to_3 order by seq desc) -- b\n);",
+        "(select 1 as seq) union (select 3) union (select 2) order by seq desc",
+        "select distinct SQL_NO_CACHE high_priority seq from seq_1_to_3 order by seq desc",
+        "select /*!40001 SQL_NO_CACHE */ seq, 1 as sql_cache from seq_1_to_3 order by seq desc",
+    ],
+)
+def test_parentheses_and_hints_change_nothing_in_a_filtered_query(db, query):
+    assert first_column(dataset(db, query), where={"seq": {"gt": 1}}) == [3, 2]
+
+
+def test_a_malformed_uuid_is_refused(db):
+    db.create("t", "id uuid, code char(36), address inet6", [["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "x", "::1"]])
+    for relation in (dataset(db), dataset(db, "select a.id, code from t as a")):
+        with pytest.raises(InvalidRequest, match=r"where\.id\.ne must be a UUID"):
+            relation.validate({"where": {"id": {"ne": "x"}}}, None)
+        assert cells(relation, where={"id": {"eq": "A0EEBC999C0B4EF8BB6D6BB9BD380A11"}, "code": {"eq": "x"}})
+    for query, name in [("select coalesce(id) as id from t", "id"), (None, "address")]:
+        with pytest.raises(JobError, match="does not fit the type"):
+            testing.run(dataset(db, query), {"where": {name: {"ne": "x"}}})
+
+
+@pytest.mark.parametrize("test", [{"eq": "😀"}, {"in": ["b", "Ж"]}, {"in": ["a", "b", "Ж"]}])
+def test_an_operand_outside_the_columns_character_set_is_the_callers_mistake(db, test):
+    db.create("t", "v varchar(9) charset latin1", [["é"]])
+    assert cells(dataset(db), where={"v": {"eq": "é"}}) == ["é"]
+    with pytest.raises(JobError, match="character set lacks") as error:
+        testing.run(dataset(db), {"where": {"v": test}})
+    assert error.value.code == "invalid_request"
 
 
 def test_a_statement_that_is_no_select_is_never_run(db):

@@ -249,3 +249,11 @@ def test_a_pooler_gives_the_same_file_and_gets_its_connection_back(every, pooled
     before = first_column(backend)
     assert exported(SqlDataset("d", source=pooled, table="every")) == exported(every)
     assert first_column(backend) == before
+
+
+@pytest.mark.parametrize("value", ["'<a/>'::xml", "point(1, 2)", "box '(1,1),(0,0)'", "row(1, 2)"])
+def test_a_type_that_cannot_be_compared_takes_only_null(postgres, value):
+    opaque = SqlDataset("t", source=postgres.url(), query=f"select {value} as v")
+    with pytest.raises(InvalidRequest, match=r"where\.v\.eq cannot be used: .* takes only null"):
+        opaque.validate({"where": {"v": {"eq": "x"}}}, None)
+    assert len(first_column(opaque, where={"v": {"null": False}})) == 1

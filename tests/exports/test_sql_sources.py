@@ -137,6 +137,15 @@ def test_a_computed_column_can_be_filtered(db):
     assert first_column(counts, where={"n": {"gte": 2, "lt": 10}}) == ["paid"]
 
 
+@pytest.mark.parametrize("db", ["sqlite", "mariadb"], indirect=True)
+def test_a_uuid_matches_its_bare_digits_in_a_column_too_short_for_hyphens(db):
+    key = UUID(int=10)
+    db.create("bare", "id integer, v char(32)", enumerate([key.hex, "x-y", db.pick(sqlite=str(key), other=key.hex)]))
+    bare = dataset(db, table="bare", order_by="id")
+    assert first_column(bare, where={"v": {"eq": str(key)}}) == [0, 2]
+    assert first_column(bare, where={"v": {"ne": str(key), "in": ["x-y", str(key)]}}) == [1]
+
+
 def test_a_param_may_be_the_querys_limit(db):
     top = dataset(db, "select id from orders order by id desc limit :top", params={"top": int})
     assert [column.name for column in top.check()] == ["id"]

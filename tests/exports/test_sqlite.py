@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from exportjobs import ConfigError, SqlDataset, Unavailable, testing
+from exportjobs import ConfigError, JobError, SqlDataset, Unavailable, testing
 from exportjobs.exports import demo
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.sources import sqlite, sqlite_blocks
@@ -153,6 +153,14 @@ def test_a_byte_that_is_not_utf8_is_spelled_out(db, t):
     fill(db, "TEXT", ["é"])
     db.execute("INSERT INTO t VALUES (CAST(x'636166e9' AS TEXT))")
     assert cells(t, "jsonl") == ["é", r"caf\xe9"]
+    assert [(warning.code, warning.count) for warning in testing.run(t).job.warnings] == [("invalid_utf8", 1)]
+
+
+def test_bad_bytes_are_counted_once_when_parquet_starts_again(db, t):
+    fill(db, "INTEGER", [1] * 20_000)
+    db.execute("INSERT INTO t VALUES (CAST(x'e9ff' AS TEXT))")
+    warnings = testing.run(t, {"format": "parquet"}).job.warnings
+    assert {warning.code: warning.count for warning in warnings} == {"invalid_utf8": 2, "columns_widened": 1}
 
 
 def test_a_computed_column_takes_the_kind_of_its_values(db):
@@ -257,6 +265,73 @@ def test_the_owner_is_exact_in_a_column_that_ignores_case(db):
     fill(db, "TEXT COLLATE NOCASE", ["acme", "ACME"])
     for test in ("v = :owner", ":owner = v", "v in (:owner)"):
         assert first_column(SqlDataset("t", source=db.url, query=f"select v from t where {test}"), "ACME") == ["ACME"]
+
+
+def test_the_owner_matches_a_computed_integer(db):
+    fill(db, "", [7, 8])
+    for test in ("v + 0 = :owner", ":owner = abs(v)", "v + 0 in (:owner)", "v + 0 not in (:owner) is false"):
+        tenants = SqlDataset("t", source=db.url, query=f"select v from t where {test}")
+        assert [first_column(tenants, owner) for owner in ("7", "7abc")] == [[7], []]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select r, name from t union all select n, name from t",
+        "with u as (select * from t) select r, name from u union select n, name from u order by r limit :most",
+        "select cast(r as real) as r, name from t union all select n, name from t",
+    ],
+)
+def test_a_union_of_reals_and_integers_rounds_none(db, query):
+    db.create("t", "r REAL, n BIGINT, name TEXT COLLATE NOCASE", [(1.5, 2**53 + 1, "A")])
+    union = SqlDataset("t", source=db.url, query=query, params={"most": (int, 5)} if ":" in query else {})
+    for request in ({}, {"rows": 2}, {"columns": ["r"]}, {"where": {"r": {"gt": 1}, "name": {"eq": "a"}}}):
+        assert cells(union, "csv", **request) == ["1.5", str(2**53 + 1)]
+
+
+@pytest.mark.parametrize("tail", ["", "order by 1 limit 5"])
+def test_a_querys_column_may_be_named_true(db, tail):
+    db.create("t", '"true" INT, column2 INT, "False" INT', [(1, 2, 3)])
+    query = SqlDataset("t", source=db.url, query=f"select * from t {tail}")
+    assert exported(query, where={"true": {"eq": 1}}) == [["true", "column2", "False"], ["1", "2", "3"]]
+    assert exported(SqlDataset("t", source=db.url, query="values (1)")) == [["column1"], ["1"]]
+
+
+def test_a_date_with_a_time_is_filtered_as_its_day(db, t):
+    before, on, after = ["2026-01-30 23:59:59"], ["2026-01-31", "2026-01-31T12:00:00Z"], ["2026-02-01"]
+    fill(db, "DATE", [*before, *on, *after, None])
+    expected = {"eq": on, "ne": before + after, "lt": before, "lte": before + on, "gt": after, "gte": on + after}
+    for operator, days in expected.items():
+        assert first_column(t, where={"v": {operator: "2026-01-31"}}) == days
+    assert first_column(t, where={"v": {"in": ["2026-02-01", "2026-01-30"]}}) == before + after
+
+
+@pytest.mark.parametrize("declared", ["DATE", "DATETIME"])
+@pytest.mark.parametrize("operator", ["eq", "gte", "lt"])
+def test_a_filter_refuses_to_guess_what_moment_a_number_is(db, t, declared, operator):
+    fill(db, declared, ["2026-01-31", 1769860800])
+    db.execute("CREATE INDEX i ON t(v)")
+    with pytest.raises(JobError, match=r"where\.v cannot be used: the column holds numbers"):
+        testing.run(t, {"where": {"v": {operator: "2026-01-31"}}})
+
+
+@pytest.mark.parametrize(("declared", "operand"), [("BLOB", "AQI="), ("", "5"), ("DATE", "2026-01-31")])
+@pytest.mark.parametrize("query", ["select * from t", "select * from t union all select * from t"])
+def test_a_filter_uses_its_columns_index(db, monkeypatch, declared, operand, query):
+    def impatient(connection, *rest):
+        connection.set_progress_handler(lambda: True, 2000)  # stops a statement that takes a step for each row
+        sqlite_blocks.spool(connection, *rest)
+
+    db.create("t", f"v {declared} UNIQUE, weight REAL")
+    db.execute(f"INSERT INTO t SELECT '1999-' || n, n FROM ({db.numbers(5000)})")
+    monkeypatch.setattr(sqlite, "spool", impatient)
+    for test in ({"eq": operand}, {"in": [operand, operand]}):
+        assert first_column(SqlDataset("t", source=db.url, query=query), where={"v": test}) == []
+
+
+def test_a_url_with_options_is_refused():
+    with pytest.raises(ConfigError, match="takes no options"):
+        SqlDataset("t", source="sqlite:///shop.db?mode=ro", table="t")
 
 
 def test_a_missing_file_is_a_passing_error_and_is_not_created(tmp_path):

@@ -1,5 +1,6 @@
 """What a database must provide to be exported from."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from exportjobs.exports.frames import Frame
 
 CONNECT_TIMEOUT = 5
+BLOCK_CELLS = 1 << 20  # a decoded cell takes 16 bytes, even if it is empty
+BLOCK_SECONDS = 0.25  # so that a slow source still shows progress
 
 # Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this one.
 Block = Callable[[], "Frame"]
@@ -27,6 +30,19 @@ class EnumColumn(Column):
 
 class UuidColumn(Column):
     """Text that can be compared only with a UUID."""
+
+
+class Char32Column(Column):
+    """`char(32)`, in which Django and SQLAlchemy keep a UUID with no hyphens."""
+
+    @staticmethod
+    def stored(text: str) -> str:
+        is_uuid = re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text)
+        return text.replace("-", "").lower() if is_uuid else text
+
+
+class OpaqueColumn(Column):
+    """Text for a type whose values the database cannot compare, such as PostgreSQL's `xml`."""
 
 
 class UntypedColumn(Column):
@@ -74,6 +90,11 @@ class Source(ABC):
     @abstractmethod
     def connect(self) -> Session:
         """Raise `source_down()` if the database does not answer in `CONNECT_TIMEOUT` seconds."""
+
+
+def block_bytes(width: int) -> int:
+    """How large a block of that many columns should be. Each column has a fixed cost, so a wide block is larger."""
+    return min(max(2 << 20, width * (24 << 10)), 5 << 20)
 
 
 def source_down() -> Unavailable:

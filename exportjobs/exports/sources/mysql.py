@@ -4,7 +4,6 @@ import math
 import re
 import secrets
 import time
-from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -12,22 +11,30 @@ from functools import partial
 from typing import Any
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
-from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, source_down
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import (
+    BLOCK_CELLS,
+    BLOCK_SECONDS,
+    CONNECT_TIMEOUT,
+    Block,
+    Session,
+    Source,
+    UuidColumn,
+    bad_query,
+    block_bytes,
+    source_down,
+)
 from exportjobs.exports.sources.mysql_url import options_of
-from exportjobs.exports.sources.sql import LIMITING, MYSQL, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sources.sql import MYSQL, Owner, Relation, Select, Value
 
 with needs_extra("mysql"):
     import pymysql
 
     from exportjobs.exports.sources.mysql_errors import check_warnings, translated
-    from exportjobs.exports.sources.mysql_types import MysqlColumn, column_of
+    from exportjobs.exports.sources.mysql_sql import NO_LIMIT, MysqlSql
+    from exportjobs.exports.sources.mysql_types import column_of
     from exportjobs.exports.sources.mysql_wire import Field, Wire
 
-BLOCK_BYTES, COLUMN_BYTES = 2 << 20, 8 << 10  # whichever allows more: each column of a block has a fixed cost
-BLOCK_CELLS = 1 << 20
-BLOCK_SECONDS = 0.25
-NO_LIMIT = 2**64 - 1
 JSON_CHECK = r'CHECK \(json_valid\([`"](.+?)[`"]\)\)'
 
 # Of the server's modes, those stay that decide what a query means. Others pad text, or make NULL of a zero date.
@@ -55,6 +62,7 @@ class MysqlSession(Session):
         self._connection = pymysql.connect(**options, autocommit=True, program_name="exportjobs")
         self._tag = f"/* exportjobs {secrets.token_hex(8)} */ "  # how the server's list of statements shows ours
         self._is_working = False
+        self._texts: set[str] = set()  # that callers gave, by which an error or a warning is known to be theirs
         [(modes, version)] = self._run("SELECT @@sql_mode, @@version LIMIT 1")
         kept = ",".join(SYNTAX_MODES.intersection(modes.split(",")))
         self._run(f"SET sql_mode = '{kept}', {SETTINGS}")
@@ -63,7 +71,7 @@ class MysqlSession(Session):
         self._wire = Wire(self._connection)
         # With TLS left on, PyMySQL would load the system's certificates again, which takes longer than the kill.
         self._options: dict[str, Any] = options | {"ssl_disabled": not self._wire.is_encrypted}
-        self._sql = _Sql(MYSQL, self._literal)
+        self._sql = MysqlSql(MYSQL, self._literal)
         self._owner: str | None = None
 
     def tables(self) -> list[tuple[str, ...]]:
@@ -75,7 +83,10 @@ class MysqlSession(Session):
         if not fields:
             raise bad_query() from ConfigError("the query must be a SELECT")
         json = self._json_columns(fields)
-        return [column_of(field, (field.db, field.org_table, field.org_name) in json) for field in fields]
+        uuids = self._uuid_columns(fields)
+        return [
+            UuidColumn(f.name, Kind.TEXT) if _origin(f) in uuids else column_of(f, _origin(f) in json) for f in fields
+        ]
 
     def estimate(self, select: Select) -> int | None:
         with self._working(), self._connection.cursor(pymysql.cursors.DictCursor) as cursor:
@@ -92,7 +103,7 @@ class MysqlSession(Session):
         with self._working():
             if len(self._wire.start(self._tag + self._sql.statement(select))) != len(select.columns):
                 raise source_down() from ConfigError("the columns changed as the export began")
-            most_bytes = max(BLOCK_BYTES, COLUMN_BYTES * len(select.columns))
+            most_bytes = block_bytes(len(select.columns))
             block: list[bytes] = []
             size, deadline = 0, time.monotonic() + BLOCK_SECONDS
             for rows, more in self._wire.rows():
@@ -101,7 +112,7 @@ class MysqlSession(Session):
                 if size > most_bytes or len(block) * len(select.columns) > BLOCK_CELLS or time.monotonic() > deadline:
                     emit(partial(decode, select.columns, block))
                     block, size, deadline = [], 0, time.monotonic() + BLOCK_SECONDS
-        check_warnings(self._run(f"SHOW WARNINGS LIMIT {2**16}"), self._owner)
+        check_warnings(self._run(f"SHOW WARNINGS LIMIT {2**16}"), self._owner, self._texts)
         if block:
             emit(partial(decode, select.columns, block))
 
@@ -126,7 +137,7 @@ class MysqlSession(Session):
     def _working(self) -> Iterator[None]:
         """Around a statement. If that is left unfinished, closing the session ends it on the server too."""
         self._is_working = True
-        with translated():
+        with translated(self._texts):
             try:
                 yield
             except pymysql.Error:
@@ -149,12 +160,24 @@ class MysqlSession(Session):
                 found |= {(schema, table, name) for name in re.findall(JSON_CHECK, definition)}
         return found
 
+    def _uuid_columns(self, fields: list[Field]) -> set[tuple[bytes, str, str]]:
+        """MariaDB describes its UUID as fixed text of 36 characters, of four bytes each."""
+        tables = {(f.db, f.org_table) for f in fields if (f.type_code, f.length) == (pymysql.FIELD_TYPE.STRING, 144)}
+        found = set()
+        for schema, table in tables:
+            with suppress(JobError):  # it is computed, or comes from a subquery
+                columns = self._run(f"SHOW COLUMNS FROM {MYSQL.quote(schema.decode(), table)} WHERE Type = 'uuid'")
+                found |= {(schema, table, name) for name, *_ in columns}
+        return found
+
     def _literal(self, value: Value) -> str:
         given = value.value
         if value.kind is Owner and given is not None:  # most collations ignore letter case and spaces at the end
             self._owner = given
             collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
             return f"({self._connection.escape(str(given))} COLLATE {collation})"
+        if isinstance(given, str):
+            self._texts.add(given)
         if isinstance(given, datetime) and given.tzinfo:
             given = given.astimezone(UTC).replace(tzinfo=None)
         if isinstance(given, bytes):
@@ -162,32 +185,5 @@ class MysqlSession(Session):
         return self._connection.escape(given)
 
 
-class _Sql(Sql):
-    def statement(self, select: Select) -> str:
-        """A query stays as typed if it can, since the server may copy all of a subquery before it sends a row."""
-        columns = select.columns
-        extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
-        is_reshaped = columns != select.available or select.where or select.order or any(extras)
-        words = self.outer_words(select.relation.query)
-        is_limited = select.limit and (words & LIMITING or "select" not in words)  # either may beat `sql_select_limit`
-        if select.relation.table or is_reshaped or is_limited:
-            return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
-        return self.relation(select.relation)
-
-    def alias(self, select: Select, column: Column) -> str:
-        """Its own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the new names."""
-        is_allowed = re.fullmatch("[ -\uffff]{1,64}(?<! )", column.name) and select.namesakes[column.name.lower()] == 1
-        return MYSQL.quote(column.name) if is_allowed else super().alias(select, column)
-
-    def condition(self, select: Select, condition: Condition) -> str:
-        column, operator, operand = condition
-        if isinstance(column, MysqlColumn) and column.is_single and operator != "null":
-            given = operand.value
-            operand = operand._replace(value=list(map(_single, given)) if operator == "in" else _single(given))
-        return self.compare(self.column(select, column), operator, operand)
-
-
-def _single(number: float) -> float:
-    """The number as a FLOAT holds it, for no FLOAT equals the double 0.1."""
-    [narrowed] = array("f", [number])
-    return narrowed if math.isfinite(narrowed) else number
+def _origin(field: Field) -> tuple[bytes, str, str]:
+    return field.db, field.org_table, field.org_name

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import Char32Column
 from exportjobs.exports.sources.mysql_wire import Field
 
 BINARY_CHARSET = 63
 ANY_PLACES = 31  # or more, as the scale of a float that is not printed to a fixed number of places
+CHOICES = FLAG.ENUM | FLAG.SET
 KINDS = {
     FIELD_TYPE.TINY: Kind.INTEGER,
     FIELD_TYPE.SHORT: Kind.INTEGER,
@@ -46,6 +48,8 @@ def column_of(field: Field, is_json: bool) -> Column:
         case Kind.INTEGER:
             is_wide = (is_unsigned and code == FIELD_TYPE.LONGLONG) or (code == FIELD_TYPE.BIT and field.length == 64)
             return MysqlColumn(name, kind, unsigned=is_wide, plus=plus)
+        case Kind.TEXT if (code, field.length) == (FIELD_TYPE.STRING, 32 * 4) and not field.flags & CHOICES:
+            return Char32Column(name, kind)
         case Kind.DECIMAL:  # its length counts a point and a sign
             return MysqlColumn(name, kind, field.length - (field.scale > 0) - (not is_unsigned), field.scale, plus=plus)
         case Kind.FLOAT if plus or code == FIELD_TYPE.FLOAT or field.scale < ANY_PLACES:  # FLOAT has six digits printed

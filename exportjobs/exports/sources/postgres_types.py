@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import EnumColumn, UuidColumn
+from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UuidColumn
 
 # A type is known by the function that prints it, which a domain in an array shares with its base.
 CATALOG = """
@@ -28,6 +28,8 @@ KINDS = {
     "jsonb_out": Kind.JSON,
     "byteaout": Kind.BYTES,
 }
+# These have no `=`, or one that compares only areas or counts of points, or cannot be read from bare text.
+OPAQUE = {"xml", "jsonpath", "record", "point", "line", "lseg", "box", "path", "poly", "circle", "pg_snapshot"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ def column_of(
             return EnumColumn(name, Kind.TEXT, labels=tuple(labels))
         case "uuid_out":
             return UuidColumn(name, Kind.TEXT)
+        case _ if output.removesuffix("_out") in OPAQUE:
+            return OpaqueColumn(name, Kind.TEXT)
         case "numeric_out" if modifier >= 4:
             # The scale is a signed number of 11 bits: it may be negative, or more than the precision.
             precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400

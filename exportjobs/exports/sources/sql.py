@@ -12,7 +12,6 @@ import msgspec
 from exportjobs.exports.columns import Column
 
 COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
-LIMITING = {"limit", "fetch", "offset"}
 
 
 class Owner(str):
@@ -57,6 +56,11 @@ class Select:
     def namesakes(self) -> Counter[str]:
         return Counter(column.name.lower() for column in self.available)
 
+    @property
+    def is_as_typed(self) -> bool:
+        """Whether this is a query's own rows and columns, in its own order, but for any limit."""
+        return bool(self.relation.query) and self.columns == self.available and not (self.where or self.order)
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -68,7 +72,6 @@ class Dialect:
     has_arrays: bool = False
     nests_comments: bool = False
     names_subquery_columns: bool = False
-    keeps_order: str = ""  # what a subquery needs after its ORDER BY for that to count
 
     def quote(self, *names: str) -> str:
         mark = self.quote_mark
@@ -116,7 +119,6 @@ MYSQL = Dialect(
     comment=r"(?:--(?=\s|\Z)|#)[^\n]*|/\*.*?\*/",
     in_nothing="IN (SELECT NULL FROM DUAL WHERE FALSE)",
     not_in_nothing="NOT IN (SELECT NULL FROM DUAL WHERE FALSE)",
-    keeps_order=f" LIMIT {2**64 - 1}",
 )
 
 
@@ -169,13 +171,15 @@ class Sql:
         """What must stand before SELECT, and what stands after FROM. The rows are named `q`."""
         if select.relation.table:
             return "", f"{self.dialect.quote(*select.relation.table)} AS q"
-        query = self.relation(select.relation)
-        if self.dialect.keeps_order and "order" in (words := self.outer_words(query)) and not words & LIMITING:
-            query += self.dialect.keeps_order
+        query = self.subquery(select)
         names = ", ".join(self.alias(select, column) for column in select.available)
         if self.dialect.names_subquery_columns:
             return "", f"({query}) AS q({names})"
         return f"WITH exportjobs_rows({names}) AS ({query}) ", "exportjobs_rows AS q"
+
+    def subquery(self, select: Select) -> str:
+        """The query, such that it gives the same rows in parentheses as it does alone."""
+        return self.relation(select.relation)
 
     def column(self, select: Select, column: Column) -> str:
         if select.relation.table:
@@ -203,13 +207,22 @@ class Sql:
         return f"{'NOT ' * negated}IN ({', '.join(self.bind(Value(item, value.kind)) for item in items)})"
 
     def outer_words(self, query: str) -> set[str]:
-        """The tokens that stand outside all parentheses, in lower case."""
-        depth, words = 0, set()
+        return {word for _, word in self.outer(query)}
+
+    def split(self, query: str, words: set[str]) -> tuple[str, str]:
+        """Cut a query before the first of these words that stands outside all parentheses."""
+        at = next((at for at, word in self.outer(query) if word in words), len(query))
+        return query[:at], query[at:]
+
+    def outer(self, query: str) -> Iterator[tuple[int, str]]:
+        """The code that stands outside all parentheses, and the outermost of those: each token's place and word."""
+        at = depth = 0
         for token in self.dialect.tokens(query):
-            depth += (token == "(") - (token == ")")
-            if not depth:
-                words.add(token.lower())
-        return words
+            depth -= token == ")"
+            if not depth and not self.dialect.is_blank(token):
+                yield at, token.lower()
+            depth += token == "("
+            at += len(token)
 
 
 def _is_param(token: str) -> bool:

@@ -1,31 +1,29 @@
 """A SQLite file as a source, opened read-only."""
 
-import base64
 import re
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Column
 from exportjobs.exports.sources.base import (
     CONNECT_TIMEOUT,
     Block,
     Session,
     Source,
-    UntypedColumn,
     bad_query,
     source_down,
 )
-from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
-from exportjobs.exports.sources.sqlite_blocks import FIRST_ROWID, LAST_ROWID, Scan, spool
+from exportjobs.exports.sources.sql import SQLITE, Relation, Select, Sql
+from exportjobs.exports.sources.sqlite_blocks import Scan, spool
+from exportjobs.exports.sources.sqlite_sql import SqliteSql
 from exportjobs.exports.sources.sqlite_types import column_of, rare_token
+from exportjobs.settings import sqlite_path
 
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
@@ -37,18 +35,15 @@ SETTINGS = (
     "cache_size = -8000",
     "temp.cache_size = -8000",
 )
-# Programs write the same moment in several ways. Filled out from these, they compare as moments do.
-MOMENTS = {Kind.TIMESTAMP: "0000-00-00 00:00:00.000000", Kind.TIME: "00:00:00.000000"}
 
 
 class SqliteSource(Source):
     dialect = SQLITE
 
     def __init__(self, url: str) -> None:
-        name = url.removeprefix("sqlite:///")
-        if name in (url, "", ":memory:"):
+        if (path := sqlite_path(url)) is None:
             raise ConfigError("a SQLite source must name a file: sqlite:///shop.db, or sqlite:////absolute/shop.db")
-        self._path = Path(name).expanduser().absolute()
+        self._path = path.absolute()
         super().__init__(f"sqlite:///{self._path}")
 
     def connect(self) -> Session:
@@ -64,11 +59,9 @@ class SqliteSession(Session):
         self._connection = connection
         connection.text_factory = bytes
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
-        connection.create_function("exportjobs_utc", 1, _in_utc, deterministic=True)
         self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
         self._interrupted = threading.Event()
-        self._values: list[Any] = []
-        self._sql = _Sql(SQLITE, self._bind)
+        self._sql = SqliteSql(connection)
 
     def tables(self) -> list[tuple[str, ...]]:
         with _errors():
@@ -92,7 +85,7 @@ class SqliteSession(Session):
             is_repeat = stem.lower() in seen and not relation.table
             columns.append(column_of((stem if is_repeat else name).decode(), declared.decode()))
             seen.add(name.lower())
-        return columns
+        return self._named_as_typed(relation, columns)
 
     def estimate(self, select: Select) -> int | None:
         """SQLite's plans show no counts, so this is the size of the largest table that is read."""
@@ -116,7 +109,7 @@ class SqliteSession(Session):
                 cells = {self._sql.column(select, column): column for column in select.columns}
                 Scan(self._run, SQLITE.quote(*select.relation.table), cells).read(emit, select.limit)
             else:
-                spool(self._connection, self._run, self._sql.select(select), select, emit)
+                spool(self._connection, self._run, self._sql.statement(select), select, emit)
 
     def interrupt(self) -> None:
         self._interrupted.set()
@@ -124,6 +117,18 @@ class SqliteSession(Session):
 
     def close(self) -> None:
         self._connection.close()
+
+    def _named_as_typed(self, relation: Relation, columns: list[Column]) -> list[Column]:
+        """A view calls `true` and `false` by their places, as `column1`. Only the query itself shows their names."""
+        if relation.table or not any(column.name == f"column{place}" for place, column in enumerate(columns, 1)):
+            return columns
+        query, _ = self._sql.split(self._sql.relation(relation), {"limit"})
+        if "values" in self._sql.outer_words(query):  # which takes no LIMIT, and has such names of its own
+            return columns
+        with _errors():
+            names = [name for name, *_ in self._connection.execute(*self._sql.bound(f"{query} LIMIT 0")).description]
+        pairs = zip(columns, names, strict=True)
+        return [replace(column, name=name) if name.lower() in ("true", "false") else column for column, name in pairs]
 
     def _is_plain_scan(self, select: Select) -> bool:
         """Whether this is all of a table, in the order of its rowids."""
@@ -140,70 +145,16 @@ class SqliteSession(Session):
     def _run(self, statement: str, *given: Any, longest: int | None = None) -> list[Any]:
         """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
-        parts = statement.split("\0")
-        statement, values = "?".join(parts[::2]), given or [self._values[int(number)] for number in parts[1::2]]
+        statement, values = self._sql.bound(statement)
         deadline = time.monotonic() + CONNECT_TIMEOUT
         while True:
             try:
-                return self._connection.execute(statement, values).fetchall()
+                return self._connection.execute(statement, given or values).fetchall()
             except sqlite3.OperationalError as error:
+                if self._sql.refusal:
+                    raise self._sql.refusal from None
                 if not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005):
                     raise
-
-    def _bind(self, value: Value) -> str:
-        """A mark that `_run` turns into `?`. SQLite takes quadratic time over named or numbered placeholders."""
-        mark = f"\0{len(self._values)}\0"
-        self._values.append(_stored(value.value))
-        return f"({mark} COLLATE BINARY)" if value.kind is Owner else mark
-
-
-class _Sql(Sql):
-    def condition(self, select: Select, condition: Condition) -> str:
-        column, operator, operand = condition
-        cell = self.column(select, column)
-        if operator == "null":
-            return self.compare(cell, operator, operand)
-        items = operand.value if operator == "in" else [operand.value]
-
-        def test(expression: str, values: list[Any]) -> str:
-            return self.compare(expression, operator, operand._replace(value=values if operator == "in" else values[0]))
-
-        if zeros := MOMENTS.get(column.kind):
-            filled = f"replace({cell}, 'T', ' ') || substr('{zeros}', length({cell}) + 1)"
-            filled = f"CASE WHEN substr({cell}, 17) GLOB '*[Z+-]*' THEN exportjobs_utc({cell}) ELSE {filled} END"
-            return test(filled, [item.isoformat(timespec="microseconds").replace("T", " ") for item in items])
-        if isinstance(column, UntypedColumn):
-            numbers = [
-                Decimal(item) if re.fullmatch(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?", item) else item for item in items
-            ]
-            return f"""CASE WHEN +{cell} < '' THEN {test(cell, numbers)} WHEN +{cell} < x'' THEN {test(cell, items)}
-                ELSE {test(cell, list(map(_blob, items)))} END"""
-        return test(cell, items)
-
-
-def _in_utc(cell: Any) -> Any:
-    """A timestamp that has an offset, in the form in which the others are compared."""
-    try:
-        moment = datetime.fromisoformat(cell)
-        return (moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())).isoformat(" ", "microseconds")
-    except (TypeError, ValueError, OverflowError):
-        return cell
-
-
-def _blob(text: str) -> bytes | str:
-    try:
-        return base64.b64decode(text, validate=True)
-    except ValueError:
-        return text
-
-
-def _stored(value: Any) -> Any:
-    """A value in the form in which Django and SQLAlchemy store it."""
-    if isinstance(value, int | Decimal):
-        return int(value) if FIRST_ROWID <= value <= LAST_ROWID and value == int(value) else float(Decimal(value))
-    if isinstance(value, datetime) and value.tzinfo:
-        value = value.astimezone(UTC).replace(tzinfo=None)
-    return value if value is None or isinstance(value, float | bytes) else str(value)
 
 
 def _name(error: Exception) -> str:
