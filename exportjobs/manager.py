@@ -152,7 +152,7 @@ class Manager(Catalog, Ledger):
                 return
             with contextlib.suppress(Unavailable):  # the heartbeat goes on trying
                 self._lease.renew()
-            self.store.database.keep_open = True
+            self.store.open()
             self._workers = [_daemon(str(number), self._work) for number in range(self.settings.workers)]
             closer = _daemon("shutdown", lambda: self._shutdown.run(self._workers, self._running, self._leave))
             self.started = True  # before any job can run, so that a shutdown from now on waits for it
@@ -175,7 +175,7 @@ class Manager(Catalog, Ledger):
                 del running[me]
 
     def _on_commit(self, batch: Batch) -> None:
-        self._turns.level(batch)
+        self._turns.on_commit(batch)
         for attempt in list(self._running.values()):
             if (job := batch.jobs.get(attempt.job.id)) and job.cancel_requested:
                 obey(attempt, job)
@@ -214,9 +214,8 @@ class Manager(Catalog, Ledger):
                 self._upkeep.finish()
                 self._lease.release()
             self._webhooks.finish(self._shutdown.deadline + GRACE)
-            self.store.database.keep_open = False
-            self.store.database.close_idle()
         finally:
+            self.store.close()
             hosts.forget(self)
 
 

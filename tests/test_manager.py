@@ -248,3 +248,14 @@ def test_each_change_of_state_is_one_log_line(jobs, caplog):
     states = [("queued", 0), ("running", 1), ("succeeded", 1)]
     assert lines == [(f"job.{state}", job.id, "a\nb", "echo", attempt) for state, attempt in states]
     assert caplog.text.count("\n") == 3
+
+
+def test_a_job_that_another_process_has_canceled_is_not_run_from_memory(manager, tmp_path):
+    other = manager()
+    with manager(workers=1) as jobs:
+        running(jobs, "until_file", params={"path": str(tmp_path / "go")})
+        gone = jobs.submit("echo")
+        other.cancel(gone.id)
+        instead = other.submit("echo")
+        (tmp_path / "go").touch()
+        assert (jobs.wait(instead.id).status, other.get(gone.id).started_at) == ("succeeded", None)

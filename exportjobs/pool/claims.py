@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from exportjobs.job import Event, State
+from exportjobs.pool.arrivals import Arrivals
 from exportjobs.store import Batch, Record
 from exportjobs.store.batch import Share
 from exportjobs.store.record import decode, in_order
@@ -11,6 +12,7 @@ from exportjobs.store.record import decode, in_order
 class Claims:
     def __init__(self, tasks: Collection[str], threads: int) -> None:
         self._tasks, self._threads = tasks, threads
+        self.arrivals = Arrivals()
         self._read_in: Batch | None = None  # one read serves all the claims of a batch
         self._waiting: dict[str | None, list[Record]] = {}  # by owner, with the oldest last
 
@@ -49,6 +51,8 @@ class Claims:
         )
 
     def _read(self, batch: Batch, now: int, alone_before: int) -> list[Record]:
+        if (candidates := self.arrivals.heads(batch, self._threads)) is not None:
+            return candidates
         # The store does not yet show what this transaction does to these owners' turns.
         owners = batch.changed_owners() | {job.owner or "" for job in batch.claims.values()}
         candidates = []

@@ -50,8 +50,9 @@ class Turns:
             attempt.discard_unless_published(ended)
         return job
 
-    def level(self, batch: Batch) -> None:
-        """After a commit, hold a ticket for each job that this process may be able to claim."""
+    def on_commit(self, batch: Batch) -> None:
+        """Hold a ticket for each job that this process may be able to claim."""
+        self._claims.arrivals.follow(batch)
         with self._gate.mutex:
             if self._store.mirror.stamp != batch.stamp:  # another process has been since
                 self._gate.offer(batch.queued)

@@ -63,7 +63,7 @@ class Batch(Queries):
         self.learned: dict[Hashable, Any] = {}  # for the mirror
         self.afresh = False
         self.stored_queued = self.queued
-        self._stored_stamp = self.stamp
+        self.stored_stamp = self.stamp
         self._shares: dict[str, Share] = {}  # changed
         self._counts: defaultdict[str, int] = defaultdict(int)
 
@@ -139,7 +139,7 @@ class Batch(Queries):
             self.learned["share", owner] = share
         counters.note(self.moves, self.micros, self._counts)
         if changed := bool(rows) or self.afresh:
-            self.count("stamp", self.next_stamp() - self._stored_stamp)
+            self.count("stamp", self.next_stamp() - self.stored_stamp)
             self.count("queued", self.queued - self.stored_queued)
         self._upsert(_COUNTERS, [item for item in self._counts.items() if item[1]])
         return changed

@@ -1,6 +1,8 @@
 """Group commit: writes that arrive while one transaction is syncing share the next."""
 
+import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -14,69 +16,80 @@ T = TypeVar("T")
 class Write(Generic[B]):
     """One thread's change, and then its outcome."""
 
-    __slots__ = ("change", "done", "error", "last", "result", "woken")
+    __slots__ = ("awaited", "change", "done", "error", "last", "result")
 
     def __init__(self, change: Callable[[B], Any], last: bool) -> None:
         self.change, self.last = change, last
-        self.done = False
+        self.awaited = True
         self.result: Any = None
         self.error: Exception | None = None
-        self.woken = threading.Lock()
-        self.woken.acquire()
+        self.done = threading.Lock()
+        self.done.acquire()
 
 
 class Group(Generic[B]):
-    """The first thread to arrive leads: it commits everyone's waiting writes, then hands the lead on.
+    """Between `start` and `stop`, one thread commits everyone's writes. At other times, whoever writes does.
 
     `commit` begins a transaction, calls its argument for the writes to apply, and sets their results.
     """
 
     def __init__(self, commit: Callable[[Callable[[], list[Write[B]]]], None]) -> None:
         self._commit = commit
-        self._lock = threading.Lock()
-        self._waiting: list[Write[B]] = []
-        self._leader: Write[B] | None = None
+        self._waiting: deque[Write[B]] = deque()
+        self._calls: queue.SimpleQueue[bool] = queue.SimpleQueue()  # to the thread; False ends it
+        self._committing = threading.Lock()
+        self._has_thread = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._serve, name="exportjobs-writer", daemon=True).start()
+        self._has_thread = True
+
+    def stop(self) -> None:
+        self._has_thread = False
+        self._calls.put(False)
 
     def write(self, change: Callable[[B], T], last: bool = False) -> T:
         write = Write(change, last)
         try:
-            with self._lock:
-                self._waiting.append(write)
-                self._leader = self._leader or write
-                follows = self._leader is not write
-            if follows and not write.woken.acquire(timeout=3 * PATIENCE):
+            self._waiting.append(write)
+            if self._has_thread:
+                self._calls.put(True)
+            else:
+                self._commit_waiting()
+            if not write.done.acquire(timeout=3 * PATIENCE):
                 raise Unavailable("the job store does not answer")
-            if not write.done:
-                self._lead(write)
         finally:
-            if not write.done or self._leader is write:
-                self._leave(write)
+            write.awaited = False
         if write.error:
             raise write.error
         result: T = write.result
         return result
 
-    def _lead(self, own: Write[B]) -> None:
+    def _serve(self) -> None:
+        while self._calls.get():
+            if self._waiting:
+                self._commit_waiting()
+        self._commit_waiting()
+
+    def _commit_waiting(self) -> None:
         writes: list[Write[B]] = []
 
         def take() -> list[Write[B]]:
-            with self._lock:
-                if not writes:
-                    writes.extend(self._waiting)
-                    self._waiting.clear()
+            if not writes:
+                waiting = (self._waiting.popleft() for _ in range(len(self._waiting)))
+                writes.extend(write for write in waiting if write.awaited)
             return writes
 
-        try:
-            self._try(take)
-        except BaseException:
-            _fail(writes, Unavailable("the service is shutting down"))
-            raise
-        finally:
-            self._leave(own)
-            for write in writes:
-                write.done = True
-                if write is not own:
-                    write.woken.release()
+        with self._committing:
+            try:
+                if self._waiting:
+                    self._try(take)
+            except BaseException:
+                _fail(writes, Unavailable("the service is shutting down"))
+                raise
+            finally:
+                for write in writes:
+                    write.done.release()
 
     def _try(self, take: Callable[[], list[Write[B]]]) -> None:
         try:
@@ -88,15 +101,6 @@ class Group(Generic[B]):
                 return
             for write in writes:  # one bad write must not fail its neighbours
                 self._try([write].copy)
-
-    def _leave(self, write: Write[B]) -> None:
-        with self._lock:
-            if write in self._waiting:
-                self._waiting.remove(write)
-            if self._leader is write:
-                self._leader = self._waiting[0] if self._waiting else None
-                if self._leader:
-                    self._leader.woken.release()
 
 
 def _fail(writes: list[Write[B]], error: Exception) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from secrets import token_hex
+from hashlib import blake2b
+from secrets import token_bytes
 from typing import Any
 
 import msgspec

@@ -43,6 +43,16 @@ class Store(Queries):
         self.mirror = Mirror()
         self._group = Group(self._commit)
 
+    def open(self) -> None:
+        """Keep connections, and a thread for commits, until `close`. The store works without them, more slowly."""
+        self.database.keep_open = True
+        self._group.start()
+
+    def close(self) -> None:
+        self._group.stop()
+        self.database.keep_open = False
+        self.database.close_idle()
+
     def exists(self) -> bool:
         """Whether the store has been made, without making it. One with a newer schema is refused."""
         if self.database.path and not self.database.path.exists():
