@@ -14,6 +14,7 @@ SECOND = 1_000_000  # the store counts time in microseconds since 1970
 DAY = 86400 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_ID_KEY = token_bytes(32)
 _PUBLIC_FIELDS = len(Job.__struct_fields__)
 
 
@@ -56,7 +57,9 @@ def in_order(records: Iterable[Record], newest_first: bool = False) -> list[Reco
 
 def new_id(stamp: int) -> str:
     """An id starts with the job's stamp, so ids sort by age and new rows go to one end of each index."""
-    return f"job_{stamp:014x}{token_hex(9)}"
+    start = f"job_{stamp:014x}"
+    # A keyed hash cannot be guessed either, and unlike `os.urandom` it keeps the GIL inside the transaction.
+    return start + blake2b(start.encode(), digest_size=9, key=_ID_KEY).hexdigest()
 
 
 def stamp_of(job_id: str) -> int:
