@@ -6,6 +6,7 @@ import random
 import sqlite3
 import struct
 import threading
+from calendar import monthrange
 from contextlib import closing
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -117,6 +118,8 @@ def test_doubles_come_back_bit_for_bit(db, t):
     doubles += [draw.uniform(-1, 1) * 10 ** draw.randint(-5, 17) for _ in range(20_000)]
     doubles += [round(draw.uniform(-1e4, 1e4), draw.randint(0, 6)) for _ in range(20_000)]
     doubles += [math.inf, -math.inf, 5e-324, 2.0**63, -(2.0**63), 2.0**63 / 1e4, 0.001, 1e15]
+    powers = [sign * 2.0**power for power in range(-12, 56) for sign in (1, -1)]
+    doubles += [math.nextafter(power, power * factor) for power in powers for factor in (0, 1, 2)]
     fill(db, "REAL", doubles)
     assert cells(t, "parquet") == doubles
     assert list(map(float, cells(t, "csv"))) == doubles
@@ -182,6 +185,15 @@ def test_a_computed_column_takes_the_kind_of_its_values(db):
 def test_a_column_of_integers_keeps_a_late_real_or_word(db, t, late, text):
     fill(db, "", [None] * 300 + [2**53 + 1] * 20_000 + [late])
     assert cells(t, "csv")[-2:] == cells(t, "parquet")[-2:] == [str(2**53 + 1), text]
+
+
+def test_a_date_is_a_day_of_the_calendar(db, t):
+    days = [(year, 2, 29) for year in range(10_000)] + [(year, 1, 1) for year in range(10_000)]
+    days += [(2026, month, day) for month in range(14) for day in range(33)]
+    texts = [f"{year:04}-{month:02}-{day:02}" for year, month, day in days]
+    fill(db, "DATETIME", [f"{text} 00:00:00" for text in texts])
+    fits = [year > 0 and 1 <= month <= 12 and 1 <= day <= monthrange(year, month)[1] for year, month, day in days]
+    assert ["T" in cell for cell in cells(t, "csv")] == fits
 
 
 def test_moments_compare_as_moments_however_they_are_written(db, t):

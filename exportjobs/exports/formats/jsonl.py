@@ -17,10 +17,12 @@ NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
 def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
+    unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
     with stream(target.file.write, target.compression) as out:
         for frame in frames:
             table, fields = unpack(frame)
-            unsafe = holding(table, [field.key for field in fields if field.column.kind is Kind.TEXT], ESCAPED)
+            texts = [field.key for field in fields if field.column.kind is Kind.TEXT and field.key not in unsafe]
+            unsafe |= holding(table, texts, ESCAPED)
             members = [_member(field, field.key in unsafe, target.options.timezone) for field in fields]
             for block in lines(table, "{{", members, "}}"):
                 out(block)

@@ -8,10 +8,11 @@ import polars as pl
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.fields import EXACT_FLOAT, Field, unpack
 from exportjobs.exports.formats import Target, Widen
-from exportjobs.exports.formats.rowgroups import RowGroups
+from exportjobs.exports.formats.rowgroups import Group, RowGroups
+from exportjobs.exports.formats.streams import behind
 from exportjobs.exports.frames import Frame
 
-GROUP_BYTES = 16 << 20
+GROUP_BYTES = 12 << 20
 TEXT = pl.String()
 TYPES: dict[Kind, pl.DataType] = {
     Kind.INTEGER: pl.Int64(),
@@ -36,17 +37,18 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
     def spoiled() -> bool:
         return any(written.get(name, TEXT) != TEXT for name in widened)
 
-    for group in _groups(frames):
-        columns = group[-1].columns
-        table, lost = _convert(group, schema())
-        if lost:
-            widened |= lost
-            table, _ = _convert(group, schema())
-        group.clear()
-        if not spoiled():  # If it is, reading on finds every column to widen, so that one more pass is enough.
-            written |= {series.name: series.dtype for series in table if series.null_count() < table.height}
-            file.add(table, unknown=schema().keys() - written)
-        del table
+    with behind(file.add) as add:
+        for group in _groups(frames):
+            columns = group[-1].columns
+            table, lost = _convert(group, schema())
+            if lost:
+                widened |= lost
+                table, _ = _convert(group, schema())
+            group.clear()
+            if not spoiled():  # If it is, reading on finds every column to widen, so one more pass is enough.
+                written |= {series.name: series.dtype for series in table if series.null_count() < table.height}
+                add(Group(table, unknown=schema().keys() - written))
+            del table
     if spoiled():
         raise Widen(frozenset(widened))
     file.finish(schema())
@@ -64,6 +66,7 @@ def _groups(frames: Iterator[Frame]) -> Iterator[list[Frame]]:
         group.append(frame)
         # The estimate leaves out each string's header, and what a series costs however short it is.
         size += frame.values.estimated_size() + (16 * frame.values.height + 1024) * frame.values.width
+        size += 3 * max(series.estimated_size() for series in frame.values)  # the copies made to encode one column
         size += sum(misfits.estimated_size() for misfits in frame.misfits.values())
         if size >= GROUP_BYTES:
             yield group

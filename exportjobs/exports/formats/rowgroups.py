@@ -5,6 +5,7 @@ alone. Pages hold no offsets, so joining files takes only a new footer.
 """
 
 import io
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,6 +22,11 @@ CHUNK_OFFSET, METADATA = 2, 3  # of ColumnChunk, whose other fields point to pag
 TYPE, DATA_OFFSET, DICTIONARY_OFFSET = 1, 9, 11  # of ColumnMetaData; TYPE is SchemaElement's too
 
 
+class Group(NamedTuple):
+    table: pl.DataFrame
+    unknown: set[str]  # the columns that have only nulls so far, and take their types from `finish`
+
+
 class RowGroups:
     def __init__(self, write: Write) -> None:
         self._write = write
@@ -28,8 +34,8 @@ class RowGroups:
         self._written = self._rows = 0
         write(MAGIC)
 
-    def add(self, table: pl.DataFrame, unknown: set[str]) -> None:
-        """The `unknown` columns have only nulls so far, and take their types from `finish`."""
+    def add(self, rows: Group) -> None:
+        table, unknown = rows
         pages, footer = _encode(table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown))
         for group in footer[ROW_GROUPS]:
             group.pop(ORDINAL, None)

@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 import zstandard
@@ -13,6 +13,7 @@ from isal import isal_zlib
 
 BLOCK_BYTES = 3 << 20
 
+T = TypeVar("T")
 Write = Callable[[bytes], object]
 Piece = tuple[str, pl.Expr]  # a template with one `{}`, and the text that goes there, which is never null
 
@@ -31,20 +32,29 @@ COMPRESSORS: dict[str, Callable[[], Compressor]] = {
 
 @contextmanager
 def stream(write: Write, compression: str | None) -> Iterator[Write]:
-    """Yield a `write` that works while its caller makes the next block. An error comes out of a later call."""
     compressor = COMPRESSORS[compression]() if compression else None
-    blocks: queue.Queue[bytes | None] = queue.Queue(1)
+    consume: Write = (lambda block: write(compressor.compress(block))) if compressor else write
+    with behind(consume) as put:
+        yield put
+    if compressor:
+        write(compressor.flush())
+
+
+@contextmanager
+def behind(consume: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
+    """Yield a `consume` that works while its caller makes the next block. An error comes out of a later call."""
+    blocks: queue.Queue[T | None] = queue.Queue(1)
     errors: list[BaseException] = []
 
     def drain() -> None:
         while (block := blocks.get()) is not None:
             try:
                 if not errors:
-                    write(compressor.compress(block) if compressor else block)
+                    consume(block)
             except BaseException as error:
                 errors.append(error)
 
-    def put(block: bytes) -> None:
+    def put(block: T) -> None:
         if errors:
             raise errors[0]
         blocks.put(block)
@@ -59,8 +69,6 @@ def stream(write: Write, compression: str | None) -> Iterator[Write]:
         thread.join()
     if errors:
         raise errors[0]
-    if compressor:
-        write(compressor.flush())
 
 
 def delimited(table: pl.DataFrame, **options: Any) -> bytes:
@@ -72,6 +80,6 @@ def delimited(table: pl.DataFrame, **options: Any) -> bytes:
 def lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
     """Yield blocks with a line for each row. Markup can far outweigh the values, so it bounds a block's rows."""
     template = start + "".join(template for template, _ in pieces) + end
-    line = pl.format(template, *(text for _, text in pieces))
+    joined = pl.format(template + "\n", *(text for _, text in pieces)).str.join().cast(pl.Binary)
     for block in table.iter_slices(max(1, BLOCK_BYTES // len(template))):
-        yield delimited(block.select(line), quote_style="never")
+        yield block.select(joined).item()

@@ -94,7 +94,7 @@ class Source(ABC):
 
 def block_bytes(width: int) -> int:
     """How large a block of that many columns should be. Each column has a fixed cost, so a wide block is larger."""
-    return min(max(2 << 20, width * (24 << 10)), 5 << 20)
+    return min(max(2 << 20, width * (16 << 10)), 4 << 20)
 
 
 def source_down() -> Unavailable:

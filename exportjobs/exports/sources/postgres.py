@@ -14,7 +14,18 @@ from uuid import UUID
 
 from exportjobs.errors import needs_extra
 from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Block, Session, Source, bad_query, bad_value, source_down
+from exportjobs.exports.sources.base import (
+    BLOCK_CELLS,
+    BLOCK_SECONDS,
+    CONNECT_TIMEOUT,
+    Block,
+    Session,
+    Source,
+    bad_query,
+    bad_value,
+    block_bytes,
+    source_down,
+)
 from exportjobs.exports.sources.postgres_types import CATALOG, CastColumn, column_of
 from exportjobs.exports.sources.sql import POSTGRES, Condition, Relation, Select, Sql, Value
 from exportjobs.store.postgres import options_of
@@ -23,9 +34,6 @@ with needs_extra("postgres"):
     import psycopg
     from psycopg.pq import ExecStatus, TransactionStatus
 
-BLOCK_BYTES = 4 << 20
-BLOCK_CELLS = 1 << 20  # a decoded cell takes 16 bytes, even if it is empty
-BLOCK_SECONDS = 0.25
 TURN_BYTES = 256 << 10  # psycopg keeps the GIL while rows are ready, so other threads get a turn this often
 
 DEFAULTS = {
@@ -91,14 +99,13 @@ class PostgresSession(Session):
         from exportjobs.exports.sources.postgres_frames import decode  # which loads polars
 
         expressions = [self._sql.value(select, column) for column in select.columns]
-        most_rows = BLOCK_CELLS // max(1, len(expressions))
         with _errors():
             self._connection.pgconn.send_query(f"COPY ({self._sql.select(select, expressions)}) TO STDOUT CSV".encode())
             self._await_result(ExecStatus.COPY_OUT)
             more = True
             while more:
                 data = bytearray()
-                rows, more = self._receive(data, most_rows)
+                rows, more = self._receive(data, len(expressions))
                 if rows:
                     emit(partial(decode, select.columns, data, rows))
             self._await_result(ExecStatus.COMMAND_OK)
@@ -125,12 +132,12 @@ class PostgresSession(Session):
                 self._connection.execute(BEGIN)
             return self._connection.execute(statement.encode())
 
-    def _receive(self, data: bytearray, most_rows: int) -> tuple[int, bool]:
+    def _receive(self, data: bytearray, width: int) -> tuple[int, bool]:
         """Add rows to `data` until it is a block. Return their number, and whether more are to come."""
         pgconn = self._connection.pgconn
         next_row, rows, turn = pgconn.get_copy_data, 0, TURN_BYTES
-        deadline = time.monotonic() + BLOCK_SECONDS
-        while len(data) < BLOCK_BYTES and rows < most_rows:
+        most_bytes, deadline = block_bytes(width), time.monotonic() + BLOCK_SECONDS
+        while len(data) < most_bytes and rows * width < BLOCK_CELLS:
             size, row = next_row(1)
             if size == 0:
                 pgconn.consume_input()

@@ -58,11 +58,11 @@ def after(seconds: float) -> Trigger:
 @contextmanager
 def fetched(session: Session, select: Select) -> Iterator[Iterator["Frame"]]:
     """The frames of a statement, while a thread of their own fetches the next ones."""
-    ready: queue.Queue[Block | BaseException | None] = queue.Queue(BLOCKS_AHEAD)
+    ready: queue.Queue[Block | Frame | BaseException | None] = queue.Queue(BLOCKS_AHEAD)
     unwanted = threading.Event()
 
     def emit(block: Block) -> None:
-        ready.put(block)
+        ready.put(block() if ready.full() else block)  # rather than wait for the writer, take some of its work
         if unwanted.is_set():
             raise Canceled
 
@@ -77,7 +77,7 @@ def fetched(session: Session, select: Select) -> Iterator[Iterator["Frame"]]:
         while (block := ready.get()) is not None:
             if isinstance(block, BaseException):
                 raise block
-            yield block()
+            yield block() if callable(block) else block
 
     thread = threading.Thread(target=fetch, name="exportjobs-fetch", daemon=True)
     thread.start()

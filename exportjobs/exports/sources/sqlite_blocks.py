@@ -11,13 +11,11 @@ from functools import partial
 from typing import Any
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import Block, UntypedColumn
+from exportjobs.exports.sources.base import BLOCK_CELLS, Block, UntypedColumn, block_bytes
 from exportjobs.exports.sources.sql import Select
 from exportjobs.exports.sources.sqlite_types import STORED, token
 
-BLOCK_BYTES, COLUMN_BYTES = 2 << 20, 8 << 10  # whichever allows more: each column of a block has a fixed cost
 BLOCK_ROWS = 16_384
-BLOCK_CELLS = 1 << 20
 SURPRISE_BYTES = 8 << 20  # how large a block may turn out, when its rows are far larger than those before
 FEW_ROWS = 256
 LONG_CELL = 8_000
@@ -37,7 +35,7 @@ class Scan:
         self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn)}
         self._whole: set[str] = set()  # untyped, with no reals so far
         self.most_rows = min(BLOCK_ROWS, BLOCK_CELLS // max(1, len(cells)) // FEW_ROWS * FEW_ROWS)
-        self._wanted, self._widest = self.most_rows // 4, 0
+        self._wanted, self._widest = 0, 0  # until one row has been packed, only to be measured
 
     def estimate(self) -> int:
         """Supposing that the rows are spread over the rowids as densely as the first ones are."""
@@ -53,10 +51,10 @@ class Scan:
         self._learn_kinds()
         columns = tuple(self._cells.values())
         tokens = [token(cell, column.kind) for cell, column in self._cells.items()]
-        most_bytes = max(BLOCK_BYTES, COLUMN_BYTES * len(columns))
+        most_bytes = block_bytes(len(columns))
         first, left = FIRST_ROWID, limit or LAST_ROWID
         while left and first <= LAST_ROWID:
-            last, rows = self._range(first, min(self._wanted, left))
+            last, rows = self._range(first, min(self._wanted or 1, left))
             if not rows:
                 return
             try:
@@ -66,11 +64,13 @@ class Scan:
                     raise
                 self._wanted = max(1, rows // 8)
                 continue
-            emit(partial(decode, columns, packed, self._separator))
+            if self._wanted:
+                emit(partial(decode, columns, packed, self._separator))
+                first, left = last + 1, left - rows
             sizes = list(map(len, packed))
-            self._wanted = max(1, min(self.most_rows, self._wanted * 8, rows * most_bytes // (sum(sizes) + 1)))
+            grown = self._wanted * 8 or self.most_rows // 4
+            self._wanted = max(1, min(self.most_rows, grown, rows * most_bytes // (sum(sizes) + 1)))
             self._widest = max(sizes) // rows
-            first, left = last + 1, left - rows
 
     def _range(self, first: int, rows: int) -> tuple[int, int]:
         """The rowid at which that many rows end, and how many there are."""

@@ -2,61 +2,56 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.frames import Frame
-from exportjobs.exports.sources.sqlite_types import GRAIN, MISFIT, SPELLED, UNIT
-from exportjobs.exports.sources.texts import as_text, checked, frame_of
-
-REALS = (Kind.FLOAT, Kind.DECIMAL)
+from exportjobs.exports.sources.sqlite_types import FEW_UNITS, MISFIT, SCALES, SPELLED, UNIT
+from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 
 
 def decode(columns: tuple[Column, ...], packed: Sequence[bytes], separator: str) -> Frame:
-    joined = as_text(pl.Series(packed, dtype=pl.Binary)).str.split(separator)
-    tokens = pl.DataFrame({str(position): cells for position, cells in enumerate(joined)})
-    tokens = tokens.select(pl.when(pl.all().str.len_bytes() > 0).then(pl.all()))
-    readers = [
-        _reader(key, column, SPELLED.encode() in data or MISFIT.encode() in data, column.kind in REALS and b" " in data)
-        for key, column, data in zip(tokens.columns, columns, packed, strict=True)
-    ]
-    values, texts = zip(*readers, strict=True)
-    return frame_of(columns, tokens.lazy().select(values).collect(engine="in-memory"), tokens.select(texts))
+    text, bad_bytes = as_text(pl.Series(packed, dtype=pl.Binary))
+    cells = text.str.split(separator).explode()
+    cells = cells.set(cells.str.len_bytes() == 0, None)
+    rows = len(cells) // len(columns)
+    tokens = pl.DataFrame({str(position): cells.slice(position * rows, rows) for position in range(len(columns))})
+    marked = [SPELLED.encode() in data or MISFIT.encode() in data for data in packed]
+    values = evaluated(map(_value, (c.kind for c in columns), (c.scale for c in columns), marked), tokens)
+    texts = tokens.with_columns(_text(pl.col(key)) for key in compress(tokens.columns, marked))
+    return frame_of(columns, values, texts, bad_bytes)
 
 
-@lru_cache(4096)
-def _reader(key: str, column: Column, has_marks: bool, has_grains: bool) -> tuple[pl.Expr, pl.Expr]:
-    """The expressions for a column's values and for their text. Most blocks have only the plainest tokens."""
-    token = text = fitting = pl.col(key)
-    is_spelled, is_misfit = token.str.starts_with(SPELLED), token.str.starts_with(MISFIT)
-    if has_marks:
-        text = pl.when(is_spelled | is_misfit).then(token.str.slice(1)).otherwise(token)
-        fitting = pl.when(~is_misfit).then(text)
-    match column.kind:
+def _text(token: pl.Expr) -> pl.Expr:
+    is_marked = token.str.starts_with(SPELLED) | token.str.starts_with(MISFIT)
+    return pl.when(is_marked).then(token.str.slice(1)).otherwise(token)
+
+
+@lru_cache
+def _value(kind: Kind, scale: int | None, has_marks: bool) -> pl.Expr:
+    """Most blocks have only the plainest tokens."""
+    token = pl.first()
+    fitting = pl.when(~token.str.starts_with(MISFIT)).then(_text(token)) if has_marks else token
+    match kind:
         case Kind.FLOAT:
-            value = _real(token, has_grains)
-            value = value.fill_null(fitting.cast(pl.Float64, strict=False)) if has_marks else value
+            return _real(token).fill_null(fitting.cast(pl.Float64, strict=False)) if has_marks else _real(token)
         case Kind.DECIMAL:
-            value = _real(token, has_grains).cast(pl.String)
-            value = _scaled(value.fill_null(fitting) if has_marks else value, column.scale or 0)
+            digits = _real(token).cast(pl.String)
+            return _scaled(digits.fill_null(fitting) if has_marks else digits, scale or 0)
         case Kind.BYTES:
-            value = fitting.str.decode("hex")
-        case kind:
-            value = checked(fitting, kind)
-    return value.alias(key), text.alias(key)
+            return fitting.str.decode("hex")
+        case _:
+            return checked(fitting, kind)
 
 
-def _real(token: pl.Expr, has_grains: bool) -> pl.Expr:
+def _real(token: pl.Expr) -> pl.Expr:
     """Null for a marked token."""
-    units = token.cast(pl.Int64, strict=False)
+    count = token.cast(pl.Int64, strict=False)
+    scale = pl.lit(pl.Series(SCALES, dtype=pl.Float64)).gather(count & 7)
     # polars would multiply by the inverse of a constant, which is not exact, so the divisor is made a column.
-    value = units / (units * 0 + UNIT)
-    if has_grains:
-        parts = token.str.split_exact(" ", 1).struct
-        whole, grains = (parts[index].cast(pl.Int64, strict=False).cast(pl.Float64) for index in (0, 1))
-        return value.fill_null(whole + grains / float(GRAIN))
-    return value
+    return pl.when(count.abs() < FEW_UNITS).then(count / (count * 0 + UNIT)).otherwise(count // 8 / scale)
 
 
 def _scaled(digits: pl.Expr, scale: int) -> pl.Expr:

@@ -3,8 +3,8 @@
 Any cell may hold any type, and SQLite's own text for a real is not exact. So each cell becomes one of these:
 
 - nothing, for NULL;
-- the usual form for its column: text as it is, digits, hex, or for a real either a count of `UNIT`s or, with a space
-  between them, its whole part and its count of `GRAIN`s;
+- the usual form for its column: text as it is, digits, hex, or for a real one integer: under `FEW_UNITS` a count
+  of `UNIT`s, and above that the real times one of `SCALES`, followed by three bits that say which;
 - `SPELLED` and then a value that fits its column, but has no such form;
 - `MISFIT` and then the text of a value that does not fit.
 """
@@ -14,10 +14,11 @@ import re
 from decimal import Decimal
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import UntypedColumn
+from exportjobs.exports.sources.base import Char32Column, UntypedColumn
 
 SPELLED, MISFIT = "\x02", "\x03"
-UNIT, GRAIN = 10**4, 2**62  # how many make 1
+UNIT, FEW_UNITS = 10**4, 2**54
+SCALES = [2 ** (62 - 8 * index) for index in range(8)]  # each makes a range of reals into integers of 53 to 60 bits
 
 DECLARED = {
     r"BOOL(EAN)?": Kind.BOOLEAN,
@@ -35,11 +36,14 @@ STORED = {b"integer": Kind.INTEGER, b"real": Kind.FLOAT, b"text": Kind.TEXT, b"b
 
 # The factor is a shade over UNIT, so that the cast's cutting off acts as rounding. Division then proves the count.
 _UNITS = f"CAST(@ * {UNIT * (1 + 2**-50)!r} AS INT)"
-# From 1/1024 up, no bit of a real is finer than a GRAIN. The upper bound keeps its shortest text free of an exponent.
+_SCALED = " ".join(
+    f"WHEN @ < {2**60 / scale} AND @ > -{2**60 / scale} THEN CAST(@ * {scale} AS INT) * 8 + {index}"
+    for index, scale in enumerate(SCALES)
+)
+# The largest scale serves from 1/1024 up. The upper bound keeps a real's shortest text free of an exponent.
 _REAL = f"""
-    WHEN {_UNITS} / {UNIT}.0 = @ THEN {_UNITS}
-    WHEN @ BETWEEN 0.001 AND 1e15 OR @ BETWEEN -1e15 AND -0.001
-    THEN CAST(@ AS INT) || ' ' || CAST((@ - CAST(@ AS INT)) * {GRAIN} AS INT)"""
+    WHEN {_UNITS} % {FEW_UNITS} / {UNIT}.0 = @ THEN {_UNITS}
+    WHEN @ BETWEEN 0.001 AND 1e15 OR @ BETWEEN -1e15 AND -0.001 THEN CASE {_SCALED} END"""
 # SQLite sorts numbers before text, and text before blobs; comparing is twice as fast as asking `typeof`.
 _TEXT = f"""
     WHEN @ COLLATE BINARY BETWEEN ' ' AND '\U0010ffff' THEN @
@@ -57,6 +61,8 @@ def column_of(name: str, declared: str) -> Column:
     kind = next((kind for words, kind in DECLARED.items() if re.search(rf"(?i)\b({words})\b", declared)), None)
     if kind is Kind.DECIMAL and (size := re.search(r"\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)", declared)):
         return Column(name, kind, int(size[1]), int(size[2] or 0))
+    if declared.lower() == "char(32)":
+        return Char32Column(name, Kind.TEXT)
     # From version 3.41, SQLite says BLOB of a column that has no type.
     return UntypedColumn(name, kind or Kind.TEXT) if kind in (None, Kind.BYTES) else Column(name, kind)
 

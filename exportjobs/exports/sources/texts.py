@@ -1,24 +1,30 @@
 """Checking the text of SQLite and MySQL, which both let a column hold what its type should not."""
 
+from collections.abc import Iterable
+
 import msgspec
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.frames import Frame
 
-DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+# The whole calendar, since matching this takes half as long as parsing a date.
+_YEAR = r"([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
+_FOURTH = r"(0[48]|[2468][048]|[13579][26])"
+_MONTH_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+DAY = f"({_YEAR}-{_MONTH_DAY}|([0-9][0-9]{_FOURTH}|{_FOURTH}00)-02-29)"
 CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?"
 
 _parse_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def as_text(cells: pl.Series) -> pl.Series:
-    """Bytes as text. A byte that is no part of UTF-8 is spelled out, as `\\xe9`."""
+def as_text(cells: pl.Series) -> tuple[pl.Series, int]:
+    """Bytes as text, and how many were no part of UTF-8. Each of those is spelled out, as `\\xe9`."""
     try:
-        return cells.cast(pl.String)
+        return cells.cast(pl.String), 0
     except pl.exceptions.ComputeError:
-        texts = [None if cell is None else cell.decode(errors="backslashreplace") for cell in cells]
-        return pl.Series(cells.name, texts, pl.String)
+        texts = pl.Series(cells.name, [None if c is None else c.decode(errors="backslashreplace") for c in cells])
+        return texts, int((texts.str.len_bytes() - cells.bin.size()).sum()) // 3  # one byte has become four
 
 
 def checked(text: pl.Expr, kind: Kind) -> pl.Expr:
@@ -27,11 +33,11 @@ def checked(text: pl.Expr, kind: Kind) -> pl.Expr:
         case Kind.BOOLEAN:
             return pl.when((text == "0") | (text == "1")).then(text == "1")
         case Kind.DATE:
-            return pl.when(text.str.contains(f"^{DAY}$"), _is_day(text)).then(text)
+            return pl.when(text.str.contains(f"^{DAY}$")).then(text)
         case Kind.TIME:
             return pl.when(text.str.contains(f"^{CLOCK}$")).then(_trimmed(text, 8))
         case Kind.TIMESTAMP:
-            fits = text.str.contains(f"^{DAY}[ T]{CLOCK}$") & _is_day(text.str.head(10))
+            fits = text.str.contains(f"^{DAY}[ T]{CLOCK}$")
             return pl.when(fits).then(_trimmed(text, 19).str.replace(" ", "T", literal=True))
         case Kind.TIMESTAMPTZ:
             return checked(text, Kind.TIMESTAMP) + "+00:00"
@@ -39,7 +45,20 @@ def checked(text: pl.Expr, kind: Kind) -> pl.Expr:
             return text
 
 
-def frame_of(columns: tuple[Column, ...], values: pl.DataFrame, texts: pl.DataFrame) -> Frame:
+def evaluated(expressions: Iterable[pl.Expr], table: pl.DataFrame) -> pl.DataFrame:
+    """Apply to each column its own expression of `pl.first()`. Those that share one go together, end to end."""
+    groups: dict[int, tuple[pl.Expr, list[pl.Series]]] = {}
+    for expression, series in zip(expressions, table, strict=True):
+        groups.setdefault(id(expression), (expression, []))[1].append(series)
+    results: dict[str, pl.Series] = {}
+    rows = table.height
+    for expression, group in groups.values():
+        stacked = pl.concat(group, rechunk=True).to_frame().lazy().select(expression).collect(engine="in-memory")
+        results |= {series.name: stacked.to_series().slice(index * rows, rows) for index, series in enumerate(group)}
+    return pl.DataFrame({name: results[name] for name in table.columns})
+
+
+def frame_of(columns: tuple[Column, ...], values: pl.DataFrame, texts: pl.DataFrame, bad_bytes: int) -> Frame:
     """Make a frame in which a cell that has a text but no value is a misfit."""
     for position, column in enumerate(columns):
         if column.kind is Kind.JSON:
@@ -52,11 +71,7 @@ def frame_of(columns: tuple[Column, ...], values: pl.DataFrame, texts: pl.DataFr
     }
     values = values.clone()
     values.columns = [column.name for column in columns]
-    return Frame(columns, values, misfits)
-
-
-def _is_day(text: pl.Expr) -> pl.Expr:
-    return text.str.to_date("%Y-%m-%d", strict=False, cache=False) >= pl.date(1, 1, 1)
+    return Frame(columns, values, misfits, bad_bytes)
 
 
 def _trimmed(text: pl.Expr, whole: int) -> pl.Expr:
