@@ -1,5 +1,7 @@
 """How fast an export is, from POST to `succeeded`, beside what people use today."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from scripts.benchmarks import data, peers
@@ -49,6 +51,12 @@ def _beside_peers(bench, table, relations, patience):
 def tools(bench):
     rows = data.load(bench, "orders")
     bench.title(f"Beside the databases' own tools, and DuckDB: {rows:,} rows")
+    # DuckDB has a SQLite of its own, which would drop the locks that this process holds on the same file.
+    apart = bench.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+
+    def seconds_apart(*arguments):
+        return apart.submit(peer_seconds, *arguments).result()
+
     for source, db in bench.sources.items():
         own, extension, target = OWN_TOOLS[source]
         contests = [(own, peers.with_own_tool, "csv", extension, target)]
@@ -58,9 +66,9 @@ def tools(bench):
                 exporter.seconds("orders", 10, format=format, rows=10)
                 path = bench.folder / f"peer.{extension}"
                 try:
-                    peer_seconds(peer, db.url, "SELECT * FROM orders LIMIT 10", path, 10)
+                    seconds_apart(peer, db.url, "SELECT * FROM orders LIMIT 10", path, 10)
                     theirs, ours = bench.medians(
-                        partial(peer_seconds, peer, db.url, "SELECT * FROM orders", path, rows),
+                        partial(seconds_apart, peer, db.url, "SELECT * FROM orders", path, rows),
                         partial(exporter.seconds, "orders", rows, format=format),
                         patience=2,
                     )
@@ -68,6 +76,7 @@ def tools(bench):
                     print(f"  {source} to {format}: {name} did not run: {error}")
                 else:
                     bench.compare(f"{source} to {format}", ours, name, theirs, target)
+    apart.shutdown()
 
 
 def python_rows(bench):

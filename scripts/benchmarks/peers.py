@@ -101,5 +101,6 @@ def _duckdb(url):
     kind = urlsplit(url).scheme.replace("postgresql", "postgres")
     [extension] = (file for file in files(f"duckdb-extension-{kind}-scanner") if file.suffix == ".duckdb_extension")
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false")
     connection.execute(f"LOAD '{extension.locate()}'")
     return connection.execute(f"ATTACH '{url.removeprefix('sqlite:///')}' AS db (TYPE {kind}, READ_ONLY); USE db")
