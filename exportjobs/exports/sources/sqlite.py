@@ -49,7 +49,8 @@ class SqliteSource(Source):
     def connect(self) -> Session:
         try:
             uri = f"{self._path.as_uri()}?mode=ro"
-            return SqliteSession(sqlite3.connect(uri, 0, uri=True, isolation_level=None, check_same_thread=False))
+            connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
+            return SqliteSession(connection)
         except sqlite3.Error as error:
             raise source_down() from ConfigError(f"{self._path}: {error}")
 
