@@ -57,7 +57,7 @@ class Dataset(Task):
     def allows(self, owner: str | None, admin: bool = False) -> bool:
         return (admin and self._admins) or super().allows(owner, admin)
 
-    def describe(self, owner: str | None = None) -> DatasetInfo:
+    def describe(self) -> DatasetInfo:
         params = [
             ParamInfo(name, param.type_name, param.required, msgspec.UNSET if param.required else param.default)
             for name, param in self.params.items()

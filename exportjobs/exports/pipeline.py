@@ -42,7 +42,6 @@ def export(
 
 def _counted(ctx: Context, rows: Rows, limit: int | None, max_rows: int | None) -> Iterator["Frame"]:
     done = 0
-    ctx.warnings.pop("invalid_utf8", None)  # an export that starts again would count the same bytes twice
     ctx.progress(rows=0)
     for frame in rows.frames:
         ctx.check()
