@@ -61,12 +61,11 @@ class Store(Queries):
 
     def get(self, job_id: str) -> Record | None:
         job: Record | None = self.mirror.recent(job_id)
-        # Only these come from memory, so that polls which alternate between processes never see a job go backwards.
-        if job and (job.finished or any(claim.token == job.token for claim in self.claims.values())):
+        if job and self._may_mirror(job):
             return job
         stamp = self.mirror.stamp
         job = self.stored_job(job_id) if JOB_ID.fullmatch(job_id) else None
-        if job and len(msgspec.json.encode(job)) <= SMALL:
+        if job and self._may_mirror(job) and len(msgspec.json.encode(job)) <= SMALL:
             self.mirror.advance(stamp, stamp, {job_id: job})
         return job
 
@@ -92,6 +91,10 @@ class Store(Queries):
         if self.mirror.check(stamp, asked_at, locked=False):
             self._on_change(queued)
 
+    def _may_mirror(self, job: Record) -> bool:
+        """Only these come from memory, so that polls which alternate between processes never see a job go backwards."""
+        return job.finished or any(claim.token == job.token for claim in self.claims.values())
+
     def _run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
         return self._use(lambda connection: connection.run(statement, params))
 
@@ -112,8 +115,7 @@ class Store(Queries):
         connection.run(self.database.begin)
         asked_at = time.monotonic()
         batch = Batch(self.database, connection, dict(self.claims))
-        before = batch.stamp
-        if self.mirror.check(before, asked_at, locked=True):
+        if self.mirror.check(batch.stored_stamp, asked_at, locked=True):
             self._on_change(batch.queued)
         batch.known = self.mirror.rows
         for write in sorted(take(), key=lambda write: write.last):
@@ -123,7 +125,7 @@ class Store(Queries):
                 write.error = refusal
         connection.run(self.database.commit_changes() if batch.flush() else "COMMIT")
         self.claims = batch.claims
-        self.mirror.advance(before, batch.stamp, batch.learned, batch.afresh)
+        self.mirror.advance(batch.stored_stamp, batch.stamp, batch.learned, batch.afresh)
         return batch
 
 
