@@ -62,6 +62,14 @@ def serving(bench, datasets=None, app=None):
             yield Exporter(service)
 
 
+@contextmanager
+def serving_orders(bench, db):
+    """A service for that database's `orders`, with its libraries loaded by a small export."""
+    with serving(bench, {"orders": {"source": db.url, "table": "orders"}}) as exporter:
+        exporter.seconds("orders", 10, rows=10)
+        yield exporter
+
+
 def peer_seconds(peer, url, query, path, expected):
     began = time.perf_counter()
     peer(url, query, path)

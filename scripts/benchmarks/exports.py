@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from scripts.benchmarks import data, peers
-from scripts.benchmarks.exporter import peer_seconds, serving
+from scripts.benchmarks.exporter import peer_seconds, serving, serving_orders
 from tests.support.processes import MissingProgram
 
 TARGETS = {
@@ -61,7 +61,7 @@ def tools(bench):
         own, extension, target = OWN_TOOLS[source]
         contests = [(own, peers.with_own_tool, "csv", extension, target)]
         contests += [("DuckDB", peers.with_duckdb, format, format, None) for format in ("csv", "parquet")]
-        with serving(bench, {"orders": {"source": db.url, "table": "orders"}}) as exporter:
+        with serving_orders(bench, db) as exporter:
             for name, peer, format, extension, target in contests:
                 exporter.seconds("orders", 10, format=format, rows=10)
                 path = bench.folder / f"peer.{extension}"
@@ -98,7 +98,6 @@ def together(bench):
     rows = data.load(bench, "orders")
     bench.title(f"Two exports at once: {rows:,} rows each")
     for source, db in bench.sources.items():
-        with serving(bench, {"orders": {"source": db.url, "table": "orders"}}) as exporter:
-            exporter.seconds("orders", 10, rows=10)
+        with serving_orders(bench, db) as exporter:
             both, one = bench.medians(*(partial(exporter.seconds, "orders", rows, at_once=n) for n in (2, 1)))
             bench.compare(f"{source} to csv", both, "one, then the other", 2 * one, 1)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from scripts.benchmarks import data
 from scripts.benchmarks.contenders import CONTENDERS, started
-from scripts.benchmarks.exporter import serving
+from scripts.benchmarks.exporter import serving_orders
 
 SUBMITS, DONE, FINISHED, RUNNING = "submits", "jobs done", "polls of finished jobs", "polls of running jobs"
 START, MEMORY = "POST to start, idle", "memory"
@@ -78,8 +78,7 @@ def polls_during_export(bench):
     rows = data.load(bench, "orders")
     bench.title(f"An export of {rows:,} rows to CSV under 200 polls a second")
     for source, db in bench.sources.items():
-        with serving(bench, {"orders": {"source": db.url, "table": "orders"}}) as exporter:
-            exporter.seconds("orders", 10, rows=10)
+        with serving_orders(bench, db) as exporter:
             alone, polled = zip(*((_export(exporter, 0), _export(exporter, 4)) for _ in range(bench.runs)), strict=True)
         latencies = [latency for _, some in polled for latency in some]
         bench.bound(f"{source}, poll p99", 1000 * statistics.quantiles(latencies, n=100)[-1], "ms", 25)
