@@ -9,7 +9,7 @@ from tests.support.backlog import copy_job
 from tests.support.processes import eventually
 
 MANY = 20_000
-OTHERS = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'exportjobs' AND datname = current_database()"
+OTHERS = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 ROWS_READ = """
     SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes AS i WHERE i.relid = t.relid)
     FROM pg_stat_user_tables AS t WHERE relname = 'exportjobs_jobs'"""
