@@ -320,11 +320,62 @@ def test_a_date_with_a_time_is_filtered_as_its_day(db, t):
 
 @pytest.mark.parametrize("declared", ["DATE", "DATETIME"])
 @pytest.mark.parametrize("operator", ["eq", "gte", "lt"])
-def test_a_filter_refuses_to_guess_what_moment_a_number_is(db, t, declared, operator):
-    fill(db, declared, ["2026-01-31", 1769860800])
+def test_a_filter_refuses_to_guess_what_moment_a_cell_is(db, t, declared, operator):
+    fill(db, declared, ["2026-01-31", None])
     db.execute("CREATE INDEX i ON t(v)")
-    with pytest.raises(JobError, match=r"where\.v cannot be used: the column holds numbers"):
-        testing.run(t, {"where": {"v": {operator: "2026-01-31"}}})
+    texts = ["01/31/2026", "19.01.2026", "20-01-2026", "31 Jan 2026", "Jan 31, 2026", "2026/01/31", "2026-1-31"]
+    for unclear in (1769860800, 2461071.5, *texts):
+        db.execute(f"UPDATE t SET v = {unclear!r} WHERE rowid = 2")
+        with pytest.raises(JobError, match=r"where\.v cannot be used: the column holds numbers, or text that is not"):
+            testing.run(t, {"where": {"v": {operator: "2026-01-31"}}})
+
+
+@pytest.mark.parametrize(
+    ("declared", "operand", "unclear"),
+    [
+        ("TIME", "09:00:00", "9:30"),
+        ("TIME", "09:00:00", "01:00 PM"),
+        ("DATETIME", "2026-01-31", "2026-01-31 9:30:00"),
+        ("DATETIME", "2026-01-31", "2026-01-31 01:00:00 PM"),
+        ("DATETIME", "2026-01-31", "2026-01-31 01:00:00 +0200 EET"),
+    ],
+)
+def test_a_filter_refuses_to_guess_the_hour(db, t, declared, operand, unclear):
+    fill(db, declared, [unclear])
+    with pytest.raises(JobError, match="text that is not"):
+        testing.run(t, {"where": {"v": {"gte": operand}}})
+
+
+@pytest.mark.parametrize(
+    ("declared", "low", "high"),
+    [
+        ("INTEGER", 1, 2),
+        ("REAL", 1.5, 2.5),
+        ("DECIMAL(9, 2)", "1.50", "2.50"),
+        ("DATE", "2026-01-30", "2026-01-31"),
+        ("DATETIME", "2026-01-31T09:00:00", "2026-01-31T10:00:00"),
+        ("TIME", "09:00:00", "10:00:00"),
+    ],
+)
+def test_a_blank_or_a_word_is_neither_more_nor_less_than_a_value(db, t, declared, low, high):
+    fill(db, declared, ["", "n/a", low, high])
+    expected = {"gt": [high], "gte": [low, high], "lt": [], "lte": [low], "eq": [low], "ne": ["", "n/a", high]}
+    for operator, values in expected.items():
+        assert first_column(t, where={"v": {operator: low}}) == values
+
+
+def test_infinite_dates_are_before_and_after_all_others(db, t):
+    fill(db, "DATE", ["-infinity", "Infinity"])
+    assert [first_column(t, where={"v": {test: "2026-01-31"}}) for test in ("lt", "gt")] == [
+        ["-infinity"],
+        ["Infinity"],
+    ]
+
+
+def test_a_boolean_that_is_spelled_out_is_filtered_as_what_it_says(db, t):
+    fill(db, "BOOLEAN", [1, "TRUE", "t", 0, "False", "f", "", None])
+    assert first_column(t, where={"v": {"eq": True}}) == [True, "TRUE", "t"]
+    assert first_column(t, where={"v": {"in": [False]}}) == [False, "False", "f"]
 
 
 @pytest.mark.parametrize(("declared", "operand"), [("BLOB", "AQI="), ("", "5"), ("DATE", "2026-01-31")])

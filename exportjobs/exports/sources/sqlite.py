@@ -152,8 +152,8 @@ class SqliteSession(Session):
             try:
                 return self._connection.execute(statement, given or values).fetchall()
             except sqlite3.OperationalError as error:
-                if self._sql.refusal:
-                    raise self._sql.refusal from None
+                if refusal := self._sql.filters.refusal:
+                    raise refusal from None
                 if not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005):
                     raise
 

@@ -1,23 +1,19 @@
-"""SQLite's statements and filters, in which any cell may hold any type."""
+"""SQLite's statements, and the values that are bound to them."""
 
-import base64
 import re
 import sqlite3
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from exportjobs.errors import InvalidRequest
 from exportjobs.exports.columns import Kind
-from exportjobs.exports.sources.base import Char32Column, UntypedColumn
+from exportjobs.exports.sources.base import UntypedColumn
 from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Select, Sql, Value
 from exportjobs.exports.sources.sqlite_blocks import FIRST_ROWID, LAST_ROWID
+from exportjobs.exports.sources.sqlite_filters import Filters
 
 COMPOUNDS = {"union", "except", "intersect"}
 CAST_TO_REAL = r"(?i)\bas\s+(real|float|double)\b"
-NUMBER = r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?"
-# Programs write the same moment in several ways. Filled out from these, they compare as moments do.
-MOMENTS = {Kind.TIMESTAMP: "0000-00-00 00:00:00.000000", Kind.TIME: "00:00:00.000000"}
 
 
 class SqliteSql(Sql):
@@ -26,9 +22,7 @@ class SqliteSql(Sql):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(SQLITE, self._mark)
         self._values: list[Any] = []
-        self.refusal: InvalidRequest | None = None  # why a filter stopped its statement, which `sqlite3` would not say
-        connection.create_function("exportjobs_utc", 1, _in_utc, deterministic=True)
-        connection.create_function("exportjobs_refuse", 1, self._refuse)
+        self.filters = Filters(connection, self.bind, self.compare)
 
     def bound(self, statement: str) -> tuple[str, list[Any]]:
         """With `?` for each mark. SQLite takes quadratic time over named or numbered placeholders."""
@@ -62,63 +56,13 @@ class SqliteSql(Sql):
         return super().among(value, negated)
 
     def condition(self, select: Select, condition: Condition) -> str:
-        """SQLite sorts numbers before text, and text before blobs. A bare column beside a bound can use an index."""
-        column, operator, operand = condition
-        cell = self.column(select, column)
-        if operator == "null":
-            return self.compare(cell, operator, operand)
-        items = operand.value if operator == "in" else [operand.value]
-
-        def test(expression: str, values: list[Any]) -> str:
-            return self.compare(expression, operator, operand._replace(value=values if operator == "in" else values[0]))
-
-        if isinstance(column, UntypedColumn):
-            numbers = [Decimal(item) if re.fullmatch(NUMBER, item) else item for item in items]
-            return f"""({test(cell, numbers)} AND {cell} < '' OR {test(cell, items)} AND {cell} >= '' AND {cell} < x''
-                OR {test(cell, list(map(_blob, items)))} AND {cell} >= x'')"""
-        if isinstance(column, Char32Column) and (bare := list(map(column.stored, items))) != items:
-            # SQLite holds no cell to its declared length, so some may have their hyphens.
-            return f"({test(cell, bare)} AND length({cell}) = 32 OR {test(cell, items)} AND length({cell}) <> 32)"
-        if column.kind is not Kind.DATE and column.kind not in MOMENTS:
-            return test(cell, items)
-        # Nothing says whether a number counts seconds, milliseconds or days, or from when.
-        case = f"CASE WHEN +{cell} < '' THEN exportjobs_refuse({self.bind(Value(column.name, str))})"
-        if zeros := MOMENTS.get(column.kind):
-            filled = f"replace({cell}, 'T', ' ') || substr('{zeros}', length({cell}) + 1)"
-            moment = f"{case} WHEN substr({cell}, 17) GLOB '*[Z+-]*' THEN exportjobs_utc({cell}) ELSE {filled} END"
-            return test(moment, [item.isoformat(timespec="microseconds").replace("T", " ") for item in items])
-        on_day = test(f"{case} ELSE substr({cell}, 1, 10) END", items)  # a time may follow the day
-        if operator == "ne" or not items:
-            return on_day
-        first = "''" if operator in ("lt", "lte") else self.bind(Value(min(items), str))
-        last = "x''" if operator in ("gt", "gte") else self.bind(Value(f"{max(items)}~", str))
-        return f"({cell} BETWEEN {first} AND {last} OR {cell} BETWEEN -9e999 AND 9e999) AND {on_day}"
+        return self.filters.template(condition).replace("@", self.column(select, condition.column))
 
     def _mark(self, value: Value) -> str:
         mark = f"\0{len(self._values)}\0"
         self._values.append(_stored(value.value))
         # The cast has a computed integer compared as text. A column of integers still compares by value.
         return f"(CAST({mark} AS TEXT) COLLATE BINARY)" if value.kind is Owner else mark
-
-    def _refuse(self, name: str) -> None:
-        self.refusal = InvalidRequest(f"where.{name} cannot be used: the column holds numbers, not dates or times")
-        raise self.refusal
-
-
-def _in_utc(cell: Any) -> Any:
-    """A timestamp that has an offset, in the form in which the others are compared."""
-    try:
-        moment = datetime.fromisoformat(cell)
-        return (moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())).isoformat(" ", "microseconds")
-    except (TypeError, ValueError, OverflowError):
-        return cell
-
-
-def _blob(text: str) -> bytes | str:
-    try:
-        return base64.b64decode(text, validate=True)
-    except ValueError:
-        return text
 
 
 def _stored(value: Any) -> Any:
