@@ -3,44 +3,16 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from enum import Enum
-from functools import cache
 from typing import Any, Unpack
-from uuid import UUID
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
-from exportjobs.exports.columns import Column, Kind, unique_names
+from exportjobs.exports.columns import unique_names
 from exportjobs.exports.dataset import ColumnInfo, Dataset, DatasetOptions, check_names
-from exportjobs.exports.operands import condition, duration
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.sources.base import UuidColumn
+from exportjobs.exports.rows_filters import value_test
 from exportjobs.pool.context import Context
 from exportjobs.pool.params import Params
-
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "lte": operator.le,
-    "gt": operator.gt,
-    "gte": operator.ge,
-    "in": lambda value, choices: value in choices,
-}
-_KINDS: dict[type, Kind] = {  # a subclass stands before its base
-    bool: Kind.BOOLEAN,
-    int: Kind.DECIMAL,  # which compares exactly with an integer, and lets `quantity` be held against 1.5
-    Decimal: Kind.DECIMAL,
-    float: Kind.FLOAT,
-    datetime: Kind.TIMESTAMP,
-    date: Kind.DATE,
-    time: Kind.TIME,
-    bytes: Kind.BYTES,
-    dict: Kind.JSON,
-    list: Kind.JSON,
-}
 
 
 class RowsDataset(Dataset):
@@ -95,7 +67,7 @@ class RowsDataset(Dataset):
 
         positions = [self._positions[name] for name in names]
         tests = [
-            (self._positions[name], _test(name, operator, operand, request))
+            (self._positions[name], value_test(name, operator, operand, request))
             for name, tests in request.where.items()
             for operator, operand in tests.tests()
         ]
@@ -112,35 +84,3 @@ class RowsDataset(Dataset):
                     break
             else:
                 yield [values[position] for position in positions]
-
-
-def _test(name: str, operator: str, given: Any, request: ExportRequest) -> Callable[[Any], bool]:
-    """A test of one value, with the operand read as that value's own type."""
-    if operator == "null":
-        return lambda value: (value is None) is given
-    compare = _OPERATORS[operator]
-
-    @cache
-    def operand(kind: type, zoned: bool) -> tuple[Any, bool]:
-        if issubclass(kind, timedelta):  # whose text is in no order
-            lengths = [duration(item, f"where.{name}.{operator}") for item in (given if operator == "in" else [given])]
-            return frozenset(lengths) if operator == "in" else lengths[0], False
-        found = next((found for base, found in _KINDS.items() if issubclass(kind, base)), Kind.TEXT)
-        column = (UuidColumn if issubclass(kind, UUID) else Column)(name, Kind.TIMESTAMPTZ if zoned else found)
-        value = condition(column, operator, given, request).operand.value
-        return frozenset(value) if operator == "in" else value, found is Kind.TEXT
-
-    def passes(value: Any) -> bool:
-        if isinstance(value, Enum):
-            value = value.value
-        elif isinstance(value, memoryview | bytearray):
-            value = bytes(value)
-        if value is None:
-            return False
-        if value != value:  # NaN, which PostgreSQL sorts above every number
-            return operator in ("ne", "gt", "gte")
-        kind: type = type(value)
-        against, as_text = operand(kind, isinstance(value, datetime) and value.tzinfo is not None)
-        return compare(str(value) if as_text else value, against)
-
-    return passes

@@ -8,8 +8,11 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
+import numpy
+import pandas
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, RowsDataset, SqlDataset, testing
@@ -138,6 +141,9 @@ def test_a_repeated_name_can_be_chosen_by_its_suffix():
     assert exported(dataset, columns=["id_2"], where={"id_2": {"gt": 2}}) == [["id_2"], ["4"]]
 
 
+REPEATED_HOUR = datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Paris"))
+
+
 class Status(Enum):
     PAID = "paid"
 
@@ -152,6 +158,15 @@ class Status(Enum):
         ([2**53, 2**53 + 1], {"eq": 2**53 + 1}, [1]),
         ([Decimal("0.1"), Decimal("0.10000000000000000001"), 0.1], {"eq": Decimal("0.10")}, [0, 2]),
         ([Decimal("NaN"), float("nan"), 1], {"lt": 2}, [2]),
+        ([Decimal("NaN"), float("nan"), 3], {"gt": 2}, [2]),
+        (numpy.array([9, 100, 20]), {"gte": "50"}, [1]),
+        (pandas.array([None, 9, 100], dtype="Int64"), {"gte": "50"}, [2]),
+        ([pandas.NA, 1, pandas.NaT], {"null": True}, [0, 2]),
+        (pandas.array([True, None, False], dtype="boolean"), {"eq": "true"}, [0]),
+        (pandas.to_datetime(["2025-01-01", "2026-06-01", None]), {"gte": "2026-01-01"}, [1]),
+        ([5, "", "n/a", 500], {"gte": 100}, [3]),
+        ([5, "", "n/a", 500], {"lt": "100"}, [0]),
+        ([REPEATED_HOUR, REPEATED_HOUR.replace(fold=1)], {"in": ["2026-10-25T02:30:00+01:00"]}, [1]),
         (["10", "9", "a"], {"gte": "9"}, [1, 2]),
         ([date(2026, 1, 1), date(2026, 1, 2)], {"gt": "2026-01-01"}, [1]),
         ([datetime(2026, 1, 1, 10, tzinfo=UTC), datetime(2026, 1, 1, 10)], {"eq": "2026-01-01T12:00+02:00"}, [0, 1]),
@@ -221,3 +236,17 @@ def test_cancel_stops_a_filter_that_matches_nothing(jobs):
 def test_a_memoryview_is_filtered_as_bytes():
     views = RowsDataset("views", lambda ctx: [(memoryview(b"\x01\x02"),), (bytearray(b"a"),)], columns=["v"])
     assert testing.run(views, {"where": {"v": {"in": ["AQI=", "YQ=="]}}}).content.split() == [b"v", b"AQI=", b"YQ=="]
+
+
+def test_digits_as_text_among_numbers_are_not_put_in_order():
+    dataset = RowsDataset("d", lambda ctx: [500, "9"], columns=["v"])
+    with pytest.raises(JobError, match=r"where\.v cannot be used: the column mixes text with other values"):
+        testing.run(dataset, {"where": {"v": {"gte": "100"}}})
+
+
+def test_what_pandas_marks_as_missing_is_null():
+    table = pandas.DataFrame(
+        {"n": pandas.array([None, 1], dtype="Int64"), "at": pandas.to_datetime([None, "2026-01-31"])}
+    )
+    dataset = RowsDataset("d", lambda ctx: table.itertuples(index=False))
+    assert exported(dataset, format="parquet")[1:] == [[None, None], [1, datetime(2026, 1, 31)]]

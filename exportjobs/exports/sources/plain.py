@@ -30,6 +30,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, NESTED):
         return Json(json_text(value))
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' marks for a missing value
+        return None
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, bytes | bytearray | memoryview):

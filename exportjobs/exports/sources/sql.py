@@ -11,7 +11,8 @@ import msgspec
 
 from exportjobs.exports.columns import Column
 
-COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+ORDERINGS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+COMPARISONS = {"eq": "=", "ne": "<>", **ORDERINGS}
 
 
 class Owner(str):
