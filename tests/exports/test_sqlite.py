@@ -258,6 +258,22 @@ def test_a_column_with_no_type_is_filtered_by_what_the_file_shows(db, t, declare
         assert len(first_column(t, where={"v": {"ne": value}})) == 3
 
 
+def test_a_computed_timestamp_is_filtered_as_its_moment(db):
+    fill(db, "INTEGER", [36_000, 50_400, None])
+    moments = SqlDataset("t", source=db.url, query="select v, datetime(v, 'unixepoch') as at from t")
+    for test, expected in [({"gte": "1970-01-01T12:00"}, [50_400]), ({"eq": "1970-01-01T12:00:00+02:00"}, [36_000])]:
+        assert first_column(moments, where={"at": test}) == expected
+
+
+def test_computed_numbers_and_booleans_take_operands_as_people_type_them(db):
+    fill(db, "MONEY", [0.25, 500, "", "n/a"])
+    computed = SqlDataset("t", source=db.url, query="select v, v = 500 as large from t")
+    for where in ({"v": {"gt": ".5"}}, {"v": {"gte": " +100"}}, {"large": {"eq": "True"}}):
+        assert first_column(computed, where=where) == [500]
+    with pytest.raises(JobError, match=r"where\.v\.lt must be a number"):
+        testing.run(computed, {"where": {"v": {"lt": "1,000"}}})
+
+
 def test_a_table_keeps_its_odd_and_generated_columns_and_not_its_hidden_ones(db):
     db.execute(
         'CREATE TABLE t ("true" INT, rowid TEXT, twice AS ("true" * 2))',

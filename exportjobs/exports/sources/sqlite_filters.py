@@ -11,9 +11,12 @@ from typing import Any
 from exportjobs.errors import InvalidRequest
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import Char32Column, UntypedColumn
-from exportjobs.exports.sources.sql import Condition, Value
+from exportjobs.exports.sources.sql import ORDERINGS, Condition, Value
 
-NUMBER = r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?"
+NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
+DAY_AND_TIME = r"\d{4}-\d\d-\d\d[ T]\d"
+HAS_DIGIT = "@ GLOB '*[0-9]*'"  # which a blank or a word has not
+NO_MOMENTS = "the column holds numbers, or text that is not an ISO 8601 date or time"
 BOOLEAN = "CASE WHEN lower(@) IN ('true', 't') THEN 1 WHEN lower(@) IN ('false', 'f') THEN 0 ELSE @ END"
 # Programs write the same moment in several ways. Cut or filled out to one length, they compare as moments do.
 MOMENTS = {
@@ -50,9 +53,7 @@ class Filters:
             return self._compare(expression, operator, operand._replace(value=given))
 
         if isinstance(column, UntypedColumn):
-            numbers = [Decimal(item) if re.fullmatch(NUMBER, item) else item for item in items]
-            return f"""({test("@", numbers)} AND @ < '' OR {test("@", items)} AND @ >= '' AND @ < x''
-                OR {test("@", list(map(_blob, items)))} AND @ >= x'')"""
+            return self._untyped(column, operator, items, test)
         if isinstance(column, Char32Column) and (bare := list(map(column.stored, items))) != items:
             # SQLite holds no cell to its declared length, so some may have their hyphens.
             return f"({test('@', bare)} AND length(@) = 32 OR {test('@', items)} AND length(@) <> 32)"
@@ -69,12 +70,27 @@ class Filters:
             case _:
                 return test("@", items)
 
+    def _untyped(self, column: Column, operator: str, items: list[str], test: Callable[[str, list[Any]], str]) -> str:
+        """Read the operands as each cell's own type."""
+        numbers = list(map(_number, items))
+        on_numbers, on_text = test("@", numbers), test("@", items)
+        if items and all(re.match(DAY_AND_TIME, item) and _in_utc(item) for item in items):
+            moment = f"CASE {MOMENTS[Kind.TIMESTAMP]} ELSE coalesce(exportjobs_utc(@), @) END"
+            on_text = test(moment, list(map(_in_utc, items)))
+        if operator in ORDERINGS and isinstance(numbers[0], str):
+            refusal = self._refusing(f"where.{column.name}.{operator} must be a number, as the column holds numbers")
+            on_numbers = f"CASE WHEN @ < '' THEN {refusal} END"
+        elif operator in ORDERINGS:
+            on_text += f" AND {HAS_DIGIT}"
+        return f"""({on_numbers} AND @ < '' OR {on_text} AND @ >= '' AND @ < x''
+            OR {test("@", list(map(_blob, items)))} AND @ >= x'')"""
+
     def _moment(self, column: Column, operator: str) -> str:
         """Nothing says what a number counts, or whether 01/02 is in January. A blank or a word is no moment at all."""
-        unusual = f"exportjobs_refuse({self._bind(Value(column.name, str))})"
+        unusual = self._refusing(f"where.{column.name} cannot be used: {NO_MOMENTS}")
         if column.kind is Kind.TIMESTAMP:
             unusual = f"coalesce(exportjobs_utc(@), {unusual})"
-        return f"""CASE {MOMENTS[column.kind]} WHEN @ GLOB '*[0-9]*' THEN {unusual}
+        return f"""CASE {MOMENTS[column.kind]} WHEN {HAS_DIGIT} THEN {unusual}
             WHEN {int(operator == "ne")} OR @ LIKE '%infinity' THEN @ END"""
 
     def _years(self, operator: str, days: list[date]) -> str:
@@ -85,10 +101,11 @@ class Filters:
         last = 9999 if operator in ("gt", "gte") else max(days).year
         return f"(@ BETWEEN '{first:04}~' AND '{last:04}~' OR {YEARLESS})"
 
-    def _refuse(self, name: str) -> None:
-        self.refusal = InvalidRequest(
-            f"where.{name} cannot be used: the column holds numbers, or text that is not an ISO 8601 date or time"
-        )
+    def _refusing(self, message: str) -> str:
+        return f"exportjobs_refuse({self._bind(Value(message, str))})"
+
+    def _refuse(self, message: str) -> None:
+        self.refusal = InvalidRequest(message)
         raise self.refusal
 
 
@@ -101,6 +118,10 @@ def _in_utc(cell: Any) -> Any:
         return None
     except OverflowError:
         return cell
+
+
+def _number(text: str) -> Decimal | int | str:
+    return Decimal(text) if re.fullmatch(NUMBER, text) else {"true": 1, "false": 0}.get(text.lower(), text)
 
 
 def _blob(text: str) -> bytes | str:
