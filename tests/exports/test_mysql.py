@@ -238,3 +238,36 @@ def test_a_certificate_authority_is_checked_and_an_unknown_option_is_named():
         options_of("mysql://db/shop?ssl_ca=missing.pem")
     with pytest.raises(ConfigError, match="did you mean 'ssl_ca'"):
         options_of("mysql://db/shop?ssl-ca=ca.pem")
+
+
+@pytest.mark.parametrize("key", ["", ", key (v)", ", primary key (v)"])
+@pytest.mark.parametrize(
+    ("type", "stored", "matching", "others"),
+    [
+        ("year", "2026", [{"eq": 2026}, {"lte": 9999}], [{"eq": 26}]),
+        ("decimal(10, 2)", "19.99", [{"eq": "19.990"}], [{"eq": "19.991"}, {"in": ["19.991"]}, {"in": ["19.991", 3]}]),
+        ("datetime", "2026-01-31 10:00:00", [{"eq": "2026-01-31T10:00"}], [{"eq": "2026-01-31T10:00:00.5"}]),
+        ("time", "10:00:00", [{"in": ["10:00"]}], [{"in": ["10:00:00.5"]}]),
+        ("date not null", "0000-00-00", [{"null": False}], [{"null": True}]),
+    ],
+)
+def test_an_operand_is_not_bent_to_fit_its_column_or_index(db, key, type, stored, matching, others):
+    db.execute("set sql_mode = ''")
+    db.create("t", f"id int, v {type}{key}", [[1, stored]])
+    for test in matching + others:
+        assert first_column(dataset(db), where={"v": test}) == [1] * (test in matching), test
+
+
+@pytest.mark.parametrize(("test", "text"), [("day >= :x", "01/02/2026"), ("id in :x", "1,2"), ("id = :x", "abc")])
+def test_a_text_param_that_the_server_misreads_fails_the_job(db, test, text):
+    db.create("t", "id int, day date", [(0, "2025-01-01"), (1, "2026-03-01")])
+    with pytest.raises(JobError, match="does not fit the type"):
+        testing.run(
+            SqlDataset("t", source=db.url, query=f"select * from t where {test}", params={"x": str}),
+            {"params": {"x": text}},
+        )
+
+
+def test_a_blank_cell_that_the_query_takes_for_a_number_is_not_the_callers_mistake(db):
+    db.create("t", "name text, amount text", [("é", "")])
+    assert first_column(dataset(db, "select name, amount + 0 from t"), where={"name": {"eq": "é"}}) == ["é"]

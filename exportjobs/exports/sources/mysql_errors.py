@@ -37,16 +37,16 @@ def translated(texts: Collection[str] = ()) -> Iterator[None]:
 
 def check_warnings(warnings: Iterable[tuple[str, int, str]], owner: str | None, texts: Collection[str]) -> None:
     """The server reports by a mere warning that it has cut a value, or taken the owner `1abc` for tenant 1."""
-    quoted = None if owner is None else "'" + _as_quoted(owner)
+    quoted = owner and _as_quoted(owner)
     given = set(map(_as_quoted, texts))
     for _, code, message in warnings:
         if code in CUT_SHORT:
             raise bad_query() from ConfigError(message)
-        malformed = re.fullmatch(r"(?s)Incorrect (?:uuid|inet\d) value: '(.*)'", message)
+        malformed = re.match(r"(?is)(?:truncated )?incorrect \w+ value: '(.*)'", message)
         if (code == MISREAD and quoted and quoted in message) or (malformed and _as_quoted(malformed[1]) in given):
             raise bad_value() from ConfigError(message)
 
 
 def _as_quoted(text: str) -> str:
     """A message quotes only the start of a value, and only its printable ASCII as it is."""
-    return re.split(r"[^ -~]|\\", text[:16])[0]
+    return text and "'" + re.split(r"[^ -~]|\\", text[:16])[0]

@@ -5,7 +5,7 @@ import re
 from array import array
 from typing import Any
 
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import Char32Column
 from exportjobs.exports.sources.mysql_types import MysqlColumn
 from exportjobs.exports.sources.sql import MYSQL, Condition, Select, Sql
@@ -15,6 +15,8 @@ LIMITING = {"limit", "fetch", "offset"}
 # Options that change no row, and that only a statement's first SELECT may have. `mysqldump` puts one in a comment.
 HINT = r"(?i)(/\*!\d*\s*)?(sql_(no_cache|cache|buffer_result|calc_found_rows)|high_priority)(\s*\*/)?"
 OPTION = r"(?i)all|distinct(row)?|straight_join|sql_(small|big)_result"
+# To look a value up in an index, the server rounds it to the column's places, so the rows found are tested again.
+ROUNDED = {Kind.DECIMAL, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ}
 
 
 class MysqlSql(Sql):
@@ -49,11 +51,15 @@ class MysqlSql(Sql):
 
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition
-        if operator != "null":
-            given = operand.value
-            stored = [_stored(column, item) for item in given] if operator == "in" else _stored(column, given)
-            operand = operand._replace(value=stored)
-        return self.compare(self.column(select, column), operator, operand)
+        cell = self.column(select, column)
+        if operator == "null":  # IS NULL also holds for a zero date
+            return f"{cell} <=> NULL" if operand.value else self.compare(cell, operator, operand)
+        if isinstance(column, MysqlColumn) and column.is_year:  # or 26 would be 2026, and 9999 no year at all
+            cell += " + 0"
+        given = operand.value
+        stored = [_stored(column, item) for item in given] if operator == "in" else _stored(column, given)
+        forms = [cell, f"coalesce({cell})"] if operator in ("eq", "in") and column.kind in ROUNDED else [cell]
+        return " AND ".join(self.compare(form, operator, operand._replace(value=stored)) for form in forms)
 
 
 def _stored(column: Column, value: Any) -> Any:

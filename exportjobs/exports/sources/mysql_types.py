@@ -35,6 +35,7 @@ KINDS = {
 class MysqlColumn(Column):
     plus: str = ""  # SQL to follow the column, where the server would otherwise round it, pad it or send it as bits
     is_single: bool = False  # a float of 32 bits
+    is_year: bool = False
 
 
 def column_of(field: Field, is_json: bool) -> Column:
@@ -47,7 +48,7 @@ def column_of(field: Field, is_json: bool) -> Column:
             return MysqlColumn(name, Kind.BOOLEAN, plus=plus)
         case Kind.INTEGER:
             is_wide = (is_unsigned and code == FIELD_TYPE.LONGLONG) or (code == FIELD_TYPE.BIT and field.length == 64)
-            return MysqlColumn(name, kind, unsigned=is_wide, plus=plus)
+            return MysqlColumn(name, kind, unsigned=is_wide, plus=plus, is_year=code == FIELD_TYPE.YEAR)
         case Kind.TEXT if (code, field.length) == (FIELD_TYPE.STRING, 32 * 4) and not field.flags & CHOICES:
             return Char32Column(name, kind)
         case Kind.DECIMAL:  # its length counts a point and a sign
