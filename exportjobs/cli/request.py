@@ -21,10 +21,10 @@ _CONDITION = re.compile(
     rf"""(?P<column>{_QUOTED}|[^=!<>]+?)
         (?: \s*(?P<sign>[=!<>]+)\s*(?P<value>.*)
           | \s+is\s+(?P<negated>not\s+)?null
-          | \s+in(?:\s*\((?P<enclosed>.*)\)|\s+(?P<bare>(?:{_QUOTED}|[^=<>])++)) )""",
+          | \s+in(?:\s*[(\[](?P<enclosed>.*)[)\]]|\s+(?P<bare>(?:{_QUOTED}|[^=<>])++)) )""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
-_JOINED = re.compile(r"\s(and|or)\s.*([=<>]|\s(is|in)\b)", re.IGNORECASE)
+_JOINED = re.compile(r"\sor\s|&&|\|\||\sand\s.*([=<>]|\s(is|in)\b)", re.IGNORECASE)
 
 
 def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[str | None, str | None, bool]:
@@ -80,7 +80,7 @@ def _parse_condition(text: str) -> dict[str, dict[str, Any]]:
     if not match or (match["sign"] and match["sign"] not in _SIGNS):
         raise ValueError("write it like 'total>=100', 'status in paid,sent' or 'note is not null'")
     if _JOINED.search(re.sub(rf"(?<!\w)(?:{_QUOTED})", "''", text)):
-        raise ValueError("give each condition its own --where, or put the value in quotes")
+        raise ValueError("give each condition its own --where, list choices with 'in', or put the value in quotes")
     if re.search(r"\snot$", match["column"], re.IGNORECASE):
         raise ValueError("there is no 'not in'")
     column = _unquote(match["column"])
