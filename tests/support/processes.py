@@ -28,8 +28,9 @@ def program(name, *folders):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A port left in TIME_WAIT: for a minute the system gives it to nobody, yet a server's SO_REUSEADDR binds it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()  # the end that closes first is the one that waits
         return probe.getsockname()[1]
 
 
