@@ -4,6 +4,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from exportjobs import Manager
 from tests.support import tasks
@@ -15,6 +16,8 @@ from tests.support.s3 import S3, aws_variables
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of our loaded modules, so its examples would depend on the tests that ran before.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.hookimpl(wrapper=True)
