@@ -15,6 +15,13 @@ from tests.support.processes import MissingProgram, eventually
 from tests.support.service import EXPORTJOBS
 
 WORKER = [*EXPORTJOBS, "worker", "--app", "tests.hosts.site:jobs"]
+HALTING = """
+import time
+from exportjobs.pool.files import Output
+from tests.hosts.site import jobs
+write = Output.write
+Output.write = lambda self, data: time.sleep(600) if self.size > 1 << 20 else write(self, data)
+"""
 
 
 def runs(path):
@@ -33,9 +40,10 @@ def test_an_export_killed_half_way_runs_again_and_leaves_one_whole_file(stage, m
     counting = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < 600000) SELECT n FROM up"
     monkeypatch.setenv("SITE_QUERY", counting)
     job = new_stage(stage.folder).jobs.submit("rows").id
-    first = stage.run(WORKER)
+    (stage.folder / "halting.py").write_text(HALTING)
+    first = stage.run([*EXPORTJOBS, "worker", "--app", "halting:jobs"])
     results = stage.folder / "results"
-    eventually(lambda: any(path.stat().st_size for path in results.glob("*.part")), 60, every=0.001)
+    first.until(lambda: any(path.stat().st_size for path in results.glob("*.part")))
     first.kill()
     assert stage.state(job) == ("running", 1)
 
@@ -79,9 +87,9 @@ def test_a_poison_job_fails_after_its_attempts_and_its_neighbours_succeed(stage)
 
 def test_one_blocking_call_of_three_leases_is_one_run(stage):
     noted = stage.folder / "runs"
-    stage.gunicorn("--preload", "-w", "2", lease=1)
+    stage.gunicorn("--preload", "-w", "2", lease=3)
     eventually(lambda: len(stage.live()) == 2)
-    stage.reaches(stage.submit("blocking", runs=str(noted), seconds=3), "succeeded", attempt=1)
+    stage.reaches(stage.submit("blocking", runs=str(noted), seconds=9), "succeeded", attempt=1)
     assert runs(noted) == [1]
 
 
