@@ -132,8 +132,9 @@ def test_the_sweep_takes_what_dead_workers_left_and_nothing_else(jobs, s3, bucke
 
 
 def test_retention_removes_the_file(manager, s3, bucket):
-    with manager(results=f"s3://{bucket}", retention=0.5) as jobs:
-        assert run(jobs, "write").file
+    with manager(results=f"s3://{bucket}") as jobs:
+        assert run(jobs, "write").file and s3.objects(bucket)
+    with manager(results=f"s3://{bucket}", retention=0.5):
         eventually(lambda: not s3.objects(bucket))
 
 
