@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -206,8 +207,9 @@ def test_shutdown_requeues_even_a_job_that_ignores_its_event_at_no_cost_in_attem
 
 def test_a_start_waits_for_a_shutdown_that_is_under_way(manager):
     jobs = manager(workers=1)
+    jobs.task(lambda ctx: jobs.closing.wait() and time.sleep(0.3), name="lingering")
     jobs.start()
-    running(jobs, "stubborn", params={"seconds": 0.3})
+    running(jobs, "lingering")
     jobs.begin_shutdown(30)
     with jobs:
         assert jobs.wait(jobs.submit("echo").id).status == "succeeded"
