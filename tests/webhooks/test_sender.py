@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -10,7 +11,7 @@ from werkzeug.test import Client
 
 from exportjobs import create_app, open_access
 from exportjobs.job import Delivery
-from exportjobs.webhooks import outbox, post
+from exportjobs.webhooks import outbox, post, sender
 from exportjobs.webhooks.guard import REFUSED
 from exportjobs.webhooks.lines import PER_RECEIVER
 from tests.support.processes import eventually
@@ -150,11 +151,16 @@ def test_loopback_is_refused_by_default_at_submit_and_at_delivery(manager):
         assert receiver.received.empty()
 
 
-def test_a_shutdown_sends_what_has_just_ended_but_does_not_wait_out_a_slow_receiver(manager):
+def test_a_shutdown_sends_what_has_just_ended_but_does_not_wait_out_a_slow_receiver(manager, monkeypatch):
+    def clock():
+        """The sender's, which stands still while the quick receiver's webhook is on its way."""
+        return began if jobs.get(ids[0]).webhook.status == "pending" else time.monotonic()
+
     with Receiver() as quick, Receiver(hang) as slow:
         with manager(**LOOPBACK | {"shutdown_deadline": 60}) as jobs:
             ids = [jobs.wait(jobs.submit("echo", webhook_url=each.url).id).id for each in (quick, slow)]
             began = time.monotonic()
+            monkeypatch.setattr(sender, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
         assert time.monotonic() - began < 10
         assert [jobs.get(job_id).webhook.status for job_id in ids] == ["delivered", "pending"]
 
