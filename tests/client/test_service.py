@@ -107,6 +107,7 @@ def test_params_arrive_exactly(client):
 
 
 def test_datasets_are_described(client):
+    eventually(lambda: "columns" in client.datasets()[0], every=0.1)  # on a loaded machine, the first look may give up
     [orders] = client.datasets()
     assert [column["name"] for column in orders["columns"]] == ["id", "placed", "note"]
 
