@@ -17,7 +17,8 @@ NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
 DAY_AND_TIME = r"\d{4}-\d\d-\d\d[ T]\d"
 HAS_DIGIT = "@ GLOB '*[0-9]*'"  # which a blank or a word has not
 NO_MOMENTS = "the column holds numbers, or text that is not an ISO 8601 date or time"
-BOOLEAN = "CASE WHEN lower(@) IN ('true', 't') THEN 1 WHEN lower(@) IN ('false', 'f') THEN 0 ELSE @ END"
+BOOLEAN = """CASE WHEN +@ < '' THEN @
+    WHEN lower(@) IN ('true', 't') THEN 1 WHEN lower(@) IN ('false', 'f') THEN 0 ELSE @ END"""
 # Programs write the same moment in several ways. Cut or filled out to one length, they compare as moments do.
 MOMENTS = {
     Kind.DATE: "WHEN @ GLOB '????-??-??*' THEN substr(@, 1, 10)",
