@@ -13,7 +13,7 @@ from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.operands import condition, duration
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources.base import UuidColumn
-from exportjobs.exports.sources.plain import PLAIN, Json, plain
+from exportjobs.exports.sources.plain import NESTED, PLAIN, Json, plain
 from exportjobs.exports.sources.sql import ORDERINGS
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
@@ -41,7 +41,7 @@ _KINDS: dict[type, Kind] = {  # a subclass stands before its base
 def value_test(name: str, operator: str, given: Any, request: ExportRequest) -> Callable[[Any], bool]:
     """A test of one value, with the operand read as that value's own type."""
     if operator == "null":
-        return lambda value: (plain(value) is None) is given
+        return lambda value: (not isinstance(value, NESTED) and plain(value) is None) is given
     compare = _OPERATORS[operator]
     is_typed = False  # whether the column has had a value other than text
 
@@ -71,7 +71,8 @@ def value_test(name: str, operator: str, given: Any, request: ExportRequest) -> 
                 raise InvalidRequest(f"where.{name} cannot be used: the column mixes text with other values")
             return False
         offset = value.utcoffset() if isinstance(value, datetime) else None
-        if offset is not None:  # in the hour that a zone repeats, Python holds a time unequal to any in another zone
+        # In the hour that a zone repeats, Python holds a time unequal to any in another zone.
+        if offset is not None and type(value.tzinfo) is not timezone:
             value = value.replace(tzinfo=timezone(offset))
         against, as_text = operand(kind, offset is not None)
         return compare(str(value) if as_text else value, against)
