@@ -63,5 +63,6 @@ def test_a_job_fails_when_no_process_has_known_its_task_for_a_day(manager):
         janitor.fail_unknown()
         assert jobs.get(stranded.id).status == "queued"
         jobs.store.database.now += f" + {DAY + 10**6}"
+        jobs.store.write(lambda batch: None)  # ends any transaction that has already read the clock
         janitor.fail_unknown()
         assert (jobs.get(stranded.id).error_code, jobs.get(known.id).status) == ("unknown_task", "queued")
