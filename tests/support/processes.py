@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+_held = []
+
 
 class MissingProgram(Exception):
     """A server's program is not installed. Tests skip on it, except in CI."""
@@ -28,10 +30,17 @@ def program(name, *folders):
 
 
 def free_port():
-    """A port left in TIME_WAIT: for a minute the system gives it to nobody, yet a server's SO_REUSEADDR binds it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
-        probe.accept()[0].close()  # the end that closes first is the one that waits
-        return probe.getsockname()[1]
+    """A port that stays bound: Linux gives it to nobody else, yet lets a server with SO_REUSEADDR listen on it.
+
+    The holder must never listen: a child that another thread is starting shares our sockets, and would seem to serve.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    if sys.platform == "linux":  # elsewhere the holder would keep the server out too
+        _held.append(holder.dup())
+    with holder:
+        return holder.getsockname()[1]
 
 
 def listening(port):
