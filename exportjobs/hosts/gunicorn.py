@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import signal
+import threading
 import time
 from typing import Any
 
@@ -77,6 +78,10 @@ class Worker(Host):
     def _threaded(self) -> bool:
         return hasattr(self.worker, "tpool")
 
+    @property
+    def _wanted(self) -> bool:
+        return bool(self.worker.alive and self.worker.ppid == os.getppid())
+
     def _master_listens(self) -> bool:
         with contextlib.suppress(OSError):  # with no view of the master, the store's list of live workers decides
             return any(os.stat(f"/proc/{self.worker.ppid}/fd/{fd}").st_ino == ino for fd, ino in self._sockets.items())
@@ -84,9 +89,13 @@ class Worker(Host):
 
     def _watch(self) -> None:
         """Exit hooks run only once connections have closed, and neither recycling nor a dead master sends a signal."""
-        worker = self.worker
-        while worker.alive and worker.ppid == os.getppid():
-            if worker.booted:
-                services.start_waiting()
-            time.sleep(POLL if worker.booted else POLL / 20)
+        while self._wanted and not self.worker.booted:
+            time.sleep(POLL / 20)
+        if pool := getattr(self.worker, "tpool", None):
+            # Its handler for INT and QUIT takes this lock, and so deadlocks if it interrupts the handing out of a
+            # request, or itself: Ctrl-C brings both signals.
+            pool._shutdown_lock = threading.RLock()
+        while self._wanted:
+            services.start_waiting()
+            time.sleep(POLL)
         self.stop()

@@ -7,22 +7,28 @@ import time
 
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import eventually, listening
 from tests.support.service import EXPORTJOBS
 
 THREADED = ("--threads", "8")
 SLOW = 15  # seconds: far above any deadline here, and far below gunicorn's 30, which a missed stop would use up
+UNLUCKY = """
+import concurrent.futures, os, signal
+from tests.hosts.site import app
+make = concurrent.futures.Future.__init__  # an executor calls it while it holds its lock
+def interrupted(future):
+    if os.path.exists("now"):
+        os.remove("now")
+        signal.raise_signal(signal.SIGQUIT)
+    make(future)
+concurrent.futures.Future.__init__ = interrupted
+"""
 
 
 def get_to_the_end(server, path, header="Accept: */*"):
     with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
         connection.sendall(f"GET {path} HTTP/1.0\r\n{header}\r\n\r\n".encode())
         return connection.makefile("rb").read()
-
-
-def settle(server):
-    """gunicorn deadlocks on an INT or QUIT that comes while its main loop hands out a request. That loop ends this."""
-    get_to_the_end(server, "/healthz")
 
 
 @pytest.mark.parametrize(
@@ -45,11 +51,11 @@ def test_jobs_start_unasked_and_drain_when_the_master_ends(stage, options, signu
     assert len(stage.live()) == 1
     assert server.request("GET", "/threads").text == "8" or "--threads" not in options
 
-    with server.request("GET", f"/v1/jobs/{long}/events", stream=True, headers={"Connection": "close"}) as stream:
-        settle(server)
+    with server.request("GET", f"/v1/jobs/{long}/events", stream=True) as stream:
+        # The main loop ends this request, and so is not starting a thread, which a QUIT could make it complain of.
+        get_to_the_end(server, "/healthz")
         server.popen.send_signal(signum)
         assert b'"running"' in stream.content
-    server.http.close()
 
     assert server.popen.wait(SLOW) == (-signum if signum is signal.SIGKILL else 0)
     eventually(lambda: not stage.live(), SLOW)
@@ -68,7 +74,6 @@ def test_a_short_deadline_holds_and_jobs_keys_and_files_survive_a_restart(stage)
     done = server.reaches(submit(server).json()["id"], "succeeded")
     running, queued = server.submit("until_file", path=str(gate)), server.submit("echo")
     server.reaches(running, "running")
-    server.http.close()
     assert server.stop(timeout=SLOW) == 0
     assert stage.state(running) == stage.state(queued) == ("queued", 0)
 
@@ -185,10 +190,20 @@ def test_ctrl_c_which_signals_the_whole_group_still_hands_jobs_back(stage):
     job = stage.submit("sleep")
     server = stage.gunicorn(*THREADED, shutdown_deadline=0.3)
     stage.reaches(job, "running")
-    settle(server)
     os.killpg(server.pid, signal.SIGINT)
     assert server.popen.wait(SLOW) == 0
     assert stage.state(job) == ("queued", 0)
+
+
+def test_a_quit_that_comes_while_a_request_is_handed_out_still_hands_jobs_back(stage):
+    (stage.folder / "unlucky.py").write_text(UNLUCKY)
+    job = stage.submit("sleep")
+    server = stage.gunicorn(*THREADED, app="unlucky:app", shutdown_deadline=0)
+    old = stage.runner(job)
+    (stage.folder / "now").touch()
+    assert listening(server.port)
+    eventually(lambda: (live := stage.live()) and old not in live, SLOW)
+    stage.reaches(job, "running", attempt=1)
 
 
 def test_200_waiters_on_8_threads_block_neither_requests_nor_the_stop(stage):
@@ -205,7 +220,6 @@ def test_200_waiters_on_8_threads_block_neither_requests_nor_the_stop(stage):
             eventually(lambda: sum(waiter.done() for waiter in waiters) == 196)
             assert server.reaches(server.submit("echo"))["status"] == "succeeded"
             assert sum(waiter.done() for waiter in waiters) == 196
-            server.http.close()
             assert server.stop(timeout=SLOW) == 0
         finally:
             server.kill()
