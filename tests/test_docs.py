@@ -286,7 +286,6 @@ def test_gunicorn_takes_the_hooks(text, tmp_path):
     options = ["--threads", "8", "--bind", "127.0.0.1:{port}", "tests.support.app:app"]
     with Service([sys.executable, "-m", "gunicorn", *options], tmp_path) as service:
         assert service.reaches(service.submit("echo", text="hello"))["value"] == "hello"
-        service.http.close()
         assert service.stop() == 0
 
 

@@ -50,6 +50,7 @@ def _pause():
 @contextlib.contextmanager
 def _serving(folder, settings):
     with serve(folder, "--app", APP, **settings) as service:
+        service.http.headers["Connection"] = "keep-alive"
         service.reaches(service.submit("clock"))
         yield service
 

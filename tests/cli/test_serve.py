@@ -40,7 +40,7 @@ def test_an_export_is_accepted_watched_and_downloaded(demo):
     polls = []
 
     def finished():
-        polls.append(demo.request("GET", accepted.headers["Location"], headers={"Connection": "close"}).json())
+        polls.append(demo.request("GET", accepted.headers["Location"]).json())
         return "finished_at" in polls[-1]
 
     eventually(finished, 60)
@@ -119,7 +119,6 @@ def test_a_source_is_offered_to_admins_and_allowed_owners_and_all_survives_a_res
         ann, bob = (run(shop, "keys", "create", owner, "--store", store).stdout for owner in ("ann", "bob"))
         location = as_(ann, "POST", "/v1/exports").headers["Location"]
         link = eventually(lambda: as_(ann, "GET", location).json().get("result"))
-        service.http.close()
         assert service.stop() == 0
     with serve(shop, *options, store=store) as service:
         offered = [

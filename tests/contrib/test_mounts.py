@@ -42,7 +42,7 @@ def run(host, task, **params):
 @pytest.mark.parametrize("chunked", [False, True])
 def test_the_body_arrives_whatever_the_host_has_read(host, peek, kind, chunked):
     def post(body):
-        headers = {"X-Peek": peek, "Content-Type": kind, "Connection": "close"}
+        headers = {"X-Peek": peek, "Content-Type": kind}
         return host.request("POST", f"{PREFIX}/v1/jobs", data=iter([body]) if chunked else body, headers=headers)
 
     reply = post(json.dumps({"task": "echo", "params": {"text": "é&="}}).encode())

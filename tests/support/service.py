@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from pathlib import Path
 
 import requests
@@ -28,7 +27,7 @@ class Service(Process):
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = requests.Session()
         self.http.trust_env = False
-        self._last_request = 0
+        self.http.headers["Connection"] = "close"  # a request that meets the end of a kept connection is lost
         command = [str(word).replace("{port}", str(self.port)) for word in command]
         super().__init__(command, Path(folder) / f"{self.port}.log", cwd=folder, env=environment(**settings))
         try:
@@ -42,10 +41,6 @@ class Service(Process):
         super().kill()
 
     def request(self, method, path, **options):
-        # gunicorn closes a connection after two idle seconds, and a request sent at that moment is lost.
-        if time.monotonic() - self._last_request > 1:
-            self.http.close()
-        self._last_request = time.monotonic()
         return self.http.request(method, self.url + path, timeout=60, **options)
 
     def submit(self, task, **params):

@@ -57,7 +57,7 @@ def test_a_real_service_keeps_keys_hashed_files_private_and_tokens_out_of_its_lo
         os.umask(umask)
     with service:
         (key,) = printed.splitlines()
-        service.http.headers.update(Authorization=f"Bearer {key}", Connection="close")
+        service.http.headers["Authorization"] = f"Bearer {key}"
         job = service.reaches(service.submit("write"))
         assert service.request("GET", job["result"]).text == "hello"
         with service.request("GET", f"/v1/jobs/{service.submit('sleep')}/events", stream=True) as stream:
