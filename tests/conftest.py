@@ -1,5 +1,6 @@
 """Fixtures that the whole suite shares."""
 
+import gc
 import os
 
 import pytest
@@ -29,6 +30,13 @@ def pytest_runtest_makereport(item, call):
     if call.excinfo and call.excinfo.errisinstance(MissingProgram) and not os.environ.get("CI"):
         report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], str(call.excinfo.value))
     return report
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """A full collection over all that the suite has loaded can stop every thread for longer than a lease."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
