@@ -39,10 +39,7 @@ def run(*words):
 
 
 def start(*words):
-    def hear_ctrl_c():  # a shell's background jobs inherit it ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    return Process([sys.executable, "-m", "exportjobs", "export", *words], "../log", preexec_fn=hear_ctrl_c)
+    return Process([sys.executable, "-m", "exportjobs", "export", *words], "../log")
 
 
 @pytest.fixture
