@@ -3,7 +3,7 @@
 import re
 import time
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -41,6 +41,7 @@ class Store(Queries):
         self.database.keep_open = False
         self.claims: dict[int, Record] = {}
         self.mirror = Mirror()
+        self._committing: Container[Hashable] = ()  # rows whose change others may see before the mirror has it
         self._group = Group(self._commit)
 
     def open(self) -> None:
@@ -60,7 +61,7 @@ class Store(Queries):
         return self.database.use(lambda connection: schema.version(self.database, connection)) > 0
 
     def get(self, job_id: str) -> Record | None:
-        job: Record | None = self.mirror.recent(job_id)
+        job: Record | None = None if job_id in self._committing else self.mirror.recent(job_id)
         if job and self._may_mirror(job):
             return job
         stamp = self.mirror.stamp
@@ -123,9 +124,12 @@ class Store(Queries):
                 write.result, write.error = write.change(batch), None
             except ExportJobsError as refusal:
                 write.error = refusal
-        connection.run(self.database.commit_changes() if batch.flush() else "COMMIT")
+        commit = self.database.commit_changes() if batch.flush() else "COMMIT"
+        self._committing = batch.learned
+        connection.run(commit)
         self.claims = batch.claims
         self.mirror.advance(batch.stored_stamp, batch.stamp, batch.learned, batch.afresh)
+        self._committing = ()
         return batch
 
 
