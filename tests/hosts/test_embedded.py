@@ -51,14 +51,16 @@ def test_a_uwsgi_reload_is_not_held_up_by_a_stream_and_cancels_nothing(stage):
 
 
 def test_on_shutdown_cancel_applies_to_a_uwsgi_stop_and_not_to_recycling(stage):
-    job = stage.submit("sleep")
+    job = stage.submit("steps", count=9)
     options = ("--master", "--max-requests", "2", "--min-worker-lifetime", "0")
     server = uwsgi(stage, *options, on_shutdown="cancel", shutdown_deadline=0)
     old = stage.runner(job)
+    eventually(lambda: stage.jobs.record(job).checkpoint == 1)
     for _ in range(2):
         server.request("GET", "/healthz")
     eventually(lambda: stage.live() - {old})
     stage.reaches(job, "running", attempt=1)
+    eventually(lambda: stage.jobs.record(job).checkpoint == 2)  # a claim that has not begun costs no attempt
     server.stop(signal.SIGINT, SLOW)
     assert stage.state(job) == ("canceled", 1)
 
