@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     from exportjobs.client import Client
     from exportjobs.exports import RowsDataset, SqlDataset
     from exportjobs.manager import Manager
-    from exportjobs.pool.context import Context
+    from exportjobs.tasks.context import Context
     from exportjobs.web import Caller, api_keys, create_app, open_access
 
 # Loaded on first use, so that a poller does not pay for the server, nor a server for the client.
 _HOMES = {
     "Caller": "web",
     "Client": "client",
-    "Context": "pool.context",
+    "Context": "tasks.context",
     "Manager": "manager",
     "RowsDataset": "exports",
     "SqlDataset": "exports",

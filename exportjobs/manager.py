@@ -14,21 +14,21 @@ from exportjobs import hosts, webhooks
 from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
 from exportjobs.job import Job, State
-from exportjobs.pool import endings
-from exportjobs.pool.attempt import Attempt
-from exportjobs.pool.catalog import Catalog
-from exportjobs.pool.files import Files
-from exportjobs.pool.gate import Gate
-from exportjobs.pool.lease import Lease
-from exportjobs.pool.ledger import Ledger
-from exportjobs.pool.notices import Notices
-from exportjobs.pool.shutdown import GRACE, Shutdown
-from exportjobs.pool.submission import Submission, owner_name
-from exportjobs.pool.task import Task
-from exportjobs.pool.turns import Turns
-from exportjobs.pool.upkeep import Upkeep, obey
+from exportjobs.results.files import Files
 from exportjobs.settings import SettingArguments, Settings
 from exportjobs.store import Batch, Record, Store
+from exportjobs.tasks.registry import Catalog
+from exportjobs.tasks.submission import Submission, owner_name
+from exportjobs.tasks.task import Task
+from exportjobs.upkeep.lease import Lease
+from exportjobs.upkeep.loops import Upkeep, obey
+from exportjobs.worker import endings
+from exportjobs.worker.attempt import Attempt
+from exportjobs.worker.gate import Gate
+from exportjobs.worker.ledger import Ledger
+from exportjobs.worker.notices import Notices
+from exportjobs.worker.shutdown import GRACE, Shutdown
+from exportjobs.worker.turns import Turns
 
 T = TypeVar("T", bound=Task)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from exportjobs.job import Event, Job
 from exportjobs.manager import Manager
-from exportjobs.pool import endings
-from exportjobs.pool.attempt import Attempt
-from exportjobs.pool.task import FunctionTask, Task
 from exportjobs.store import Batch, Record
+from exportjobs.tasks.task import FunctionTask, Task
+from exportjobs.worker import endings
+from exportjobs.worker.attempt import Attempt
 
 __all__ = ["Result", "run"]
 

@@ -22,7 +22,7 @@ from exportjobs.cli import config, main
 from exportjobs.exports.demo import write_orders
 from exportjobs.job import Delivery
 from exportjobs.store import credentials
-from exportjobs.web.service import Service as ServiceReply
+from exportjobs.web.routes.service import Service as ServiceReply
 from tests.support import pages
 from tests.support.processes import Process, eventually, free_port, program
 from tests.support.readers import read

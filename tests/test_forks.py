@@ -19,7 +19,7 @@ TWO_FORKS = """
 import concurrent.futures.thread  # first, or its own fork hook would put the forks in turn
 import os, threading, time
 from exportjobs import Manager
-from exportjobs.store import database
+from exportjobs.store.db import database
 database.PATIENCE = 600
 store = Manager().store
 for turn in range(2, 7):

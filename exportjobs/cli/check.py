@@ -11,7 +11,7 @@ from exportjobs.cli.target import on_store
 from exportjobs.errors import ExportJobsError
 from exportjobs.exports import Dataset
 from exportjobs.manager import Manager
-from exportjobs.pool.task import Task
+from exportjobs.tasks.task import Task
 
 Finding = tuple[str, list[tuple[str, str]]]  # a summary, and a dataset's columns
 

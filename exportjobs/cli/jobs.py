@@ -10,8 +10,8 @@ from exportjobs.cli.tables import json_option, print_json, print_table
 from exportjobs.cli.target import existing, on_store
 from exportjobs.job import Job
 from exportjobs.manager import Manager
-from exportjobs.pool.context import Context
-from exportjobs.pool.task import Task
+from exportjobs.tasks.context import Context
+from exportjobs.tasks.task import Task
 
 job_argument = click.argument("job_id", type=lambda text: text.strip().lower())
 

@@ -17,8 +17,8 @@ from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.exports import tables_of
 from exportjobs.exports.demo import demo_dataset
 from exportjobs.manager import Manager
-from exportjobs.pool.ticker import Ticker
 from exportjobs.store import credentials
+from exportjobs.upkeep.ticker import Ticker
 from exportjobs.web import App, api_keys, create_app, open_access
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from werkzeug.wsgi import LimitedStream
 
 from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
 from exportjobs.manager import Manager
-from exportjobs.pool.submission import MAX_REQUEST
+from exportjobs.tasks.submission import MAX_REQUEST
 
 __all__ = ["blueprint"]
 

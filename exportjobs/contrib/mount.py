@@ -11,7 +11,7 @@ from werkzeug.wrappers import Request, Response
 from exportjobs.errors import ConfigError
 from exportjobs.manager import Manager
 from exportjobs.web import create_app
-from exportjobs.web.routes import ROUTES
+from exportjobs.web.routes.table import ROUTES
 
 Owner = Callable[[Any], object] | Callable[[], object]
 

@@ -1,8 +1,8 @@
 """Datasets: tasks that write rows to a file. Follow one through `dataset`, `pipeline`, a source and a format."""
 
-from exportjobs.exports.dataset import Dataset, DatasetInfo
+from exportjobs.exports.datasets.base import Dataset, DatasetInfo
+from exportjobs.exports.datasets.rows import RowsDataset
+from exportjobs.exports.datasets.sql import SqlDataset, tables_of
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.rows_dataset import RowsDataset
-from exportjobs.exports.sql_dataset import SqlDataset, tables_of
 
 __all__ = ["Dataset", "DatasetInfo", "ExportRequest", "RowsDataset", "SqlDataset", "tables_of"]

@@ -14,7 +14,7 @@ from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.sql import Condition, Value
-from exportjobs.pool.params import convert
+from exportjobs.tasks.params import convert
 
 TYPES: dict[Kind, type] = {
     Kind.INTEGER: int,

@@ -8,7 +8,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports import formats
 from exportjobs.exports.columns import Column
 from exportjobs.exports.request import ExportRequest
-from exportjobs.pool.context import Context
+from exportjobs.tasks.context import Context
 
 if TYPE_CHECKING:
     from exportjobs.exports.frames import Frame

@@ -13,7 +13,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from exportjobs.errors import InvalidRequest, one_of, unknown
 from exportjobs.exports.formats import COMPRESSIONS, FORMATS, Options
-from exportjobs.pool.params import MAX_LIST, convert, is_plain_text
+from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 
 MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes
 MAX_COLUMNS = 4096

@@ -11,7 +11,7 @@ from msgspec.structs import astuple, replace
 
 from exportjobs.job import FINAL, TRANSITIONS, Delivery, Event, State
 from exportjobs.store import counters
-from exportjobs.store.database import Connection, Database
+from exportjobs.store.db.database import Connection, Database
 from exportjobs.store.queries import Queries
 from exportjobs.store.record import Record, stamp_of, to_datetime, to_micros
 

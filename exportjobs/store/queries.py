@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from exportjobs.job import State
-from exportjobs.store.database import Database, Rows
+from exportjobs.store.db.database import Database, Rows
 from exportjobs.store.record import Record, decode, in_order, stamp_of
 
 _LAST_STAMP = 2**56

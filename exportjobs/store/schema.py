@@ -1,7 +1,7 @@
 """The numbered schema, and the runner that brings a store up to it."""
 
 from exportjobs.errors import ConfigError
-from exportjobs.store.database import Connection, Database
+from exportjobs.store.db.database import Connection, Database
 
 # Each entry is one version's statements. A released entry never changes: add another.
 MIGRATIONS = [

@@ -12,12 +12,12 @@ from exportjobs.errors import ConfigError, ExportJobsError
 from exportjobs.settings import sqlite_path
 from exportjobs.store import schema
 from exportjobs.store.batch import SMALL, Batch
-from exportjobs.store.database import Connection, Database, Rows
-from exportjobs.store.group import Group, Write
+from exportjobs.store.db.database import Connection, Database, Rows
+from exportjobs.store.db.group import Group, Write
+from exportjobs.store.db.sqlite import Sqlite
 from exportjobs.store.mirror import Mirror
 from exportjobs.store.queries import Queries
 from exportjobs.store.record import Record
-from exportjobs.store.sqlite import Sqlite
 
 T = TypeVar("T")
 
@@ -138,7 +138,7 @@ def _database(url: str) -> Database:
         return Sqlite(path)
     scheme, _, rest = url.partition("://")
     if scheme.lower().partition("+")[0] in ("postgresql", "postgres"):
-        from exportjobs.store.postgres import Postgres
+        from exportjobs.store.db.postgres import Postgres
 
         return Postgres(f"postgresql://{rest}")
     raise ConfigError("the setting store must start with sqlite:/// or postgresql://")

@@ -13,7 +13,7 @@ from exportjobs.manager import Manager
 from exportjobs.web.auth import Auth, refuse_cross_site
 from exportjobs.web.call import Call
 from exportjobs.web.replies import problem
-from exportjobs.web.routes import ROUTES, Access
+from exportjobs.web.routes.table import ROUTES, Access
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIEnvironment

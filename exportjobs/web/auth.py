@@ -8,8 +8,8 @@ from werkzeug.wrappers import Request
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.manager import Manager
-from exportjobs.pool.submission import owner_name
 from exportjobs.store import credentials
+from exportjobs.tasks.submission import owner_name
 
 
 class Caller:

@@ -8,7 +8,7 @@ from werkzeug.exceptions import LengthRequired, RequestEntityTooLarge
 from werkzeug.wrappers import Request
 
 from exportjobs.errors import InvalidRequest
-from exportjobs.pool.submission import MAX_REQUEST
+from exportjobs.tasks.submission import MAX_REQUEST
 
 MAX_DEPTH = 32
 

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from exportjobs.job import State
-from exportjobs.pool.submission import MAX_KEY
 from exportjobs.store.store import JOB_ID
+from exportjobs.tasks.submission import MAX_KEY
 from exportjobs.web.auth import open_access
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Problem
-from exportjobs.web.routes import API, Access, Route
-from exportjobs.web.status import DEFAULT_PAGE, MAX_PAGE
+from exportjobs.web.routes.status import DEFAULT_PAGE, MAX_PAGE
+from exportjobs.web.routes.table import API, Access, Route
 
 Json = dict[str, Any]
 

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from exportjobs.errors import Unavailable
-from exportjobs.pool.ticker import Ticker
 from exportjobs.store import Batch, Record, Store
+from exportjobs.upkeep.ticker import Ticker
 from exportjobs.webhooks import message, outbox
 from exportjobs.webhooks.guard import Guard, Target
 from exportjobs.webhooks.lines import Lines, Receiver

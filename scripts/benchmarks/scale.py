@@ -8,8 +8,8 @@ import time
 import psycopg
 
 from exportjobs import Manager
-from exportjobs.pool import endings
-from exportjobs.pool.claims import Claims
+from exportjobs.worker import endings
+from exportjobs.worker.claims import Claims
 from tests.support import tasks
 from tests.support.backlog import copy_job
 

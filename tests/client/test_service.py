@@ -15,7 +15,7 @@ from msgspec.structs import force_setattr
 from exportjobs import Client, FileGone, InvalidRequest, JobNotFound, KeyConflict, WrongState
 from exportjobs.cli import main
 from exportjobs.client import JobCanceled, JobFailed, ServiceError
-from exportjobs.web.status import DEFAULT_PAGE
+from exportjobs.web.routes.status import DEFAULT_PAGE
 from tests.support.processes import Process, eventually, free_port, listening, program
 from tests.support.service import serve
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from exportjobs.pool.janitor import Janitor
+from exportjobs.upkeep.janitor import Janitor
 from tests.support.backlog import copy_job
 from tests.support.processes import eventually
 

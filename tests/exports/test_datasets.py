@@ -16,7 +16,7 @@ import pandas
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, RowsDataset, SqlDataset, testing
-from exportjobs.exports import sql_dataset
+from exportjobs.exports.datasets import sql as sql_dataset
 from tests.support.databases import exported, first_column
 from tests.support.processes import eventually, free_port
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.formats import parquet
+from exportjobs.exports.formats.parquet import writer as parquet
 from tests.support.frames import Misfit, export, export_column, frame
 from tests.support.readers import parquet_table
 

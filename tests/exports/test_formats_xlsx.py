@@ -11,8 +11,8 @@ import pytest
 
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.formats import xlsx
-from exportjobs.exports.formats.archive import Archive
+from exportjobs.exports.formats.xlsx import writer as xlsx
+from exportjobs.exports.formats.xlsx.archive import Archive
 from exportjobs.exports.frames import Frame
 from tests.support.frames import Misfit, export, export_column, frame
 from tests.support.processes import program

@@ -11,7 +11,7 @@ import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, SqlDataset, testing
 from exportjobs.exports.formats import FORMATS
-from exportjobs.exports.sources.mysql_url import options_of
+from exportjobs.exports.sources.mysql.url import options_of
 from tests.support.databases import Database, exported, first_column
 from tests.support.mariadb import MariaDB
 

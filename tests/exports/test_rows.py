@@ -21,9 +21,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exportjobs.errors import JobError
-from exportjobs.exports.formats import FORMATS, parquet
-from exportjobs.exports.sources import rows as rows_module
-from exportjobs.exports.sources.rows import read_rows
+from exportjobs.exports.formats import FORMATS
+from exportjobs.exports.formats.parquet import writer as parquet
+from exportjobs.exports.sources.python import rows as rows_module
+from exportjobs.exports.sources.python.rows import read_rows
 from tests.support.frames import export, text_of
 
 
@@ -231,7 +232,7 @@ django.conf.settings.configure(DATABASES={"default": database}, INSTALLED_APPS=[
 django.setup()
 django.core.management.call_command("migrate", verbosity=0)
 from django.contrib.contenttypes.models import ContentType
-from exportjobs.exports.sources.rows import read_rows
+from exportjobs.exports.sources.python.rows import read_rows
 query, names = ContentType.objects, ["id", "model"]
 for rows, columns in [
     (query.values(*names).iterator(), None),

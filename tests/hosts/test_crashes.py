@@ -17,7 +17,7 @@ from tests.support.service import EXPORTJOBS
 WORKER = [*EXPORTJOBS, "worker", "--app", "tests.hosts.site:jobs"]
 HALTING = """
 import time
-from exportjobs.pool.files import Output
+from exportjobs.results.files import Output
 from tests.hosts.site import jobs
 write = Output.write
 Output.write = lambda self, data: time.sleep(600) if self.size > 1 << 20 else write(self, data)
@@ -66,8 +66,8 @@ def test_a_full_disk_fails_the_job_clearly_and_the_next_one_has_the_room_back(st
     program = """if True:
         import os
         from tests.hosts.site import jobs
-        import exportjobs.pool.files
-        exportjobs.pool.files._RECHECK = 0
+        import exportjobs.results.files
+        exportjobs.results.files._RECHECK = 0
         with jobs:
             print(jobs.wait(jobs.submit("fill", {"megabytes": 8}).id).error, os.listdir("results"))
             print(jobs.wait(jobs.submit("fill", {"megabytes": 1}).id).status)"""

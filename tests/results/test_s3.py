@@ -17,8 +17,8 @@ from werkzeug.test import Client
 
 from exportjobs import ConfigError, Manager, Unavailable, create_app, open_access
 from exportjobs.errors import FileGone
-from exportjobs.pool.janitor import Janitor
 from exportjobs.results import s3 as s3_results
+from exportjobs.upkeep.janitor import Janitor
 from tests.support.processes import eventually
 from tests.support.service import environment
 

@@ -56,7 +56,7 @@ def test_the_schema_refuses_a_state_that_cannot_be(manager):
 
 
 def test_a_locked_sqlite_store_refuses_submits_answers_polls_and_recovers(tmp_path, monkeypatch):
-    monkeypatch.setattr("exportjobs.store.sqlite.PATIENCE", 0.2)
+    monkeypatch.setattr("exportjobs.store.db.sqlite.PATIENCE", 0.2)
     with tasks.register(Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path)) as jobs:
         assert jobs.store.run("PRAGMA journal_mode") + jobs.store.run("PRAGMA synchronous") == [("wal",), (2,)]
         job = eventually(lambda: jobs.submit("until_file", {"path": str(tmp_path / "go")}))

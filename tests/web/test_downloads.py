@@ -64,7 +64,7 @@ def test_ranges_and_conditions(fetcher):
 
 
 def test_any_range_is_those_bytes(fetcher, monkeypatch):
-    monkeypatch.setattr("exportjobs.web.downloads._CHUNK", 3)
+    monkeypatch.setattr("exportjobs.web.routes.downloads._CHUNK", 3)
     fetch = fetcher()
 
     @given(st.integers(0, 9), st.integers(0, 12))

@@ -119,7 +119,7 @@ def test_a_server_with_one_thread_never_waits(http, jobs):
 
 
 def test_a_stream_sends_the_state_then_heartbeats_and_changes_from_elsewhere_and_ends(manager, monkeypatch):
-    monkeypatch.setattr("exportjobs.web.waiting.HEARTBEAT", 0.02)
+    monkeypatch.setattr("exportjobs.web.routes.waiting.HEARTBEAT", 0.02)
     with manager(workers=0) as web:
         http, job = Client(create_app(web, auth=open_access)), web.submit("write")
         stream = get_threaded(http, f"/v1/jobs/{job.id}/events")
@@ -142,7 +142,7 @@ def test_waiters_past_the_cap_get_the_state_at_once_and_a_closed_stream_frees_it
 
 
 def test_a_long_poll_keeps_only_the_latest_state_of_a_large_job(http, jobs, monkeypatch):
-    monkeypatch.setattr("exportjobs.web.waiting.HEARTBEAT", 0.002)
+    monkeypatch.setattr("exportjobs.web.routes.waiting.HEARTBEAT", 0.002)
     path = f"/v1/jobs/{jobs.submit('write', {'text': 'x' * 500_000, 'seconds': 600}).id}"
     tracemalloc.start()
     try:

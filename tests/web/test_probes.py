@@ -5,7 +5,7 @@ import pytest
 from werkzeug.test import Client
 
 from exportjobs import Manager, create_app
-from exportjobs.store import sqlite
+from exportjobs.store.db import sqlite
 from tests.support.processes import free_port
 
 

@@ -9,7 +9,7 @@ from werkzeug.test import Client
 from exportjobs import Caller, InvalidRequest, SqlDataset, create_app, open_access
 from exportjobs.store import credentials
 from exportjobs.web import links
-from exportjobs.web.routes import ROUTES
+from exportjobs.web.routes.table import ROUTES
 from tests.support import tasks
 from tests.support.processes import eventually
 from tests.support.tenants import Tenants

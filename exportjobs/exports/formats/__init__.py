@@ -21,17 +21,16 @@ Warn = Callable[[str, str, int], None]  # code, detail, count
 
 @dataclass(frozen=True)
 class Format:
-    """Its writer is the `write` function of the module of the same name."""
-
+    module: str  # which holds its `write` function
     extension: str
     compressible: bool
 
 
 FORMATS = {
-    "csv": Format("csv", compressible=True),
-    "jsonl": Format("jsonl", compressible=True),
-    "parquet": Format("parquet", compressible=False),
-    "xlsx": Format("xlsx", compressible=False),
+    "csv": Format("csv", "csv", compressible=True),
+    "jsonl": Format("jsonl", "jsonl", compressible=True),
+    "parquet": Format("parquet.writer", "parquet", compressible=False),
+    "xlsx": Format("xlsx.writer", "xlsx", compressible=False),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
 DELIMITERS = frozenset(string.punctuation + " \t\x01\x1f") - set('"\\')
@@ -95,5 +94,5 @@ def write(
     as_text: frozenset[str] = frozenset(),
 ) -> None:
     """Write a whole file, which need not be seekable. `frames` is drawn on this thread, and its errors pass through."""
-    writer = importlib.import_module(f"{__name__}.{format}")
+    writer = importlib.import_module(f"{__name__}.{FORMATS[format].module}")
     writer.write(tuple(columns), frames, Target(file, compression, options, warn, as_text))

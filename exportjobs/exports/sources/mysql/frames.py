@@ -1,0 +1,58 @@
+"""Rows of MySQL's text protocol as a frame, taken apart a column at a time.
+
+A row is its cells end to end. A cell starts with one byte: its length if that is under 251, 251 for NULL, or 252, 253
+or 254 when the length is in the next 2, 3 or 8 bytes.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import polars as pl
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.frames import Frame
+from exportjobs.exports.sources.mysql.types import MysqlColumn
+from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
+
+NULL = 251
+BYTE = pl.col("row").bin.get(pl.col("at"), null_on_oob=True)
+CELL = pl.col("row").bin.slice(pl.col("at"), pl.col("length"))
+
+
+def decode(columns: tuple[Column, ...], rows: list[bytes]) -> Frame:
+    cells, bad_bytes = {}, 0
+    for position, (column, data) in enumerate(zip(columns, _cells(pl.Series(rows, dtype=pl.Binary)), strict=False)):
+        cells[str(position)], bad = (data, 0) if column.kind is Kind.BYTES else as_text(data)
+        bad_bytes += bad
+    texts = pl.DataFrame(cells)
+    kinds = [column.kind for column in columns]
+    singles = [isinstance(column, MysqlColumn) and column.is_single for column in columns]
+    return frame_of(columns, evaluated(map(_value, kinds, singles), texts), texts, bad_bytes)
+
+
+def _cells(rows: pl.Series) -> Iterator[pl.Series]:
+    """Each column in turn, without end."""
+
+    def byte(at: pl.Series) -> pl.Series:
+        return pl.DataFrame({"row": rows, "at": at}).select_seq(BYTE).to_series().cast(pl.Int64)
+
+    at = pl.zeros(len(rows), pl.Int64, eager=True)
+    while True:
+        head = byte(at)
+        start, length = at + 1, head * (head < NULL)
+        if (head > NULL).any():
+            for place, least in enumerate([252, 252, 253, 254]):  # no cell reaches 4 GB, so four bytes are enough
+                has_place = head >= least
+                length += byte(start) * has_place * 256**place
+                start += has_place
+            start += (head == 254).cast(pl.Int64) * 4
+        cells = pl.DataFrame({"row": rows, "at": start, "length": length}).select_seq(CELL).to_series()
+        yield cells.set(is_null, None) if (is_null := head == NULL).any() else cells
+        at = start + length
+
+
+@lru_cache
+def _value(kind: Kind, is_single: bool) -> pl.Expr:
+    if is_single:  # the shortest digits: 0.1, not 0.10000000149011612
+        return pl.first().cast(pl.Float64).cast(pl.Float32).cast(pl.String)
+    return checked(pl.first(), kind)

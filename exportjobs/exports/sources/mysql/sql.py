@@ -1,0 +1,70 @@
+"""MySQL's and MariaDB's statements and filters."""
+
+import math
+import re
+from array import array
+from typing import Any
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import Char32Column
+from exportjobs.exports.sources.mysql.types import MysqlColumn
+from exportjobs.exports.sources.sql import MYSQL, Condition, Select, Sql
+
+NO_LIMIT = 2**64 - 1
+LIMITING = {"limit", "fetch", "offset"}
+# Options that change no row, and that only a statement's first SELECT may have. `mysqldump` puts one in a comment.
+HINT = r"(?i)(/\*!\d*\s*)?(sql_(no_cache|cache|buffer_result|calc_found_rows)|high_priority)(\s*\*/)?"
+OPTION = r"(?i)all|distinct(row)?|straight_join|sql_(small|big)_result"
+# To look a value up in an index, the server rounds it to the column's places, so the rows found are tested again.
+ROUNDED = {Kind.DECIMAL, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ}
+
+
+class MysqlSql(Sql):
+    def statement(self, select: Select) -> str:
+        """A query stays as typed if it can, since the server may copy all of a subquery before it sends a row."""
+        columns = select.columns
+        extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
+        words = self.outer_words(select.relation.query)
+        is_limited = select.limit and (words & LIMITING or "select" not in words)  # either may beat `sql_select_limit`
+        if not select.is_as_typed or any(extras) or is_limited:
+            return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
+        return self.relation(select.relation)
+
+    def subquery(self, select: Select) -> str:
+        """A subquery takes no hints, and its ORDER BY counts only before a LIMIT."""
+        query, may_hint = "", False
+        for token in MYSQL.tokens(super().subquery(select)):
+            if may_hint and re.fullmatch(HINT, token):
+                continue
+            query += token
+            if not (MYSQL.is_blank(token) or re.fullmatch(OPTION, token)):
+                may_hint = token.lower() == "select"
+        while len(outer := list(self.outer(query))) == 2 and outer[0][1] == "(":
+            query = query[outer[0][0] + 1 : outer[1][0]]
+        words = self.outer_words(query)
+        return f"{query} LIMIT {NO_LIMIT}" if "order" in words and not words & LIMITING else query
+
+    def alias(self, select: Select, column: Column) -> str:
+        """Its own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the new names."""
+        is_allowed = re.fullmatch("[ -\uffff]{1,64}(?<! )", column.name) and select.namesakes[column.name.lower()] == 1
+        return MYSQL.quote(column.name) if is_allowed else super().alias(select, column)
+
+    def condition(self, select: Select, condition: Condition) -> str:
+        column, operator, operand = condition
+        cell = self.column(select, column)
+        if operator == "null":  # IS NULL also holds for a zero date
+            return f"{cell} <=> NULL" if operand.value else self.compare(cell, operator, operand)
+        if isinstance(column, MysqlColumn) and column.is_year:  # or 26 would be 2026, and 9999 no year at all
+            cell += " + 0"
+        given = operand.value
+        stored = [_stored(column, item) for item in given] if operator == "in" else _stored(column, given)
+        forms = [cell, f"coalesce({cell})"] if operator in ("eq", "in") and column.kind in ROUNDED else [cell]
+        return " AND ".join(self.compare(form, operator, operand._replace(value=stored)) for form in forms)
+
+
+def _stored(column: Column, value: Any) -> Any:
+    """An operand as its column would hold it."""
+    if isinstance(column, MysqlColumn) and column.is_single:  # no FLOAT equals the double 0.1
+        [narrowed] = array("f", [value])
+        return narrowed if math.isfinite(narrowed) else value
+    return column.stored(value) if isinstance(column, Char32Column) else value

@@ -1,0 +1,58 @@
+"""MySQL's and MariaDB's types as columns."""
+
+from dataclasses import dataclass
+
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import Char32Column
+from exportjobs.exports.sources.mysql.wire import Field
+
+BINARY_CHARSET = 63
+ANY_PLACES = 31  # or more, as the scale of a float that is not printed to a fixed number of places
+CHOICES = FLAG.ENUM | FLAG.SET
+KINDS = {
+    FIELD_TYPE.TINY: Kind.INTEGER,
+    FIELD_TYPE.SHORT: Kind.INTEGER,
+    FIELD_TYPE.INT24: Kind.INTEGER,
+    FIELD_TYPE.LONG: Kind.INTEGER,
+    FIELD_TYPE.LONGLONG: Kind.INTEGER,
+    FIELD_TYPE.YEAR: Kind.INTEGER,
+    FIELD_TYPE.BIT: Kind.INTEGER,
+    FIELD_TYPE.NEWDECIMAL: Kind.DECIMAL,
+    FIELD_TYPE.FLOAT: Kind.FLOAT,
+    FIELD_TYPE.DOUBLE: Kind.FLOAT,
+    FIELD_TYPE.DATE: Kind.DATE,
+    FIELD_TYPE.TIME: Kind.TIME,
+    FIELD_TYPE.DATETIME: Kind.TIMESTAMP,
+    FIELD_TYPE.TIMESTAMP: Kind.TIMESTAMPTZ,
+    FIELD_TYPE.JSON: Kind.JSON,
+    FIELD_TYPE.NULL: Kind.TEXT,
+}
+
+
+@dataclass(frozen=True)
+class MysqlColumn(Column):
+    plus: str = ""  # SQL to follow the column, where the server would otherwise round it, pad it or send it as bits
+    is_single: bool = False  # a float of 32 bits
+    is_year: bool = False
+
+
+def column_of(field: Field, is_json: bool) -> Column:
+    name, code = field.name, field.type_code
+    kind = KINDS.get(code) or (Kind.BYTES if field.charsetnr == BINARY_CHARSET else Kind.JSON if is_json else Kind.TEXT)
+    plus = " + 0" if field.flags & FLAG.ZEROFILL or code == FIELD_TYPE.BIT else ""
+    is_unsigned = bool(field.flags & FLAG.UNSIGNED)
+    match kind:
+        case Kind.INTEGER if code in (FIELD_TYPE.TINY, FIELD_TYPE.BIT) and field.length == 1:  # BOOLEAN is TINYINT(1)
+            return MysqlColumn(name, Kind.BOOLEAN, plus=plus)
+        case Kind.INTEGER:
+            is_wide = (is_unsigned and code == FIELD_TYPE.LONGLONG) or (code == FIELD_TYPE.BIT and field.length == 64)
+            return MysqlColumn(name, kind, unsigned=is_wide, plus=plus, is_year=code == FIELD_TYPE.YEAR)
+        case Kind.TEXT if (code, field.length) == (FIELD_TYPE.STRING, 32 * 4) and not field.flags & CHOICES:
+            return Char32Column(name, kind)
+        case Kind.DECIMAL:  # its length counts a point and a sign
+            return MysqlColumn(name, kind, field.length - (field.scale > 0) - (not is_unsigned), field.scale, plus=plus)
+        case Kind.FLOAT if plus or code == FIELD_TYPE.FLOAT or field.scale < ANY_PLACES:  # FLOAT has six digits printed
+            return MysqlColumn(name, kind, plus=" + 0e0", is_single=code == FIELD_TYPE.FLOAT)
+    return MysqlColumn(name, kind)

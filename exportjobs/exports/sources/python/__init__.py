@@ -1,0 +1,1 @@
+"""Rows that Python code gives."""

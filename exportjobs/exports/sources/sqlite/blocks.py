@@ -1,0 +1,136 @@
+"""Reading a SQLite table a block at a time.
+
+Python's `sqlite3` gives up the GIL and takes it again for every row, which is slow, and slows every other thread. So
+SQLite joins each column of a range of rows into one string, and Python sees one row a block.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.sources.base import BLOCK_CELLS, Block, UntypedColumn, block_bytes
+from exportjobs.exports.sources.sql import Select
+from exportjobs.exports.sources.sqlite.types import STORED, token
+
+BLOCK_ROWS = 16_384
+SURPRISE_BYTES = 8 << 20  # how large a block may turn out, when its rows are far larger than those before
+FEW_ROWS = 256
+LONG_CELL = 8_000
+SPOOL = "temp.exportjobs_spool"
+SEPARATOR = "\x1f"
+FIRST_ROWID, LAST_ROWID = -(2**63), 2**63 - 1
+
+Run = Callable[..., list[Any]]  # runs a statement with its values; `longest=` bounds the strings that it may build
+
+
+class Scan:
+    """Reads a table in the order of its rowids. `cells` has the columns under their SQL."""
+
+    def __init__(self, run: Run, table: str, cells: dict[str, Column]) -> None:
+        self._run, self._table, self._cells = run, table, dict(cells)
+        self._rows, self._separator = f"FROM {table} AS q NOT INDEXED WHERE", SEPARATOR
+        self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn)}
+        self._whole: set[str] = set()  # untyped, with no reals so far
+        self.most_rows = min(BLOCK_ROWS, BLOCK_CELLS // max(1, len(cells)) // FEW_ROWS * FEW_ROWS)
+        self._wanted, self._widest = 0, 0  # until one row has been packed, only to be measured
+
+    def estimate(self) -> int:
+        """Supposing that the rows are spread over the rowids as densely as the first ones are."""
+        end, rows = self._range(FIRST_ROWID, BLOCK_ROWS)
+        if rows < BLOCK_ROWS:
+            return rows
+        first, last = (self._run(f"SELECT {edge}(_rowid_) FROM {self._table}")[0][0] for edge in ("min", "max"))
+        return int(rows * (last - first + 1) // (end - first + 1))
+
+    def read(self, emit: Callable[[Block], None], limit: int | None = None) -> None:
+        from exportjobs.exports.sources.sqlite.frames import decode  # which loads polars
+
+        self._learn_kinds()
+        columns = tuple(self._cells.values())
+        tokens = [token(cell, column.kind) for cell, column in self._cells.items()]
+        most_bytes = block_bytes(len(columns))
+        first, left = FIRST_ROWID, limit or LAST_ROWID
+        while left and first <= LAST_ROWID:
+            last, rows = self._range(first, min(self._wanted or 1, left))
+            if not rows:
+                return
+            try:
+                packed = self._pack(tokens, first, last, rows)
+            except sqlite3.DataError:  # "string or blob too big"
+                if rows == 1:
+                    raise
+                self._wanted = max(1, rows // 8)
+                continue
+            if self._wanted:
+                emit(partial(decode, columns, packed, self._separator))
+                first, left = last + 1, left - rows
+            sizes = list(map(len, packed))
+            grown = self._wanted * 8 or self.most_rows // 4
+            self._wanted = max(1, min(self.most_rows, grown, rows * most_bytes // (sum(sizes) + 1)))
+            self._widest = max(sizes) // rows
+
+    def _range(self, first: int, rows: int) -> tuple[int, int]:
+        """The rowid at which that many rows end, and how many there are."""
+        if found := self._run(f"SELECT _rowid_ {self._rows} _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET ?", first, rows - 1):
+            return found[0][0], rows
+        return LAST_ROWID, self._run(f"SELECT count(*) {self._rows} _rowid_ >= ?", first)[0][0]
+
+    def _pack(self, tokens: list[str], first: int, last: int, rows: int) -> list[bytes]:
+        longest = max(SURPRISE_BYTES // len(tokens), 2 * self._widest * rows) if rows > 1 else None
+        while True:
+            joins = ", ".join(f"group_concat({each}, '{self._separator}')" for each in tokens)
+            [joined] = self._run(f"SELECT {joins} {self._rows} _rowid_ BETWEEN ? AND ?", first, last, longest=longest)
+            packed = [data or b"" for data in joined]
+            if all(data.count(self._separator.encode()) == rows - 1 for data in packed):
+                return packed
+            self._separator = SEPARATOR + secrets.token_urlsafe(6)  # a cell holds the one that was tried
+
+    def _learn_kinds(self) -> None:
+        """An untyped column takes the kind of its first value, and goes from integer to float if it has a real."""
+        for cell in list(self._untyped):
+            if found := self._run(f"SELECT typeof({cell}) {self._rows} {cell} IS NOT NULL LIMIT 1"):
+                self._cells[cell] = Column(self._cells[cell].name, STORED[found[0][0]])
+                self._untyped.remove(cell)
+                if self._cells[cell].kind is Kind.INTEGER:
+                    self._whole.add(cell)
+        for cell in list(self._whole):
+            if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' LIMIT 1"):
+                self._cells[cell] = Column(self._cells[cell].name, Kind.FLOAT)
+                self._whole.remove(cell)
+
+
+def spool(
+    connection: sqlite3.Connection, run: Run, statement: str, select: Select, emit: Callable[[Block], None]
+) -> None:
+    """Read any statement's rows, by way of a temporary table that is read and emptied each time it has a block.
+
+    SQLite cannot pause an INSERT, but it does call a function in a CHECK, and lets that run statements of its own.
+    """
+    cells = {f"c{position}": column for position, column in enumerate(select.columns)}
+    scan, errors = Scan(run, SPOOL, cells), []
+
+    def drain(_rowid: int) -> bool:  # with no argument, SQLite would call it only once
+        try:
+            scan.read(emit)
+            run(f"DELETE FROM {SPOOL}")
+        except BaseException as error:  # which `sqlite3` would replace with one of its own
+            errors.append(error)
+        return not errors
+
+    connection.create_function("exportjobs_drain", 1, drain, deterministic=True)
+    # The first rows go early, to show progress on a slow query; so do long ones, to keep the table small.
+    is_long = " ".join(f"WHEN length({cell}) > {LONG_CELL} THEN exportjobs_drain(_rowid_)" for cell in cells)
+    check = f"""CASE WHEN _rowid_ % {FEW_ROWS} THEN 1
+        WHEN _rowid_ = {FEW_ROWS} OR _rowid_ % {scan.most_rows} = 0 THEN exportjobs_drain(_rowid_) {is_long} END"""
+    run(f"CREATE TABLE {SPOOL}({', '.join(cells)}, CHECK ({check}))")
+    try:
+        run(f"INSERT INTO {SPOOL} {statement}")
+    except sqlite3.Error:
+        if not errors:
+            raise
+    if errors:
+        raise errors[0]
+    scan.read(emit)

@@ -1,0 +1,170 @@
+"""A SQLite file as a source, opened read-only."""
+
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from exportjobs.errors import ConfigError
+from exportjobs.exports.columns import Column
+from exportjobs.exports.sources.base import (
+    CONNECT_TIMEOUT,
+    Block,
+    Session,
+    Source,
+    bad_query,
+    source_down,
+)
+from exportjobs.exports.sources.sql import SQLITE, Relation, Select, Sql
+from exportjobs.exports.sources.sqlite.blocks import Scan, spool
+from exportjobs.exports.sources.sqlite.sql import SqliteSql
+from exportjobs.exports.sources.sqlite.types import column_of, rare_token
+from exportjobs.settings import sqlite_path
+
+TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
+# The caches, in KiB, hold a block, whose pages are read twice: once to find where it ends.
+SETTINGS = (
+    "temp_store = FILE",
+    "temp.page_size = 65536",
+    "temp.journal_mode = OFF",
+    "cache_size = -8000",
+    "temp.cache_size = -8000",
+)
+
+
+class SqliteSource(Source):
+    dialect = SQLITE
+
+    def __init__(self, url: str) -> None:
+        if (path := sqlite_path(url)) is None:
+            raise ConfigError("a SQLite source must name a file: sqlite:///shop.db, or sqlite:////absolute/shop.db")
+        self._path = path.absolute()
+        super().__init__(f"sqlite:///{self._path}")
+
+    def connect(self) -> Session:
+        try:
+            uri = f"{self._path.as_uri()}?mode=ro"
+            connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
+            return SqliteSession(connection)
+        except sqlite3.Error as error:
+            raise source_down() from ConfigError(f"{self._path}: {error}")
+
+
+class SqliteSession(Session):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        connection.text_factory = bytes
+        connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
+        self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
+        self._interrupted = threading.Event()
+        self._sql = SqliteSql(connection)
+
+    def tables(self) -> list[tuple[str, ...]]:
+        with _errors():
+            return sorted((name.decode(),) for (name,) in self._run(TABLES))
+
+    def describe(self, relation: Relation) -> list[Column]:
+        # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
+        with _errors():
+            if not self._connection.in_transaction:
+                for setting in SETTINGS:
+                    self._run(f"PRAGMA {setting}")
+                self._run("BEGIN")
+            self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
+            self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
+            found = self._run("PRAGMA temp.table_info(exportjobs_view)")
+            if relation.table:  # a view renames a column that is called `true` or `false`
+                found = self._run("SELECT * FROM pragma_table_xinfo(?) WHERE hidden <> 1", relation.table[-1])
+        columns, seen = [], set()
+        for _, name, declared, *_ in found:
+            stem = re.sub(rb":\d+$", b"", name)  # a view calls the second `id` `id:1`
+            is_repeat = stem.lower() in seen and not relation.table
+            columns.append(column_of((stem if is_repeat else name).decode(), declared.decode()))
+            seen.add(name.lower())
+        return self._named_as_typed(relation, columns)
+
+    def estimate(self, select: Select) -> int | None:
+        """SQLite's plans show no counts, so this is the size of the largest table that is read."""
+        tables = set()
+
+        def note(action: int, table: str | None, *_: object) -> int:
+            if action == sqlite3.SQLITE_READ and table:
+                tables.add(table)
+            return sqlite3.SQLITE_OK
+
+        with _errors():
+            self._connection.set_authorizer(note)
+            self._run(f"EXPLAIN {self._sql.select(select)}")
+            self._connection.set_authorizer(None)
+            scans = [Scan(self._run, SQLITE.quote(table), {}) for table in tables if self._has_rowids(table)]
+            return max((scan.estimate() for scan in scans), default=None)
+
+    def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
+        with _errors():
+            if self._is_plain_scan(select):
+                cells = {self._sql.column(select, column): column for column in select.columns}
+                Scan(self._run, SQLITE.quote(*select.relation.table), cells).read(emit, select.limit)
+            else:
+                spool(self._connection, self._run, self._sql.statement(select), select, emit)
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _named_as_typed(self, relation: Relation, columns: list[Column]) -> list[Column]:
+        """A view calls `true` and `false` by their places, as `column1`. Only the query itself shows their names."""
+        if relation.table or not any(column.name == f"column{place}" for place, column in enumerate(columns, 1)):
+            return columns
+        query, _ = self._sql.split(self._sql.relation(relation), {"limit"})
+        if "values" in self._sql.outer_words(query):  # which takes no LIMIT, and has such names of its own
+            return columns
+        with _errors():
+            names = [name for name, *_ in self._connection.execute(*self._sql.bound(f"{query} LIMIT 0")).description]
+        pairs = zip(columns, names, strict=True)
+        return [replace(column, name=name) if name.lower() in ("true", "false") else column for column, name in pairs]
+
+    def _is_plain_scan(self, select: Select) -> bool:
+        """Whether this is all of a table, in the order of its rowids."""
+        if select.relation.query or select.where or any(descending for _, descending in select.order):
+            return False
+        plan = [row[-1] for row in self._run(f"EXPLAIN QUERY PLAN {self._sql.select(select)}")]
+        return self._has_rowids(select.relation.table[-1]) and (not select.order or plan == [b"SCAN q"])
+
+    def _has_rowids(self, table: str) -> bool:
+        shapes = [(row[2], row[4]) for row in self._run(f"PRAGMA table_list({SQLITE.quote(table)})")]
+        names = [row[1].lower() for row in self._run(f"PRAGMA table_xinfo({SQLITE.quote(table)})")]
+        return shapes == [(b"table", 0)] and b"_rowid_" not in names
+
+    def _run(self, statement: str, *given: Any, longest: int | None = None) -> list[Any]:
+        """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""
+        self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
+        statement, values = self._sql.bound(statement)
+        deadline = time.monotonic() + CONNECT_TIMEOUT
+        while True:
+            try:
+                return self._connection.execute(statement, given or values).fetchall()
+            except sqlite3.OperationalError as error:
+                if refusal := self._sql.filters.refusal:
+                    raise refusal from None
+                if not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005):
+                    raise
+
+
+def _name(error: Exception) -> str:
+    return str(getattr(error, "sqlite_errorname", "")).removeprefix("SQLITE_")
+
+
+@contextmanager
+def _errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise (source_down() if _name(error).startswith(PASSING) else bad_query()) from error

@@ -1,0 +1,74 @@
+"""SQLite's statements, and the values that are bound to them."""
+
+import re
+import sqlite3
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from exportjobs.exports.columns import Kind
+from exportjobs.exports.sources.base import UntypedColumn
+from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Select, Sql, Value
+from exportjobs.exports.sources.sqlite.blocks import FIRST_ROWID, LAST_ROWID
+from exportjobs.exports.sources.sqlite.filters import Filters
+
+COMPOUNDS = {"union", "except", "intersect"}
+CAST_TO_REAL = r"(?i)\bas\s+(real|float|double)\b"
+
+
+class SqliteSql(Sql):
+    """Writes for one connection. Values stand in the text as marks, which `bound` takes out."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__(SQLITE, self._mark)
+        self._values: list[Any] = []
+        self.filters = Filters(connection, self.bind, self.compare)
+
+    def bound(self, statement: str) -> tuple[str, list[Any]]:
+        """With `?` for each mark. SQLite takes quadratic time over named or numbered placeholders."""
+        parts = statement.split("\0")
+        return "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
+
+    def statement(self, select: Select) -> str:
+        return self.relation(select.relation) if select.is_as_typed and not select.limit else self.select(select)
+
+    def subquery(self, select: Select) -> str:
+        """Read as a subquery, a UNION whose first part has reals makes a real of every integer, rounding long ones.
+
+        So it gets a first part with no rows, whose columns keep their collations and convert no numbers.
+        """
+        query = super().subquery(select)
+        has_reals = any(column.kind is Kind.FLOAT for column in select.available) or re.search(CAST_TO_REAL, query)
+        if not (has_reals and self.outer_words(query) & COMPOUNDS):
+            return query
+        names = [self.alias(select, column) for column in select.available]
+        cells = [
+            f"CAST({name} AS BLOB)" if column.kind is Kind.FLOAT or isinstance(column, UntypedColumn) else name
+            for name, column in zip(names, select.available, strict=True)
+        ]
+        shape = f"WITH exportjobs_shape({', '.join(names)}) AS ({query}) SELECT * FROM exportjobs_shape"
+        tables, parts = self.split(query, {"select", "values"})
+        return f"{tables} SELECT {', '.join(cells)} FROM ({shape}) WHERE 0 UNION ALL {parts}"
+
+    def among(self, value: Value, negated: bool = False) -> str:
+        if value.kind is Owner:  # IN would disregard its cast
+            return f"{'<>' if negated else '='} {self.bind(value)}"
+        return super().among(value, negated)
+
+    def condition(self, select: Select, condition: Condition) -> str:
+        return self.filters.template(condition).replace("@", self.column(select, condition.column))
+
+    def _mark(self, value: Value) -> str:
+        mark = f"\0{len(self._values)}\0"
+        self._values.append(_stored(value.value))
+        # The cast has a computed integer compared as text. A column of integers still compares by value.
+        return f"(CAST({mark} AS TEXT) COLLATE BINARY)" if value.kind is Owner else mark
+
+
+def _stored(value: Any) -> Any:
+    """A value in the form in which Django and SQLAlchemy store it."""
+    if isinstance(value, int | Decimal):
+        return int(value) if FIRST_ROWID <= value <= LAST_ROWID and value == int(value) else float(Decimal(value))
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return value if value is None or isinstance(value, float | bytes) else str(value)

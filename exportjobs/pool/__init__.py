@@ -1,1 +1,0 @@
-"""The parts of the thread pool: tasks, their context, attempts, and upkeep."""

@@ -1,0 +1,1 @@
+"""Connections to the store, its two dialects, group commit and notifications."""

@@ -1,0 +1,87 @@
+"""The SQLite dialect: one file, in WAL mode, with synced commits."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from exportjobs.errors import ConfigError
+from exportjobs.store.db.database import PATIENCE, Database, Rows
+
+_OUTAGES = {
+    sqlite3.SQLITE_BUSY: "the job store is locked",
+    sqlite3.SQLITE_PROTOCOL: "the job store is locked",
+    sqlite3.SQLITE_FULL: "the job store's disk is full",
+    sqlite3.SQLITE_IOERR: "the job store cannot be read or written",
+    sqlite3.SQLITE_CORRUPT: "the job store is damaged",
+    sqlite3.SQLITE_CANTOPEN: "the job store cannot be opened",
+    sqlite3.SQLITE_READONLY: "the job store is read-only",
+}
+
+
+class _Connection(sqlite3.Connection):
+    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+        # SQLite's own wait backs off to 100 ms, so a busy process would starve the others, and it does not cover the
+        # switch to WAL, for which processes that create a store together race.
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self.execute(statement, params).fetchall()
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.001)
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+class Sqlite(Database):
+    prepare = "PRAGMA journal_mode = WAL"
+    begin = "BEGIN IMMEDIATE"
+    now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
+    join = "group_concat"
+    among = "IN (SELECT value FROM json_each(?))"
+    skip_locked = ""
+    ordinal_text = "TEXT"
+    has_schema = "SELECT 1 FROM sqlite_master WHERE name = 'exportjobs_schema'"
+    errors = sqlite3.Error
+    path: Path
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir():
+            raise ConfigError("the setting store must name a file, such as sqlite:///jobs.db")
+        super().__init__()
+        self.path = path
+
+    def connect(self) -> _Connection:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Only a new file may be touched: closing any other descriptor of it would drop SQLite's locks.
+            with contextlib.suppress(FileExistsError):
+                self.path.touch(mode=0o600, exist_ok=False)
+        except OSError as error:
+            raise ConfigError(f"the store {self.path} cannot be made: {error.strerror}") from error
+        connection = sqlite3.connect(
+            self.path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
+        try:
+            for pragma in ("synchronous = FULL", "temp_store = MEMORY"):
+                connection.run(f"PRAGMA {pragma}")
+        except BaseException as error:
+            connection.close()
+            if _code(error) == sqlite3.SQLITE_NOTADB:
+                raise ConfigError(f"the store {self.path} is not a SQLite database") from error
+            raise
+        return connection
+
+    def many(self, values: list[str]) -> str:
+        return msgspec.json.encode(values).decode()
+
+    def outage(self, error: Exception) -> str | None:
+        return _OUTAGES.get(_code(error))

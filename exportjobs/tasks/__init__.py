@@ -1,0 +1,1 @@
+"""What users write against: tasks, their params, and the context that a task is given."""

@@ -1,0 +1,180 @@
+"""What a task is given: its owner, its cancel event, and ways to report progress and write its file."""
+
+import contextlib
+import io
+import json
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+import msgspec
+
+from exportjobs.errors import Canceled, JobError
+from exportjobs.job import JobWarning
+from exportjobs.results.files import Files, Output
+from exportjobs.store import Record
+
+T = TypeVar("T")
+
+MAX_CHECKPOINT = 64 << 10
+MAX_WARNINGS = 50
+_UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
+_strict_json = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode  # msgspec would write NaN as null
+
+log = logging.getLogger("exportjobs")
+
+
+class Written(NamedTuple):
+    name: str
+    size: int
+    sha256: str
+
+
+class Context:
+    def __init__(self, job: Record, files: Files, save_checkpoint: Callable[[Any], None]) -> None:
+        self.job_id = job.id
+        self.owner = job.owner
+        self.attempt = job.attempt
+        self.checkpoint: Any = None if job.checkpoint is None else _copy(job.checkpoint)
+        self.canceled = threading.Event()
+        # What the pool reads:
+        self.percent = job.progress_percent
+        self.rows: int | None = None
+        self.warnings: dict[str, JobWarning] = {}
+        self.written: Written | None = None
+
+        self._job, self._files, self._save_checkpoint = job, files, save_checkpoint
+        self._callbacks: dict[object, Callable[[], object]] = {}
+        self._has_output = False
+        self._until_return = contextlib.ExitStack()
+
+    def check(self) -> None:
+        """Raise `Canceled` if the job must stop: it was canceled or timed out, or the service is shutting down."""
+        if self.canceled.is_set():
+            raise Canceled
+
+    def sleep(self, seconds: float) -> None:
+        """Like `time.sleep`, but a cancel ends it with `Canceled`."""
+        self.canceled.wait(seconds)
+        self.check()
+
+    def progress(self, percent: float | None = None, *, rows: int | None = None) -> None:
+        """Report how far the work is. The percentage that callers see never falls, and is 100 only on success."""
+        if percent is not None and percent > self.percent:
+            self.percent = int(min(percent, 99))
+        if rows is not None:
+            self.rows = int(rows)
+
+    def track(self, items: Iterable[T], total: int | None = None) -> Iterator[T]:
+        """Go through `items`, reporting progress and stopping on cancel. `total` is for items with no length."""
+        if total is None and isinstance(items, Sized):
+            total = len(items)
+        self.rows = 0
+        for done, item in enumerate(items, 1):
+            self.check()
+            yield item
+            self.progress(100 * done / total if total else None, rows=done)
+
+    def warn(self, code: str, detail: str, count: int = 1) -> None:
+        """Tell the caller something about the result. Counts with the same code add up."""
+        if earlier := self.warnings.get(code):
+            self.warnings[code] = msgspec.structs.replace(earlier, count=earlier.count + int(count))
+        elif count and len(self.warnings) < MAX_WARNINGS:
+            self.warnings[code] = JobWarning(storable(code), int(count), storable(detail))
+
+    def save_checkpoint(self, value: Any) -> None:
+        """Store a small JSON value, which the next attempt finds in `checkpoint`."""
+        value = as_json(value, "a checkpoint", MAX_CHECKPOINT)
+        self._save_checkpoint(_copy(value))
+        self.checkpoint = value
+
+    def on_cancel(self, callback: Callable[[], object]) -> Callable[[], object]:
+        """Have another thread call `callback` when the job must stop. Returns a function that takes it back."""
+        handle = object()
+        self._callbacks[handle] = callback
+        if self.canceled.is_set():
+            self._call(handle)
+        return lambda: self._callbacks.pop(handle, None)
+
+    @contextlib.contextmanager
+    def output(self, name: str) -> Iterator[BinaryIO]:
+        """Open the job's one file, for binary writes. It is published only if the job succeeds.
+
+        Leaving the block by an exception discards the file and the warnings about it, and another may be opened.
+        """
+        with contextlib.ExitStack() as stack:
+            yield stack.enter_context(self._open(name))
+            self.check()
+            # A text wrapper that the task never closes gives up its last lines only as the task returns.
+            self._until_return.push(stack.pop_all())
+
+    @contextlib.contextmanager
+    def _open(self, name: str) -> Iterator[BinaryIO]:
+        if self._has_output:
+            raise RuntimeError("a job has one file, and ctx.output was already called")
+        upload = self._files.results.create(self._files.key(self._job))
+        self._has_output, warnings = True, dict(self.warnings)
+        output = Output(upload, self._check_write)
+        file = io.BufferedWriter(output, 256 << 10)
+        try:
+            yield file
+            file.close()
+            if output.failure:
+                raise output.failure
+            self.check()
+            upload.commit()
+        except BaseException as error:
+            output.discarding = True
+            upload.abort()
+            self._has_output, self.warnings = False, warnings
+            if output.failure and output.failure is not error:
+                raise output.failure from error
+            raise
+        self.written = Written(_file_name(name), output.size, output.digest.hexdigest())
+
+    def _check_write(self) -> None:
+        self.check()
+        self._files.check_room()
+
+    def _stop(self) -> None:
+        self.canceled.set()
+        for handle in list(self._callbacks):
+            try:
+                # A callback may block, and whoever stops the job has other work.
+                threading.Thread(target=self._call, args=[handle], name="exportjobs-cancel", daemon=True).start()
+            except RuntimeError:  # the interpreter is exiting
+                self._call(handle)
+
+    def _call(self, handle: object) -> None:
+        if callback := self._callbacks.pop(handle, None):
+            try:
+                callback()
+            except Exception:
+                log.exception("an on_cancel callback of %s failed", self.job_id)
+
+
+def as_json(value: Any, what: str, limit: int) -> Any:
+    """The value as it will read back from the store. What JSON cannot hold exactly is refused."""
+    try:
+        text = _strict_json(msgspec.to_builtins(value)).encode()
+        if len(text) > limit:
+            raise JobError(f"{what} must be at most {limit >> 10} KiB as JSON", code="value_too_large")
+        return msgspec.json.decode(text)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise JobError(f"{what} cannot be written as JSON", code="bad_value") from error
+
+
+def storable(text: object) -> str:
+    return str(text)[:2000].encode(errors="replace").decode()
+
+
+def _copy(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def _file_name(name: str) -> str:
+    """A name that is only a name, in a header and on a disk. A long one loses its middle, to keep its extension."""
+    name = _UNFIT_FOR_NAMES.sub("_", str(name)).strip(". ") or "result"
+    return name if len(name.encode()) <= 200 else name.encode()[:120].decode(errors="ignore") + name[-20:]

@@ -1,0 +1,1 @@
+"""The background loops: heartbeat, rescue, timeouts and retention."""

@@ -1,0 +1,1 @@
+"""The handlers of the HTTP API. `table` lists every route."""

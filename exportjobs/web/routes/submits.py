@@ -1,0 +1,96 @@
+"""The routes that make jobs, and the list of what can be exported."""
+
+from typing import Any
+
+import msgspec
+from werkzeug.http import unquote_header_value
+
+from exportjobs.errors import InvalidRequest, one_of, unknown
+from exportjobs.exports import Dataset, DatasetInfo, ExportRequest
+from exportjobs.job import Job
+from exportjobs.web.bodies import read_object
+from exportjobs.web.call import Call
+from exportjobs.web.replies import Reply
+from exportjobs.web.routes.status import job_reply
+
+
+class DatasetRequest(ExportRequest, frozen=True, kw_only=True):
+    """What to export, and how. Every field is optional, but `dataset` only where there is just one."""
+
+    dataset: str | None = None
+    webhook_url: str | None = None
+
+
+class JobRequest(msgspec.Struct, forbid_unknown_fields=True):
+    task: str
+    params: dict[str, Any] | None = None
+    webhook_url: str | None = None
+
+
+class Datasets(msgspec.Struct):
+    datasets: list[DatasetInfo]
+
+
+def submit_export(call: Call) -> Reply:
+    """Start an export."""
+    for field in call.request.args.keys() & DatasetRequest.__struct_fields__:
+        raise InvalidRequest(f"{field} goes in the JSON body, not in the URL")
+    body = read_object(call.request)
+    name, webhook_url = body.pop("dataset", None), body.pop("webhook_url", None)
+    caller = call.caller
+    task = call.jobs.tasks.get(name) if isinstance(name, str) else None
+    if not (isinstance(task, Dataset) and task.allows(caller.owner, caller.admin)):
+        names = [dataset.name for dataset in _datasets(call)]
+        if name is not None:
+            raise InvalidRequest(unknown("dataset", name, names))
+        if len(names) != 1:
+            raise InvalidRequest(f"dataset is required; {one_of(names)}")
+        name = names[0]
+    return _submit(call, {"task": name, "params": body, "webhook_url": webhook_url})
+
+
+def submit_job(call: Call) -> Reply:
+    """Start a custom task."""
+    return _submit(call, read_object(call.request))
+
+
+def retry_job(call: Call, job_id: str) -> Reply:
+    """Start a new job with a failed or canceled one's request."""
+    job = call.job(job_id)
+    return _accepted(call, call.jobs.retry(job.id, idempotency_key=_key(call), admin=call.caller.admin))
+
+
+def list_datasets(call: Call) -> Reply:
+    """List what the caller may export, with params and columns."""
+    return Reply(Datasets([dataset.describe() for dataset in _datasets(call)]))
+
+
+def _datasets(call: Call) -> list[Dataset]:
+    return [task for task in call.jobs.offered(call.caller.owner, call.caller.admin) if isinstance(task, Dataset)]
+
+
+def _submit(call: Call, body: dict[str, Any]) -> Reply:
+    for field in body.keys() - JobRequest.__struct_fields__:
+        raise InvalidRequest(unknown("field", field, JobRequest.__struct_fields__))
+    try:
+        asked = msgspec.convert(body, JobRequest)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"the body is wrong: {error}") from None
+    owner, admin = call.caller.owner, call.caller.admin
+    job = call.jobs.submit(
+        asked.task, asked.params, owner=owner, admin=admin, idempotency_key=_key(call), webhook_url=asked.webhook_url
+    )
+    return _accepted(call, job)
+
+
+def _key(call: Call) -> str | None:
+    """The header's specification quotes the key, and most callers do not."""
+    key = call.request.environ.get("HTTP_IDEMPOTENCY_KEY")
+    return key and unquote_header_value(key.strip())
+
+
+def _accepted(call: Call, job: Job) -> Reply:
+    location = ("Location", call.link(f"/v1/jobs/{job.id}"))
+    if job.replayed:
+        return job_reply(call, msgspec.structs.replace(job, replayed=False), 200, location)
+    return job_reply(call, job, 202, location)

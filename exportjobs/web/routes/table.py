@@ -1,0 +1,89 @@
+"""Every route, who may use it, and what `/openapi.json` says of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from werkzeug.wrappers import Response
+
+from exportjobs.job import Job
+from exportjobs.web.call import Call
+from exportjobs.web.replies import Reply
+from exportjobs.web.routes import downloads, pages, probes, secrets, service, status, submits, waiting
+
+
+class Access(Enum):
+    PUBLIC = auto()
+    SIGNED_IN = auto()
+    SIGNED_IN_OR_LINK = auto()
+    ADMIN = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    method: str
+    path: str
+    handler: Callable[..., Response]  # its docstring describes the operation
+    access: Access = Access.SIGNED_IN
+    body: type | None = None
+    takes: tuple[str, ...] = ()  # the names of its query and header parameters
+    reply: type | str = Job  # or a media type
+    statuses: tuple[int, ...] = (200,)  # beside the errors that follow from its access, method, path and body
+
+
+def describe_api(call: Call) -> Reply:
+    """Describe this API in OpenAPI 3.1."""
+    from exportjobs.web.openapi import document  # which reads the table below
+
+    return Reply(document(call))
+
+
+_KEY = ("Idempotency-Key",)
+_SUBMITTED = (200, 202, 422, 429)
+
+API = [
+    Route("POST", "/v1/exports", submits.submit_export, body=submits.DatasetRequest, takes=_KEY, statuses=_SUBMITTED),
+    Route("POST", "/v1/jobs", submits.submit_job, body=submits.JobRequest, takes=_KEY, statuses=_SUBMITTED),
+    Route(
+        "GET",
+        "/v1/jobs",
+        status.list_jobs,
+        takes=("status", "owner", "limit", "cursor"),
+        reply=status.Page,
+        statuses=(200, 403, 422),
+    ),
+    Route("GET", "/v1/jobs/<job_id>", status.show_job, takes=("Prefer",)),
+    Route("DELETE", "/v1/jobs/<job_id>", status.cancel_job, statuses=(202,)),
+    Route("POST", "/v1/jobs/<job_id>/retry", submits.retry_job, takes=_KEY, statuses=(*_SUBMITTED, 409)),
+    Route(
+        "GET",
+        "/v1/jobs/<job_id>/events",
+        waiting.stream_events,
+        takes=("Last-Event-ID",),
+        reply="text/event-stream",
+        statuses=(200, 204),
+    ),
+    Route(
+        "GET",
+        "/v1/jobs/<job_id>/file",
+        downloads.download,
+        Access.SIGNED_IN_OR_LINK,
+        takes=("token", "Range"),
+        reply="*/*",
+        statuses=(200, 206, 302, 304, 409, 410, 412, 416),
+    ),
+    Route("DELETE", "/v1/jobs/<job_id>/file", downloads.erase, statuses=(204, 409, 410)),
+    Route("GET", "/v1/datasets", submits.list_datasets, reply=submits.Datasets),
+    Route("GET", "/v1/webhook-secret", secrets.webhook_secret, reply=secrets.Secret),
+    Route("GET", "/v1/me", pages.show_me, Access.PUBLIC, reply=pages.Me),
+    Route("GET", "/v1/service", service.show_service, Access.ADMIN, reply=service.Service),
+    Route("GET", "/metrics", service.show_metrics, Access.ADMIN, reply="text/plain"),
+    Route("GET", "/healthz", probes.health, Access.PUBLIC, reply=probes.Health),
+    Route("GET", "/readyz", probes.readiness, Access.PUBLIC, reply=probes.Health),
+    Route("GET", "/openapi.json", describe_api, Access.PUBLIC, reply="application/json"),
+]
+ROUTES = [
+    *API,
+    Route("GET", "/", pages.page, Access.PUBLIC),
+    Route("GET", "/console/<name>", pages.asset, Access.PUBLIC),
+]

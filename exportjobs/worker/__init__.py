@@ -1,0 +1,1 @@
+"""Running jobs: one attempt, the retry policy, and shutdown."""
