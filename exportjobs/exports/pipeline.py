@@ -1,8 +1,9 @@
-"""The one pipeline: any dataset's frames, counted on their way into any format."""
+"""The pipeline that every export follows: plan it, write a source's rows to a file, and finish that file."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from exportjobs.errors import JobError
 from exportjobs.exports import formats
@@ -14,43 +15,76 @@ if TYPE_CHECKING:
     from exportjobs.exports.frames import Frame
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What an export will write. It is settled before any source or file is opened."""
+
+    stem: str  # The file's name, without its extension.
+    request: ExportRequest
+    max_rows: int | None = None
+
+    @property
+    def file_name(self) -> str:
+        return formats.file_name(self.stem, self.request.format, self.request.compression)
+
+    @property
+    def limit(self) -> int | None:
+        """The most rows to read. One more than `max_rows` tells a result that is too large from one that just fits."""
+        return self.request.rows or (self.max_rows and self.max_rows + 1)
+
+
 class Rows(NamedTuple):
+    """A read that is under way."""
+
     columns: Sequence[Column]
     frames: Iterator["Frame"]
     estimate: int | None
 
 
-def export(
-    ctx: Context,
-    name: str,
-    request: ExportRequest,
-    max_rows: int | None,
-    read: Callable[[], AbstractContextManager[Rows]],
-) -> None:
+class Progress:
+    """Reports a job's progress over one read, or over several that follow each other."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._rows, self._percent = 0, 0.0  # These count only the reads that have ended.
+
+    def track(self, plan: Plan, rows: Rows, share: float = 1) -> Rows:
+        """Return the same rows, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job."""
+        return rows._replace(frames=self._frames(plan, rows, share))
+
+    def _frames(self, plan: Plan, rows: Rows, share: float) -> Iterator["Frame"]:
+        ctx, done = self._ctx, 0
+        ctx.progress(rows=self._rows)
+        for frame in rows.frames:
+            ctx.check()
+            done += frame.values.height
+            if plan.max_rows and done > plan.max_rows:
+                message = f"the result has more than the dataset's limit of {plan.max_rows} rows"
+                raise JobError(f"{message}; narrow it, or set rows", code="too_many_rows")
+            detail = r"Bytes of text that are not UTF-8 were spelled out, as in caf\xe9."
+            ctx.warn("invalid_utf8", detail, frame.bad_bytes)
+            yield frame
+            # An estimate that the count has passed was wrong, and says nothing more.
+            total = min((n for n in (rows.estimate, plan.request.rows) if n and n >= done), default=None)
+            ctx.progress(total and self._percent + 100 * share * done / total, rows=self._rows + done)
+        self._rows += done
+        self._percent += 100 * share
+
+
+def write(plan: Plan, rows: Rows, file: BinaryIO, warn: formats.Warn, as_text: frozenset[str] = frozenset()) -> None:
+    """Write the rows to any binary file, as one whole document in the plan's format. This needs no job."""
+    request = plan.request
+    formats.write(request.format, request.compression, rows.columns, rows.frames, file, request.options, warn, as_text)
+
+
+def export(ctx: Context, plan: Plan, read: Callable[[], AbstractContextManager[Rows]]) -> None:
     """Write the job's file. If the format finds that a column must be text after all, read and write again."""
-    format, compression = request.format, request.compression
     as_text: frozenset[str] = frozenset()
     while True:
         try:
-            with ctx.output(formats.file_name(name, format, compression)) as file, read() as rows:
-                frames = _counted(ctx, rows, request.rows, max_rows)
-                formats.write(format, compression, rows.columns, frames, file, request.options, ctx.warn, as_text)
+            # The source is closed first, so that it is not held while the file is synced or uploaded.
+            with ctx.output(plan.file_name) as file, read() as rows:
+                write(plan, Progress(ctx).track(plan, rows), file, ctx.warn, as_text)
             return
         except formats.Widen as widen:
             as_text |= widen.columns
-
-
-def _counted(ctx: Context, rows: Rows, limit: int | None, max_rows: int | None) -> Iterator["Frame"]:
-    done = 0
-    ctx.progress(rows=0)
-    for frame in rows.frames:
-        ctx.check()
-        done += frame.values.height
-        if max_rows and done > max_rows:
-            message = f"the result has more than the dataset's limit of {max_rows} rows; narrow it, or set rows"
-            raise JobError(message, code="too_many_rows")
-        ctx.warn("invalid_utf8", r"Bytes of text that are not UTF-8 were spelled out, as in caf\xe9.", frame.bad_bytes)
-        yield frame
-        # An estimate that the count has passed was wrong, and says nothing more.
-        total = min((guess for guess in (rows.estimate, limit) if guess and guess >= done), default=None)
-        ctx.progress(total and 100 * done / total, rows=done)

@@ -9,7 +9,7 @@ import msgspec
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports.columns import Column
-from exportjobs.exports.pipeline import Rows, export
+from exportjobs.exports.pipeline import Plan, Rows, export
 from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
@@ -71,12 +71,13 @@ class Dataset(Task):
             self.check_choice(parsed)
         return msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params})
 
+    def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
+        return Plan(self.name, parse_request(request, self.max_rows), self.max_rows)
+
     def run(self, ctx: Context, request: Mapping[str, Any]) -> None:
         try:
-            parsed = parse_request(request, self.max_rows)
-            # One row more than `max_rows` tells a result that is too large from one that just fits.
-            limit = parsed.rows or (self.max_rows and self.max_rows + 1)
-            export(ctx, self.name, parsed, self.max_rows, lambda: self.read(ctx, parsed, limit))
+            plan = self.plan(ctx, request)
+            export(ctx, plan, lambda: self.read(ctx, plan.request, plan.limit))
         except InvalidRequest as error:  # the source was away at submit, or the dataset has changed since
             raise JobError(str(error), code=error.code) from None
 

@@ -83,14 +83,25 @@ class SqlDataset(Dataset):
     @contextmanager
     def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
         self._check_owner(ctx.owner)
-        relation = self._relation(self.params.parse(self._defaults | request.params), ctx.owner)
         with connected(self.source, ctx.on_cancel) as session:
-            columns = _describe(session, relation)
-            select = replace(_select(relation, columns, request), order=self._order(columns), limit=limit)
-            estimate = session.estimate(select)
-            ctx.check()
-            with fetched(session, select) as frames:
-                yield Rows(select.columns, frames, estimate)
+            select = self.select(ctx, session, request, limit)
+            with self.fetch(ctx, session, select) as rows:
+                yield rows
+
+    def select(self, ctx: Context, session: Session, request: ExportRequest, limit: int | None) -> Select:
+        """Plan the statement for a request, in a session that the caller has opened."""
+        self._check_owner(ctx.owner)
+        relation = self._relation(self.params.parse(self._defaults | request.params), ctx.owner)
+        columns = _describe(session, relation)
+        return replace(_select(relation, columns, request), order=self._order(columns), limit=limit)
+
+    @contextmanager
+    def fetch(self, ctx: Context, session: Session, select: Select) -> Iterator[Rows]:
+        """Run a planned statement in a session that the caller has opened."""
+        estimate = session.estimate(select)
+        ctx.check()
+        with fetched(session, select) as frames:
+            yield Rows(select.columns, frames, estimate)
 
     def _check_owner(self, owner: str | None) -> None:
         if self.needs_owner and owner is None:
