@@ -60,8 +60,8 @@ def db():
     defaults = ["--default-time-zone=+05:45", f"--sql-mode={HOSTILE_MODES}", "--init-connect=SET NAMES latin1"]
     with MariaDB(*defaults, "--max-allowed-packet=40M") as server, Database("mariadb", server, None) as db:
         db.execute("SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'", "SET GLOBAL sql_select_limit = 1")
-        db.execute("CREATE USER reader@localhost IDENTIFIED BY 'p@ss/é'", "GRANT SELECT ON db1.* TO reader@localhost")
-        db.url = db.url.replace("root", f"reader:{quote('p@ss/é', safe='')}")
+        db.execute(f"ALTER USER {db.reader} IDENTIFIED BY 'p@ss/é'")
+        db.url = db.url.replace("@", f":{quote('p@ss/é', safe='')}@")
         yield db
 
 
@@ -220,7 +220,7 @@ def test_an_operand_outside_the_columns_character_set_is_the_callers_mistake(db,
 def test_a_statement_that_is_no_select_is_never_run(db):
     db.create("t", "v int", [[1]])
     with pytest.raises(ConfigError, match="must be a SELECT"):
-        SqlDataset("t", source=db.server.url("db1"), query="drop table t").check()
+        SqlDataset("t", source=db.admin_url, query="drop table t").check()
     assert db.execute("SELECT v FROM t") == [(1,)]
 
 

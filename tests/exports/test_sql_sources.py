@@ -370,7 +370,7 @@ def test_a_source_cannot_be_written_to(db):
         queries.append(db.pick(postgres="select nextval('tickets')", mariadb="select nextval(tickets)"))
     for query in queries:
         with pytest.raises(JobError):
-            testing.run(dataset(db, query))
+            testing.run(SqlDataset("d", source=db.admin_url, query=query))
     assert db.execute("select count(*) from orders") == [(4,)]
 
 

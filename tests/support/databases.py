@@ -1,5 +1,7 @@
 """One way to fill and watch a source database of any kind, and to export from it."""
 
+import itertools
+import re
 import sqlite3
 import threading
 
@@ -8,13 +10,19 @@ import psycopg
 from exportjobs import testing
 from tests.support.readers import read
 
+_user_numbers = itertools.count(1)
+
 
 class Database:
-    """An empty database, with a connection in autocommit. `server` is None for SQLite."""
+    """An empty database. `server` is None for SQLite.
+
+    `url` is for exports: its user has only SELECT, on every table that the database has or will have. `admin_url` and
+    `connection`, which is in autocommit, are the superuser's.
+    """
 
     def __init__(self, kind, server, folder, options=""):
         self.kind, self.server = kind, server
-        self.url = server.create_database(options) if server else f"sqlite:///{folder}/source.db"
+        self.url = self.admin_url = server.create_database(options) if server else f"sqlite:///{folder}/source.db"
         if kind == "sqlite":
             self.connection = sqlite3.connect(f"{folder}/source.db", isolation_level=None)
             self.execute("PRAGMA journal_mode = WAL")
@@ -22,6 +30,16 @@ class Database:
             self.connection = psycopg.connect(self.url, autocommit=True, client_encoding="UTF8")
         else:
             self.connection = server.connect(self.url)
+        if server:
+            self.name = self.admin_url.rpartition("/")[2]
+            self.reader, self.url = self.create_user()
+            self.execute(
+                self.pick(
+                    postgres=f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {self.reader};"
+                    f" ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {self.reader}",
+                    mariadb=f"GRANT SELECT ON {self.name}.* TO {self.reader}",
+                )
+            )
 
     def __enter__(self):
         return self
@@ -38,6 +56,12 @@ class Database:
         for statement in statements:
             cursor.execute(statement)
         return [tuple(row) for row in cursor.fetchall()] if cursor.description else []
+
+    def create_user(self, *grants):
+        """Make a user with only these grants, such as `SELECT (id) ON t`. Return its name and its URL."""
+        name = f"reader{next(_user_numbers)}"
+        self.execute(f"CREATE USER {name}", *(f"GRANT {grant} TO {name}" for grant in grants))
+        return name, re.sub(r"//\w+@", f"//{name}@", self.admin_url)
 
     def quote(self, name):
         mark = self.pick(mariadb="`", other='"')

@@ -89,10 +89,13 @@ class MysqlSession(Session):
         ]
 
     def estimate(self, select: Select) -> int | None:
-        with self._working(), self._connection.cursor(pymysql.cursors.DictCursor) as cursor:
-            form = "EXTENDED" if self._is_mariadb else "FORMAT=TRADITIONAL"
-            cursor.execute(f"{self._tag}EXPLAIN {form} {self._sql.statement(select)}")
-            steps = [step for step in cursor if step["id"] == 1 and step["rows"]]
+        try:
+            with self._working(), self._connection.cursor(pymysql.cursors.DictCursor) as cursor:
+                form = "EXTENDED" if self._is_mariadb else "FORMAT=TRADITIONAL"
+                cursor.execute(f"{self._tag}EXPLAIN {form} {self._sql.statement(select)}")
+                steps = [step for step in cursor if step["id"] == 1 and step["rows"]]
+        except JobError:  # Explaining a view needs SHOW VIEW. A real fault will show when the statement runs.
+            return None
         counts = [(str(step["rows"]).split()[0], step["filtered"] or 100) for step in steps]  # MariaDB has `629 (5%)`
         return round(math.prod(int(rows) * percent / 100 for rows, percent in counts))
 
