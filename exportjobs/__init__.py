@@ -21,7 +21,7 @@ from exportjobs.job import Job, State
 
 if TYPE_CHECKING:
     from exportjobs.client import Client
-    from exportjobs.exports import RowsDataset, SqlDataset
+    from exportjobs.exports import Column, RowsDataset, SqlDataset
     from exportjobs.manager import Manager
     from exportjobs.tasks.context import Context
     from exportjobs.web import Caller, api_keys, create_app, open_access
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Caller": "web",
     "Client": "client",
+    "Column": "exports",
     "Context": "tasks.context",
     "Manager": "manager",
     "RowsDataset": "exports",
@@ -43,6 +44,7 @@ __all__ = [
     "Caller",
     "Canceled",
     "Client",
+    "Column",
     "ConfigError",
     "Context",
     "ExportJobsError",

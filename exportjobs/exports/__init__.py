@@ -3,6 +3,7 @@
 from exportjobs.exports.datasets.base import Dataset, DatasetInfo
 from exportjobs.exports.datasets.rows import RowsDataset
 from exportjobs.exports.datasets.sql import SqlDataset, tables_of
+from exportjobs.exports.declared import Column
 from exportjobs.exports.request import ExportRequest
 
-__all__ = ["Dataset", "DatasetInfo", "ExportRequest", "RowsDataset", "SqlDataset", "tables_of"]
+__all__ = ["Column", "Dataset", "DatasetInfo", "ExportRequest", "RowsDataset", "SqlDataset", "tables_of"]

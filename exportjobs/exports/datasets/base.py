@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import msgspec
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
+from exportjobs.exports import declared
 from exportjobs.exports.columns import Column
 from exportjobs.exports.pipeline import Plan, Rows, export
 from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
@@ -17,6 +18,7 @@ from exportjobs.tasks.task import Task, TaskOptions
 
 
 class DatasetOptions(TaskOptions, total=False):
+    columns: Sequence[str | declared.Column] | None
     max_rows: int | None  # refuses a larger `rows`, and fails a larger result
     admins: bool  # admins may use it, whatever `allow` says
 
@@ -47,6 +49,10 @@ class Dataset(Task):
         for option in options.keys() - DatasetOptions.__annotations__:
             raise ConfigError(f"{name}: {unknown('option', option, DatasetOptions.__annotations__)}")
         self.params = params
+        try:
+            self.declared = declared.declare(options.pop("columns", None))
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
         self.max_rows, self._admins = options.pop("max_rows", None), options.pop("admins", False)
         if self.max_rows is not None and not (type(self.max_rows) is int and 1 <= self.max_rows < MOST_ROWS):
             raise ConfigError(f"{name}: max_rows must be a whole number, 1 or more")

@@ -1,12 +1,11 @@
 """Rows that Python code yields, as a dataset: a Django queryset, a SQLAlchemy result, a cursor or a generator."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Unpack
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
-from exportjobs.exports.columns import unique_names
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset, DatasetOptions, check_names
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
@@ -20,17 +19,13 @@ class RowsDataset(Dataset):
         self,
         name: str,
         rows: Callable[..., Iterable[Any]],
-        *,
-        columns: Sequence[str] | None = None,
         **options: Unpack[DatasetOptions],
     ) -> None:
         if not callable(rows):
             raise ConfigError(f"{name}: rows must be a function that returns the rows, such as lambda ctx: ...")
         super().__init__(name, Params.of_function(rows), **options)
-        if isinstance(columns, str) or not all(isinstance(column, str) for column in columns or ()):
-            raise ConfigError(f"{name}: columns must be a list of names")
-        self._rows, self._keys = rows, list(columns or ())
-        self._positions = {name: position for position, name in enumerate(unique_names(self._keys))}
+        self._rows, self._keys = rows, [column.name for column in self.declared.values()]
+        self._positions = {name: position for position, name in enumerate(self.declared)}
 
     def check(self) -> None:
         """The columns' kinds come from the values, which only a job may draw."""
