@@ -11,6 +11,7 @@ class ExportJobsError(Exception):
     status = 500
     code = "internal_error"
     retry_after: int | None = None
+    field: str | None = None
 
 
 class ConfigError(ExportJobsError, ValueError):
@@ -18,9 +19,13 @@ class ConfigError(ExportJobsError, ValueError):
 
 
 class InvalidRequest(ExportJobsError, ValueError):
-    """A request is wrong, and no job was made."""
+    """A request is wrong, and no job was made. `field` is the path of the field at fault, such as `where.total.gt`."""
 
     status, code = 422, "invalid_request"
+
+    def __init__(self, message: str, *, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 class KeyConflict(ExportJobsError):
@@ -48,7 +53,7 @@ class FileGone(ExportJobsError):
 
 
 class OwnerLimit(ExportJobsError):
-    """The owner has as many unfinished jobs as `owner_limit` allows."""
+    """The owner has as many unfinished jobs as `owner_limit` allows, or has taken their share of the disk."""
 
     status, code, retry_after = 429, "owner_limit", 5
 
@@ -60,6 +65,10 @@ class Unavailable(ExportJobsError):
     """
 
     status, code, retry_after = 503, "unavailable", 5
+
+
+class Outage(Unavailable):
+    """Something that the job needs is away. The job waits for it, at no cost in attempts, up to `outage_timeout`."""
 
 
 class QueueFull(Unavailable):

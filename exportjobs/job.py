@@ -39,6 +39,9 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
 }
 
 
+Canceler = Literal["owner", "admin", "service"]
+
+
 class JobFile(Struct, frozen=True, omit_defaults=True):
     """The file of a job that succeeded."""
 
@@ -47,6 +50,7 @@ class JobFile(Struct, frozen=True, omit_defaults=True):
     sha256: str
     expires_at: datetime
     rows: int | None = None
+    result: str | None = None  # the signed link to a part, over HTTP only
 
 
 class JobWarning(Struct, frozen=True):
@@ -85,6 +89,18 @@ class Job(Struct, frozen=True, omit_defaults=True):
     warnings: tuple[JobWarning, ...] = ()
     error: str | None = None
     error_code: str | None = None
+    error_detail: str | None = None  # the database's own words, for admins only
+    retryable: bool | None = None  # whether the same request may succeed another time, where that is known
+    request: dict[str, Any] | None = None  # of an export; a task's params are not shown
+    files: tuple[JobFile, ...] = ()  # the parts, in place of `file`
+    file_erased: bool = False
+    next_since: str | None = None
+    run_at: datetime | None = None
+    waiting_for: str | None = None
+    restarts: int = 0
+    lane: str | None = None
+    schedule: str | None = None
+    canceled_by: Canceler | None = None
     webhook: Delivery | None = None
     result: str | None = None  # the signed link to the file, over HTTP only
     replayed: bool = False  # from `Manager.submit` only: the idempotency key was known

@@ -86,11 +86,12 @@ class Manager(Catalog, Ledger):
         owner: str | int | None = None,
         idempotency_key: str | None = None,
         webhook_url: str | None = None,
+        context: Mapping[str, Any] | None = None,
         admin: bool = False,
     ) -> Job:
         """Store a job and return it. For a dataset, `params` is the export request."""
         name = task.name if isinstance(task, Task) else task
-        submission = Submission(name, params, owner, idempotency_key, webhook_url)
+        submission = Submission(name, params, owner, idempotency_key, webhook_url, context)
         try:
             submission.validate(self.find(name, submission.owner, admin), self.settings.attempts)
             if webhook_url is not None:
@@ -109,14 +110,27 @@ class Manager(Catalog, Ledger):
             self._upkeep.count(f"refused {refusal.code}")
             raise
 
-    def retry(self, job_id: str, *, idempotency_key: str | None = None, admin: bool = False) -> Job:
+    def retry(
+        self,
+        job_id: str,
+        *,
+        idempotency_key: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        admin: bool = False,
+    ) -> Job:
         """Submit a failed or canceled job's request again, as a new job."""
         job = self.record(job_id)
         if job.status not in (State.FAILED, State.CANCELED):
             raise WrongState(f"only a failed or canceled job can be retried, and this one's status is {job.status}")
-        params = msgspec.json.decode(job.request)
+        params = msgspec.json.decode(job.body)
         return self.submit(
-            job.task, params, owner=job.owner, idempotency_key=idempotency_key, webhook_url=job.webhook_url, admin=admin
+            job.task,
+            params,
+            owner=job.owner,
+            idempotency_key=idempotency_key,
+            webhook_url=job.webhook_url,
+            context=job.context if context is None else context,
+            admin=admin,
         )
 
     def webhook_secret(self, owner: str | int | None = None, *, rotate: bool = False) -> str:
@@ -171,7 +185,7 @@ class Manager(Catalog, Ledger):
                 attempt = running[me] = Attempt(job, self.tasks[job.task], self.settings, self.store, self.files)
                 if time.monotonic() >= shutdown.deadline:
                     attempt.stop(endings.SHUTDOWN)
-                job = turns.take(attempt, attempt.run(self.wrappers))
+                job = turns.take(attempt, attempt.run(self.surround))
                 del running[me]
 
     def _on_commit(self, batch: Batch) -> None:

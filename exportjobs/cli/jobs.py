@@ -19,7 +19,7 @@ job_argument = click.argument("job_id", type=lambda text: text.strip().lower())
 class _Elsewhere(Task):
     """Stands for a task when only the store is named. The process that runs the job checks its request."""
 
-    def validate(self, request: Mapping[str, Any], owner: str | None) -> object:
+    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         return request
 
     def run(self, ctx: Context, request: Mapping[str, Any]) -> NoReturn:

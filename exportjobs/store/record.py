@@ -21,7 +21,8 @@ _PUBLIC_FIELDS = len(Job.__struct_fields__)
 class Record(Job, frozen=True, omit_defaults=True):
     """The public snapshot, and what only the service may see."""
 
-    request: msgspec.Raw = msgspec.Raw(b"{}")
+    body: msgspec.Raw = msgspec.Raw(b"{}")
+    context: dict[str, Any] = msgspec.field(default_factory=dict)
     key: str | None = None  # the idempotency key
     fingerprint: str | None = None  # of the request that came with that key
     webhook_url: str | None = None
@@ -32,7 +33,6 @@ class Record(Job, frozen=True, omit_defaults=True):
     losses: int = 0  # workers lost while they ran it
     interruptions: int = 0  # shutdowns that stopped it since its checkpoint last changed
     checkpoint: Any = None
-    erased: bool = False
 
     @property
     def alone(self) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import logging
 import re
 import threading
@@ -11,17 +10,17 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
-from exportjobs.errors import Canceled, JobError
+from exportjobs.errors import Canceled
 from exportjobs.job import JobWarning
 from exportjobs.results.files import Files, Output
 from exportjobs.store import Record
+from exportjobs.tasks.values import as_json, storable
 
 T = TypeVar("T")
 
 MAX_CHECKPOINT = 64 << 10
 MAX_WARNINGS = 50
 _UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
-_strict_json = json.JSONEncoder(allow_nan=False, ensure_ascii=False).encode  # msgspec would write NaN as null
 
 log = logging.getLogger("exportjobs")
 
@@ -33,19 +32,29 @@ class Written(NamedTuple):
 
 
 class Context:
-    def __init__(self, job: Record, files: Files, save_checkpoint: Callable[[Any], None]) -> None:
-        self.job_id = job.id
-        self.owner = job.owner
-        self.attempt = job.attempt
-        self.checkpoint: Any = None if job.checkpoint is None else _copy(job.checkpoint)
-        self.canceled = threading.Event()
-        # What the pool reads:
-        self.percent = job.progress_percent
+    """Only an attempt's context has `storage`. One without it, as for a hook, cannot write a file or a checkpoint."""
+
+    def __init__(
+        self,
+        job_id: str,
+        owner: str | None,
+        context: dict[str, Any],
+        canceled: threading.Event,
+        storage: "tuple[Record, Files, Callable[[Any], None]] | None" = None,
+    ) -> None:
+        self.job_id, self.owner, self.context, self.canceled = job_id, owner, context, canceled
+        self.attempt, self.percent = 1, 0
+        self.checkpoint: Any = None
+        if storage:
+            self._job, self._files, self._save_checkpoint = storage
+            self.attempt, self.percent = self._job.attempt, self._job.progress_percent
+            self.checkpoint = _copy(self._job.checkpoint)
+        # The worker reads these, and `percent`.
+        self.next_since: str | None = None
         self.rows: int | None = None
         self.warnings: dict[str, JobWarning] = {}
         self.written: Written | None = None
 
-        self._job, self._files, self._save_checkpoint = job, files, save_checkpoint
         self._callbacks: dict[object, Callable[[], object]] = {}
         self._has_output = False
         self._until_return = contextlib.ExitStack()
@@ -153,21 +162,6 @@ class Context:
                 callback()
             except Exception:
                 log.exception("an on_cancel callback of %s failed", self.job_id)
-
-
-def as_json(value: Any, what: str, limit: int) -> Any:
-    """The value as it will read back from the store. What JSON cannot hold exactly is refused."""
-    try:
-        text = _strict_json(msgspec.to_builtins(value)).encode()
-        if len(text) > limit:
-            raise JobError(f"{what} must be at most {limit >> 10} KiB as JSON", code="value_too_large")
-        return msgspec.json.decode(text)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise JobError(f"{what} cannot be written as JSON", code="bad_value") from error
-
-
-def storable(text: object) -> str:
-    return str(text)[:2000].encode(errors="replace").decode()
 
 
 def _copy(value: Any) -> Any:

@@ -41,9 +41,9 @@ def convert(value: object, kind: type, field: str) -> Any:
     try:
         result = _convert(value, kind)
     except (ValueError, ArithmeticError, msgspec.ValidationError):
-        raise InvalidRequest(f"{field} must be {_TYPES[kind][1]}") from None
+        raise InvalidRequest(f"{field} must be {_TYPES[kind][1]}", field=field) from None
     if isinstance(result, str) and not is_plain_text(result):
-        raise InvalidRequest(f"{field} must not hold a NUL or a lone surrogate")
+        raise InvalidRequest(f"{field} must not hold a NUL or a lone surrogate", field=field)
     return result
 
 
@@ -109,7 +109,7 @@ class Param(msgspec.Struct, frozen=True):
             return convert(value, self.kind, field)
         items = value if isinstance(value, list | tuple) else [value]
         if len(items) > MAX_LIST:
-            raise InvalidRequest(f"{field} must have at most {MAX_LIST} items")
+            raise InvalidRequest(f"{field} must have at most {MAX_LIST} items", field=field)
         return [convert(item, self.kind, f"{field}[{index}]") for index, item in enumerate(items)]
 
 
@@ -148,13 +148,13 @@ class Params(dict[str, Param]):
         """Check what a caller sent, and return every param's typed value."""
         for name in given:
             if name not in self:
-                raise InvalidRequest(unknown("param", name, self))
+                raise InvalidRequest(unknown("param", name, self), field=f"params.{name}"[:200])
         values = {}
         for name, param in self.items():
             if name in given:
                 values[name] = param.parse(given[name])
             elif param.required:
-                raise InvalidRequest(f"params.{name} is required")
+                raise InvalidRequest(f"params.{name} is required", field=f"params.{name}")
             else:
                 values[name] = param.default
         return values

@@ -6,14 +6,16 @@ from typing import Any
 
 import msgspec
 
-from exportjobs.errors import InvalidRequest, KeyConflict
+from exportjobs.errors import ConfigError, InvalidRequest, JobError, KeyConflict
 from exportjobs.job import State
 from exportjobs.store import Batch, Record
 from exportjobs.store.queries import Queries
 from exportjobs.store.record import new_id
 from exportjobs.tasks.params import is_plain_text
-from exportjobs.tasks.task import Task
+from exportjobs.tasks.task import FunctionTask, Task
+from exportjobs.tasks.values import as_json
 
+MAX_CONTEXT = 256 << 10
 MAX_KEY = 255
 MAX_OWNER = 255
 MAX_REQUEST = 1 << 20
@@ -31,10 +33,29 @@ def owner_name(owner: object) -> str:
     return name
 
 
+def trusted_context(context: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A job's context as it will read back from the store."""
+    if context is None:
+        return {}
+    if not isinstance(context, Mapping):
+        raise ConfigError(f"context must be a dict, not {type(context).__name__}")
+    try:
+        return dict(as_json(dict(context), "context", MAX_CONTEXT))
+    except JobError as error:
+        raise ConfigError(str(error)) from None
+
+
 class Submission:
     def __init__(
-        self, task: str, params: Mapping[str, Any] | None, owner: object, key: str | None, webhook_url: str | None
+        self,
+        task: str,
+        params: Mapping[str, Any] | None,
+        owner: object,
+        key: str | None,
+        webhook_url: str | None,
+        context: Mapping[str, Any] | None,
     ) -> None:
+        self.context = trusted_context(context)
         if params is not None and not isinstance(params, Mapping):
             raise InvalidRequest("params must be an object of names and values")
         if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY and is_plain_text(key)):
@@ -44,9 +65,10 @@ class Submission:
         self._fingerprint = key and hashlib.sha256(_json([task, dict(self.params), webhook_url])).hexdigest()
 
     def validate(self, task: Task, attempts: int) -> None:
-        self._request = msgspec.Raw(_json(task.validate(self.params, self.owner), msgspec.json.encode))
+        self._request = msgspec.Raw(_json(task.validate(self.params, self.owner, self.context), msgspec.json.encode))
         if len(self._request) > 2 * MAX_REQUEST:  # what a task stores may be longer than what was sent
             raise InvalidRequest(f"a request must be at most {MAX_REQUEST >> 20} MiB as JSON")
+        self._shown = None if isinstance(task, FunctionTask) else msgspec.json.decode(self._request)
         self._attempts = task.attempts or attempts
 
     def earlier(self, store: Queries) -> Record | None:
@@ -66,7 +88,9 @@ class Submission:
             cancel_requested=False,
             created_at=batch.now,
             owner=self.owner,
-            request=self._request,
+            body=self._request,
+            request=self._shown,
+            context=self.context,
             key=self.key,
             fingerprint=self._fingerprint,
             webhook_url=self.webhook_url,

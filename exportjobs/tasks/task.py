@@ -19,9 +19,14 @@ class TaskOptions(TypedDict, total=False):
     allow: Iterable[str | int] | Callable[[str], bool] | None
 
 
+class FunctionOptions(TaskOptions, total=False):
+    http: bool  # callers may start and retry it over HTTP
+
+
 class Task(ABC):
     """A named kind of work, with its failure policy and who may ask for it."""
 
+    http = True  # if not, only server code can start it
     needs_owner = False  # if so, it is not offered to a caller who has none
 
     def __init__(self, name: str, **options: Unpack[TaskOptions]) -> None:
@@ -50,7 +55,7 @@ class Task(ABC):
         return self._allow is None or (owner is not None and bool(self._allow(owner)))
 
     @abstractmethod
-    def validate(self, request: Mapping[str, Any], owner: str | None) -> object:
+    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         """Raise `InvalidRequest`, or return what to store as JSON and later hand to `run`."""
 
     @abstractmethod
@@ -61,8 +66,18 @@ class Task(ABC):
 class FunctionTask(Task):
     """A function as a task: its keyword-only arguments are the params."""
 
-    def __init__(self, function: Callable[..., Any], name: str | None = None, **options: Unpack[TaskOptions]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        *,
+        http: bool = False,
+        **options: Unpack[TaskOptions],
+    ) -> None:
         super().__init__(name or getattr(function, "__name__", ""), **options)
+        if not isinstance(http, bool):
+            raise ConfigError(f"{self.name}: http must be True or False")
+        self.http = http
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise ConfigError(f"{self.name} must be a plain function: a coroutine or a generator would never be run")
         self.function = function
@@ -71,7 +86,7 @@ class FunctionTask(Task):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
-    def validate(self, request: Mapping[str, Any], owner: str | None) -> object:
+    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         values = self.params.parse(request)
         return {name: values[name] for name in request}
 

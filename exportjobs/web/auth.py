@@ -1,7 +1,8 @@
 """Who is calling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from werkzeug.exceptions import Forbidden, Unauthorized
 from werkzeug.wrappers import Request
@@ -9,15 +10,19 @@ from werkzeug.wrappers import Request
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.manager import Manager
 from exportjobs.store import credentials
-from exportjobs.tasks.submission import owner_name
+from exportjobs.tasks.submission import owner_name, trusted_context
 
 
 class Caller:
-    """What `auth` returns for an admin, who may list, read and cancel anyone's job, but not fetch their file."""
+    """What `auth` returns to say more than the owner's name.
 
-    __slots__ = ("admin", "owner")
+    An admin may list, read, cancel and erase anyone's job, but not fetch their file.
+    `context` goes to the caller's jobs, as `ctx.context`.
+    """
 
-    def __init__(self, owner: str | int, admin: bool = False) -> None:
+    __slots__ = ("admin", "context", "owner")
+
+    def __init__(self, owner: str | int, admin: bool = False, context: Mapping[str, Any] | None = None) -> None:
         try:
             self.owner: str | None = owner_name(owner)
         except InvalidRequest as error:
@@ -26,7 +31,7 @@ class Caller:
             raise ConfigError(f"auth must return an owner, a Caller or None: {error}") from None
         if not isinstance(admin, bool):
             raise ConfigError(f"admin must be True or False, not {type(admin).__name__}")
-        self.admin = admin
+        self.admin, self.context = admin, trusted_context(context)
 
     def __repr__(self) -> str:
         return f"Caller({self.owner!r}, admin={self.admin})"

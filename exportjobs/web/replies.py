@@ -11,6 +11,7 @@ from werkzeug.http import HTTP_STATUS_CODES
 from werkzeug.wrappers import Response
 
 from exportjobs.errors import ConfigError, ExportJobsError
+from exportjobs.tasks.values import storable
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIEnvironment
@@ -22,12 +23,13 @@ _STATUS_LINES = {code: f"{code} {words.upper()}" for code, words in HTTP_STATUS_
 log = logging.getLogger("exportjobs")
 
 
-class Problem(msgspec.Struct):
+class Problem(msgspec.Struct, omit_defaults=True):
     """An error, in the form of RFC 9457."""
 
     title: str
     status: int
     code: str
+    field: str | None = None
 
 
 class Reply(Response):
@@ -56,7 +58,7 @@ def problem(error: Exception) -> Reply:
     """The reply for any exception. Only messages that were written for callers reach them."""
     headers = []
     if isinstance(error, ExportJobsError) and not isinstance(error, ConfigError):
-        document = Problem(str(error).encode(errors="replace").decode(), error.status, error.code)
+        document = Problem(storable(error), error.status, error.code, error.field and storable(error.field))
         if error.retry_after:
             headers.append(("Retry-After", str(error.retry_after)))
     elif isinstance(error, HTTPException) and error.code in _STATUS_LINES and error.code >= 400:

@@ -31,7 +31,7 @@ class Arrivals:
                 self._count += 1
 
     def _has_room(self, job: Record) -> bool:
-        return self._count < _MOST_JOBS and len(job.request) < _MOST_BYTES
+        return self._count < _MOST_JOBS and len(job.body) < _MOST_BYTES
 
     def heads(self, batch: Batch, most: int) -> list[Record] | None:
         """Each owner's `most` oldest jobs, or None if the store may hold others."""

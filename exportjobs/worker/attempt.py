@@ -3,8 +3,8 @@
 import contextlib
 import contextvars
 import logging
+import threading
 import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -13,14 +13,15 @@ from exportjobs.errors import Canceled, InvalidRequest, JobError, Unavailable
 from exportjobs.results.files import Files
 from exportjobs.settings import Settings
 from exportjobs.store import Batch, Record, Store
-from exportjobs.tasks.context import Context, as_json, storable
+from exportjobs.tasks.context import Context
+from exportjobs.tasks.registry import Around
 from exportjobs.tasks.task import Task
+from exportjobs.tasks.values import as_json, storable
 from exportjobs.worker import endings
 from exportjobs.worker.endings import Cause, Ending
 
 MAX_VALUE = 256 << 10
 
-Wrapper = Callable[[], contextlib.AbstractContextManager[object]]
 
 log = logging.getLogger("exportjobs")
 
@@ -28,7 +29,9 @@ log = logging.getLogger("exportjobs")
 class Attempt:
     def __init__(self, job: Record, task: Task, settings: Settings, store: Store, files: Files) -> None:
         self.job, self.task = job, task
-        self.context = Context(job, files, self._save_checkpoint)
+        self.context = Context(
+            job.id, job.owner, dict(job.context), threading.Event(), (job, files, self._save_checkpoint)
+        )
         self.timeout = task.timeout or settings.timeout
         self.started = time.monotonic()
         self.stopped: Ending | None = None  # why its event was set
@@ -42,22 +45,19 @@ class Attempt:
             self.stopped = ending
             self.context._stop()
 
-    def run(self, wrappers: Sequence[Wrapper]) -> Ending:
+    def run(self, surround: Around) -> Ending:
         """Run the task. Nothing that it raises gets out, and no context variable that it sets."""
         try:
-            return self.finish(contextvars.Context().run(self.call, wrappers))
+            return self.finish(contextvars.Context().run(self.call, surround))
         except BaseException as error:
             return self.stopped or self._failure(error)
         finally:
             self.context._callbacks.clear()
 
-    def call(self, wrappers: Sequence[Wrapper] = ()) -> Any:
-        if wrappers:
-            with wrappers[0]():
-                return self.call(wrappers[1:])
-        self.context.check()
-        with self.context._until_return:
-            return self.task.run(self.context, msgspec.json.decode(self.job.request))
+    def call(self, surround: Around = contextlib.nullcontext) -> Any:
+        with surround(self.context), self.context._until_return:
+            self.context.check()
+            return self.task.run(self.context, msgspec.json.decode(self.job.body))
 
     def finish(self, value: Any) -> Ending:
         """The ending of a task that has returned `value`."""
@@ -67,7 +67,17 @@ class Attempt:
             value = as_json(value, "a task's return value", MAX_VALUE)
         context = self.context
         warnings = tuple(context.warnings.values())
-        return Ending(Cause.RETURNED, None, None, value, context.rows, warnings, context.written, self._retention)
+        return Ending(
+            Cause.RETURNED,
+            None,
+            None,
+            value,
+            context.rows,
+            warnings,
+            context.written,
+            self._retention,
+            context.next_since,
+        )
 
     def discard_unless_published(self, job: Record | None) -> None:
         """Remove this attempt's file, unless the job, as the store now has it, succeeded with it."""

@@ -33,6 +33,7 @@ class Ending(Struct, frozen=True):
     warnings: tuple[JobWarning, ...] = ()
     written: Written | None = None
     retention: float = 0
+    next_since: str | None = None
 
 
 LOST = Ending(Cause.WORKER_LOST, "the process that ran the job was lost", "worker_lost")
@@ -100,4 +101,5 @@ def _succeed(batch: Batch, job: Record, ending: Ending) -> Record:
         value=ending.value,
         warnings=ending.warnings,
         checkpoint=None,
+        next_since=ending.next_since,
     )

@@ -85,7 +85,7 @@ class Ledger:
             job = _found(batch.job(job_id))
             if not job.file:
                 file_of(job)
-            return batch.update(job, file=None, erased=True)
+            return batch.update(job, file=None, file_erased=True)
 
         self.files.delete([self.store.write(forget)])
 
@@ -94,7 +94,7 @@ def file_of(job: Record) -> JobFile:
     """The job's file, or the error that says why there is none."""
     if job.file and job.file.expires_at > datetime.now(UTC):
         return job.file
-    if job.file or job.erased:
+    if job.file or job.file_erased:
         raise FileGone(_GONE)
     if job.finished:
         raise JobNotFound(f"the job has no file: it {'was canceled' if job.cancel_requested else job.status} with none")

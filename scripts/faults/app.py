@@ -24,6 +24,6 @@ def make_file(ctx, *, size: int, seconds: float):
 
 jobs = Manager()
 for name, attempts in ATTEMPTS.items():
-    jobs.task(make_file, name=name, attempts=attempts)
+    jobs.task(make_file, name=name, attempts=attempts, http=True)
 app = create_app(jobs, auth=lambda request: request.headers.get("Owner"))
 Path(f"{os.getpid()}.pid").touch()

@@ -36,7 +36,7 @@ jobs = tasks.register(Manager(shutdown_deadline=0))
 query = "select * from orders where placed >= :since"
 jobs.register(SqlDataset("orders", source="sqlite:///shop.db", query=query, params={"since": date}, order_by="id"))
 
-@jobs.task
+@jobs.task(http=True)
 def exact(ctx, *, amount: Decimal, days: list[date]):
     return repr((amount, days))
 

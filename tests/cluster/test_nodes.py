@@ -22,7 +22,7 @@ from tests.support import tasks
 jobs = tasks.register(Manager())
 app = create_app(jobs, auth=lambda request: request.headers.get("Owner", "someone"))
 
-@jobs.task
+@jobs.task(http=True)
 def tally(ctx):
     with open("runs", "a") as runs:
         runs.write(ctx.job_id + " ")

@@ -54,7 +54,7 @@ jobs = tasks.register(Manager())
 jobs.register(RowsDataset("rows", rows=rows))
 
 
-@jobs.task
+@jobs.task(http=True)
 def leave_state(ctx):
     found = connection.in_atomic_block or connection.cursor().execute("select name from sqlite_temp_master").fetchone()
     transaction.atomic().__enter__()

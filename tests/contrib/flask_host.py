@@ -27,7 +27,7 @@ def own():
     return jobs.submit("echo", owner=g.user).id
 
 
-@jobs.task
+@jobs.task(http=True)
 def leave_state(ctx):
     found, g.left = g.get("left"), ctx.owner
     return found

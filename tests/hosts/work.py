@@ -48,7 +48,7 @@ def register(jobs):
         ctx.sleep(0.02)
 
     for function in (until_closing, blocking, gated, fill, steps):
-        jobs.task(function)
+        jobs.task(function, http=True)
     if source := os.environ.get("SITE_SOURCE"):
         jobs.register(SqlDataset("rows", source=source, query=os.environ["SITE_QUERY"]))
     return tasks.register(jobs)

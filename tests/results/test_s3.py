@@ -51,7 +51,7 @@ def store_url(tmp_path):
 def jobs(manager, bucket, monkeypatch):
     monkeypatch.setattr(s3_results, "PART", PART)
     with manager(results=f"s3://{bucket}/some/folder/", shutdown_deadline=0) as jobs:
-        jobs.task(big)
+        jobs.task(big, http=True)
         yield jobs
 
 
@@ -84,7 +84,7 @@ def test_memory_holds_a_few_parts_however_large_the_file(jobs):
 
 
 def test_an_opened_file_can_seek_as_a_local_one_can(jobs):
-    @jobs.task
+    @jobs.task(http=True)
     def archive(ctx):
         with ctx.output("all.zip") as file, zipfile.ZipFile(file, "w") as members:
             for number in range(3):
@@ -185,7 +185,7 @@ def test_readyz_says_that_the_bucket_is_away_without_hanging(jobs, s3_relay, fau
 
 
 def test_a_job_whose_upload_is_cut_runs_again_and_leaves_no_parts(jobs, s3, bucket, s3_relay, monkeypatch):
-    @jobs.task
+    @jobs.task(http=True)
     def cut(ctx):
         if ctx.attempt == 2:
             s3_relay.start()
@@ -239,7 +239,7 @@ from exportjobs import Manager
 
 jobs, running = Manager(shutdown_deadline=60), threading.Event()
 
-@jobs.task
+@jobs.task(http=True)
 def late(ctx):
     running.set()
     jobs.closing.wait()

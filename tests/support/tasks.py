@@ -42,5 +42,5 @@ def poison(ctx):
 
 def register(jobs):
     for function in (echo, write, sleep, stubborn, until_file, fail, poison):
-        jobs.task(function)
+        jobs.task(function, http=True)
     return jobs

@@ -93,7 +93,7 @@ def test_a_person_signs_in_exports_and_downloads(visit, jobs, shop):
 def test_progress_is_live_and_the_keyboard_can_cancel_and_retry(visit, jobs):
     contexts = []
 
-    @jobs.task
+    @jobs.task(http=True)
     def report(ctx):
         contexts.append(ctx)
         ctx.progress(25, rows=1500)

@@ -26,9 +26,9 @@ def jobs(tmp_path):
     write_orders(tmp_path / "shop.db", 20)
     with Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path / "results", queue_size=10_000) as jobs:
         jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
-        jobs.task(tasks.echo)
-        jobs.task(tasks.fail)
-        jobs.task(lambda ctx: tasks.write(ctx), name="write")
+        jobs.task(tasks.echo, http=True)
+        jobs.task(tasks.fail, http=True)
+        jobs.task(lambda ctx: tasks.write(ctx), name="write", http=True)
         yield jobs
 
 

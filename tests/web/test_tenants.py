@@ -141,7 +141,7 @@ def test_allow_makes_a_dataset_or_task_not_exist_for_others(tmp_path):
     with Tenants(tmp_path) as service:
         allowed = {"acme"}
         service.jobs.register(SqlDataset("payroll", source=service.source, table="orders", allow=["acme", 7]))
-        service.jobs.task(tasks.fail, name="purge", allow=allowed.__contains__)
+        service.jobs.task(tasks.fail, name="purge", allow=allowed.__contains__, http=True)
         acme = service.as_("acme")
         assert service.run(service.as_("7"), "payroll")["status"] == "succeeded"
         assert "payroll" in acme("GET", "/v1/datasets").text

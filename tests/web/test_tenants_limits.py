@@ -28,7 +28,7 @@ def keep(ctx, *, size: int):
 def service(tmp_path_factory):
     with Tenants(tmp_path_factory.mktemp("limits")) as service:
         for function in (total, give, keep):
-            service.jobs.task(function)
+            service.jobs.task(function, http=True)
         service.acme = service.as_("acme")
         yield service
 

@@ -112,7 +112,7 @@ def test_as_a_file_name_it_is_one_name_in_one_header(service, text):
         with ctx.output(text) as file:
             file.write(b"hello")
 
-    job = service.run(service.acme, service.jobs.task(named, name=f"named {text!a}").name)
+    job = service.run(service.acme, service.jobs.task(named, name=f"named {text!a}", http=True).name)
     reply = service.acme("GET", job["result"])
     header = reply.headers["Content-Disposition"]
     assert (reply.data, header.isascii(), header.isprintable(), header.count('"')) == (b"hello", True, True, 2)

@@ -70,7 +70,7 @@ class Dataset(Task):
         ]
         return DatasetInfo(self.name, params, self.known_columns(), self.max_rows)
 
-    def validate(self, request: Mapping[str, Any], owner: str | None) -> ExportRequest:
+    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> ExportRequest:
         parsed = parse_request(request, self.max_rows)
         values = self.params.parse(parsed.params)
         if parsed.columns or parsed.where:

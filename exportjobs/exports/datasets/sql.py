@@ -60,9 +60,9 @@ class SqlDataset(Dataset):
         except InvalidRequest as error:
             raise ConfigError(f"{name}: the default of {error}") from None
 
-    def validate(self, request: Mapping[str, Any], owner: str | None) -> ExportRequest:
+    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> ExportRequest:
         self._check_owner(owner)
-        return super().validate(request, owner)
+        return super().validate(request, owner, context)
 
     def check(self) -> list[Column]:
         # A param with no default is NULL here, but for a number, which may be a LIMIT: MySQL takes no NULL there.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from werkzeug.exceptions import Forbidden
 from werkzeug.http import unquote_header_value
 
 from exportjobs.errors import InvalidRequest, one_of, unknown
@@ -57,7 +58,13 @@ def submit_job(call: Call) -> Reply:
 def retry_job(call: Call, job_id: str) -> Reply:
     """Start a new job with a failed or canceled one's request."""
     job = call.job(job_id)
-    return _accepted(call, call.jobs.retry(job.id, idempotency_key=_key(call), admin=call.caller.admin))
+    if (task := call.jobs.tasks.get(job.task)) is None or not task.http:
+        raise Forbidden("this job cannot be started again over HTTP")
+    # The caller's rights may have changed since, so the new job gets their present context.
+    caller = call.caller
+    return _accepted(
+        call, call.jobs.retry(job.id, idempotency_key=_key(call), context=caller.context, admin=caller.admin)
+    )
 
 
 def list_datasets(call: Call) -> Reply:
@@ -77,8 +84,15 @@ def _submit(call: Call, body: dict[str, Any]) -> Reply:
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"the body is wrong: {error}") from None
     owner, admin = call.caller.owner, call.caller.admin
+    task = call.jobs.find(asked.task, owner, admin, http=True)
     job = call.jobs.submit(
-        asked.task, asked.params, owner=owner, admin=admin, idempotency_key=_key(call), webhook_url=asked.webhook_url
+        task,
+        asked.params,
+        owner=owner,
+        admin=admin,
+        context=call.caller.context,
+        idempotency_key=_key(call),
+        webhook_url=asked.webhook_url,
     )
     return _accepted(call, job)
 

@@ -7,14 +7,14 @@ jobs = Manager()
 jobs.register(SqlDataset("orders", source=f"sqlite:///{Path('orders.db').absolute()}", table="orders"))
 
 
-@jobs.task
+@jobs.task(http=True)
 def clock(ctx, *, after: float = 0):
     """The time at which it returns."""
     ctx.sleep(after)
     return time.time()
 
 
-@jobs.task
+@jobs.task(http=True)
 def rerun(ctx):
     """The time at which its second attempt starts."""
     if ctx.attempt == 1:
