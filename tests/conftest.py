@@ -60,6 +60,15 @@ def s3(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """It does not outlive the module, since Django's ORM refuses to run on a thread with Playwright's event loop."""
+    from tests.support.browser import chromium  # which loads Playwright
+
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture
 def s3_relay(s3, monkeypatch):
     """The way to the S3 server, for this process and those that it starts."""

@@ -7,6 +7,17 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.processes import program
 
 _QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+# Timed in the page, since a loaded machine would stretch the gap between two commands from the test.
+_DOUBLE_CLICK = """async ([target, gap]) => {
+    const {x, y, width, height} = target.getBoundingClientRect();
+    const click = () => document.elementFromPoint(x + width / 2, y + height / 2).click();
+    const second = new Promise((resolve) => setTimeout(() => resolve(click()), gap));
+    click();
+    await second;
+}"""
+
+BIG = 2**53 + 1  # which a JavaScript number cannot hold
+MARKUP = '<img src=x onerror="alert(1)"><b>&amp;'
 
 expect.set_options(timeout=30_000)
 
@@ -37,6 +48,11 @@ class Tab:
     def press(self, label):
         self.field(label, "button").click()
 
+    def double_click(self, target, gap=250):
+        """Two clicks on one spot, whatever is there by the time of the second."""
+        target.hover()
+        self.page.evaluate(_DOUBLE_CLICK, [target.element_handle(), gap])
+
     def sign_in(self, key):
         self.field("API key").fill(key)
         self.page.keyboard.press("Enter")
@@ -50,10 +66,14 @@ class Tab:
 
     def download(self):
         """The name and bytes of the newest job's file."""
+        return self.saved(self.rows.first.get_by_role("link", name="Download").click)
+
+    def saved(self, action):
+        """The name and bytes of the file that the browser saves after `action`."""
         with self.page.expect_download() as started:
-            self.rows.first.get_by_role("link", name="Download").click()
+            action()
         return started.value.suggested_filename, started.value.path().read_bytes()
 
-    def forgive(self, text):
+    def forgive(self, *texts):
         """The browser logs each failed request, even one that the page deals with."""
-        self.errors[:] = [error for error in self.errors if text not in error]
+        self.errors[:] = [error for error in self.errors if not any(text in error for text in texts)]

@@ -1,64 +1,20 @@
 """The console in a real browser. Every test also fails on a console error, or a request outside the mount."""
 
-import contextlib
 import gzip
 import re
-import sqlite3
 from datetime import date
 
 import pytest
 from playwright.sync_api import expect
-from werkzeug.exceptions import NotFound
-from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from exportjobs import Caller, JobError, RowsDataset, SqlDataset, api_keys, create_app, open_access
+from exportjobs import Caller, JobError, RowsDataset, api_keys
 from exportjobs.store import activity, credentials
-from tests.support.browser import Tab, chromium
-from tests.support.processes import eventually
-from tests.support.threaded import serving
-
-BIG = 2**53 + 1  # which a JavaScript number cannot hold
-MARKUP = '<img src=x onerror="alert(1)"><b>&amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
+from tests.support.browser import BIG, MARKUP
 
 
 @pytest.fixture
 def store_url(tmp_path):
     return f"sqlite:///{tmp_path}/jobs.db"
-
-
-@pytest.fixture
-def shop(jobs, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as connection, connection:
-        connection.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, placed DATE)")
-        rows = [(1, "=1+1", "2026-01-01"), (BIG - 1, "Ito, K", "2026-02-01"), (BIG, "Chloé", None)]
-        connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
-    orders = jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
-    eventually(orders.known_columns)  # on a loaded machine, the first look may give up
-
-
-@pytest.fixture
-def visit(browser, jobs):
-    with contextlib.ExitStack() as stack:
-
-        def check(tab, root):
-            assert tab.errors == []
-            assert [request.url for request in tab.requests if not request.url.startswith(root)] == []
-
-        def visit(auth=open_access, prefix="", ending="/", **device):
-            app = create_app(jobs, auth=auth)
-            root = stack.enter_context(serving(DispatcherMiddleware(NotFound(), {prefix: app}))) + prefix
-            tab = Tab(stack.enter_context(browser.new_context(**device)).new_page())
-            stack.callback(check, tab, root)
-            tab.page.goto(root + ending)
-            return tab
-
-        yield visit
 
 
 def test_a_person_signs_in_exports_and_downloads(visit, jobs, shop):

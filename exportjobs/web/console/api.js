@@ -3,57 +3,78 @@
 import { sentence } from "./words.js";
 
 const root = new URL("..", import.meta.url);
-const keyName = `exportjobs key ${root.pathname}`;
-const PATIENCE = 30_000;
+const TIMEOUT = 30_000;
 
 let skew = 0;
-let unanswered = null;
-
-export const key = {
-  get: () => sessionStorage.getItem(keyName),
-  set: (value) => sessionStorage.setItem(keyName, value),
-  forget: () => sessionStorage.removeItem(keyName),
-};
 
 /** The time by the server's clock, which is the one that jobs' times come from. */
 export const now = () => Date.now() + skew;
 
-export class SignedOut extends Error {
-  message = "You are not signed in.";
-}
+export const address = (path) => new URL(path, root).href;
 
-export async function request(method, path, { body, headers = {} } = {}) {
-  if (key.get()) headers = { ...headers, Authorization: `Bearer ${key.get()}` };
-  const options = { method, headers, body, redirect: "manual", signal: AbortSignal.timeout(PATIENCE) };
-  let reply, text;
-  try {
-    reply = await fetch(new URL(path, root), options);
-    text = await reply.text();
-  } catch {
-    throw new Error("The service cannot be reached.");
+export const newIdempotencyKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/** A request failed. `status` is missing if no reply came, and `problem` is the service's problem document. */
+export class ApiError extends Error {
+  constructor(message, status, problem = {}) {
+    super(message);
+    Object.assign(this, { status, problem });
   }
-  // A host that wants its login again answers with a redirect to it.
-  if (reply.status === 401 || reply.type === "opaqueredirect") throw new SignedOut();
-  const ahead = Date.parse(reply.headers.get("Date")) - Date.now();
-  skew = Math.abs(ahead) > 3000 ? ahead : 0; // the header has whole seconds only
-  const value = /json/.test(reply.headers.get("Content-Type")) ? JSON.parse(text, keepDigits) : null;
-  if (reply.ok && (value || reply.status === 204)) return value;
-  if (!value?.title) throw new Error(`The service did not answer as it should (HTTP ${reply.status}).`);
-  throw new Error(sentence(value.title) + (reply.headers.has("Retry-After") ? " Try again in a moment." : ""));
-}
 
-/** Make a job. Until one is known to be made, the same request has the same key, so a lost reply cannot make two. */
-export async function submit(path, fields = {}) {
-  const body = JSON.stringify(fields);
-  if (unanswered?.path !== path || unanswered.body !== body) {
-    unanswered = { path, body, id: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  get signedOut() {
+    return this.status === 401;
   }
-  const headers = { "Content-Type": "application/json", "Idempotency-Key": unanswered.id };
-  const job = await request("POST", path, { body, headers });
-  unanswered = null;
-  return job;
+
+  /** Whether the same request may succeed later. */
+  get transient() {
+    return !this.status || this.status === 429 || this.status >= 500;
+  }
 }
 
-function keepDigits(_, value, context) {
-  return Number.isInteger(value) && !Number.isSafeInteger(value) ? (context?.source ?? value) : value;
+export class Api {
+  #token;
+
+  /** `token` is a function that gives the bearer token, or nothing to send the browser's cookies. */
+  constructor(token) {
+    this.#token = token;
+  }
+
+  async request(method, path, { body, headers = {} } = {}) {
+    const token = await this.#token();
+    if (token) headers = { ...headers, Authorization: `Bearer ${token}` };
+    const credentials = token ? "same-origin" : "include";
+    const options = { method, headers, body, credentials, redirect: "manual", signal: AbortSignal.timeout(TIMEOUT) };
+    let reply, text;
+    try {
+      reply = await fetch(address(path), options);
+      text = await reply.text();
+    } catch {
+      throw new ApiError("The service cannot be reached.");
+    }
+    // A host that wants its login again answers with a redirect to it.
+    if (reply.status === 401 || reply.type === "opaqueredirect") throw new ApiError("You are not signed in.", 401);
+    const ahead = Date.parse(reply.headers.get("Date")) - Date.now();
+    skew = Math.abs(ahead) > 3000 ? ahead : 0; // The header has whole seconds only.
+    const value = text && /json/.test(reply.headers.get("Content-Type")) ? parseJson(text) : null;
+    if (reply.ok && (value || reply.status === 204 || method === "HEAD")) return value;
+    if (!value?.title) throw new ApiError(`The service gave an unexpected answer (HTTP ${reply.status}).`, reply.status);
+    const advice = reply.headers.has("Retry-After") ? " Try again in a moment." : "";
+    throw new ApiError(sentence(value.title) + advice, reply.status, value);
+  }
+
+  /** Send JSON text. A repeat with the same idempotency key gives the same job, so a lost reply cannot make two. */
+  post(path, body, idempotencyKey) {
+    const headers = { "Content-Type": "application/json" };
+    if (idempotencyKey) headers["Idempotency-Key"] = idempotencyKey;
+    return this.request("POST", path, { body, headers });
+  }
+}
+
+export const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
+
+/** An integer that a JavaScript number cannot hold is read as text, so that it loses no digit. */
+function parseJson(text) {
+  return JSON.parse(text, (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? (context?.source ?? value) : value,
+  );
 }

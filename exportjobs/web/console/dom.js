@@ -1,6 +1,12 @@
-// Making and changing elements. Text is only ever set as text, and the page's policy refuses any other way.
+// Making and changing elements. Text is only ever set as text, and the console's policy refuses any other way.
+
+const DOUBLE_CLICK = 600; // milliseconds; also about as long as a person takes to see that the page has changed
+
+const settling = new WeakMap();
 
 export const $ = (id) => document.getElementById(id);
+
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -8,10 +14,15 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
-/** Show the text, or with none, hide the element. The same text is left alone, so that a selection survives a poll. */
+/** The same text is left alone, so that a selection survives a poll and a screen reader does not repeat it. */
+export function setText(element, text) {
+  if (element.textContent !== (text || "")) element.textContent = text || "";
+}
+
+/** Show the text, or with none, hide the element. */
 export function say(element, text) {
   element.hidden = !text;
-  if (element.textContent !== (text || "")) element.textContent = text || "";
+  setText(element, text);
 }
 
 /** Tell a screen reader. */
@@ -19,16 +30,29 @@ export function announce(text) {
   $("news").textContent = text;
 }
 
-/** Run a button's action once at a time, and show any error. A `disabled` button would lose the keyboard's focus. */
-export async function act(button, errorElement, action) {
-  if (button.ariaBusy) return;
-  button.ariaBusy = "true";
-  say(errorElement, "");
+/** Keep the pointer off an element that has just appeared or moved, since a click now was aimed at something else. */
+export function settle(element) {
+  clearTimeout(settling.get(element));
+  element.style.pointerEvents = "none";
+  settling.set(
+    element,
+    setTimeout(() => (element.style.pointerEvents = ""), DOUBLE_CLICK),
+  );
+}
+
+/**
+ * Run a button's action once, however fast it is pressed again. `showError` is called with nothing as the action
+ * starts, and with the error if it fails. The button is not `disabled`, which would lose the keyboard's focus.
+ */
+export async function act(button, showError, action) {
+  if (button.ariaDisabled) return;
+  button.ariaDisabled = "true";
+  showError();
   try {
-    await action();
+    await Promise.all([action(), pause(DOUBLE_CLICK)]);
   } catch (error) {
-    say(errorElement, error.message);
+    showError(error);
   } finally {
-    button.ariaBusy = null;
+    button.ariaDisabled = null;
   }
 }

@@ -1,9 +1,9 @@
 // The form for a new export, made from `GET /v1/datasets`.
 
-import { request, submit } from "./api.js";
 import { $, act, announce, make, say } from "./dom.js";
 import { Filter, where } from "./filters.js";
 import { inputFor, options, valueOf } from "./inputs.js";
+import { api, submit } from "./session.js";
 
 export class Form {
   #loading = null;
@@ -22,7 +22,7 @@ export class Form {
     };
     $("export").onsubmit = (event) => {
       event.preventDefault();
-      act($("start"), $("export-error"), async () => {
+      act($("start"), (error) => say($("export-error"), error?.message), async () => {
         const job = await submit("v1/exports", this.#read());
         announce(`The export of ${job.task} has started.`);
         await onStart();
@@ -41,7 +41,7 @@ export class Form {
   }
 
   async #load() {
-    this.#datasets = (await request("GET", "v1/datasets")).datasets;
+    this.#datasets = (await api.request("GET", "v1/datasets")).datasets;
     $("dataset").replaceChildren(...options(this.#datasets.map(({ name }) => name)));
     $("export").hidden = !this.#dataset;
     $("no-datasets").hidden = !$("export").hidden;

@@ -1,10 +1,9 @@
 // One job in the list.
 
-import { now, request, submit } from "./api.js";
 import { act, announce, make, say } from "./dom.js";
-import { count, duration, moment, number, phrase, secondsBetween, sentence, size } from "./words.js";
-
-const STATES = { queued: "Queued", running: "Running", succeeded: "Done", failed: "Failed", canceled: "Canceled" };
+import { api, submit } from "./session.js";
+import { plainly, progress, showProgressBar, state, warnings } from "./status.js";
+import { count, moment, phrase } from "./words.js";
 
 export class JobRow {
   constructor(list) {
@@ -19,11 +18,11 @@ export class JobRow {
     this.refusal = make("p", { className: "note bad", role: "alert", hidden: true });
     this.facts = make("dl");
     this.download = make("a", { className: "button accent", download: "" }, "Download");
-    this.cancel = this.#button("Cancel", (path) => request("DELETE", path).then(list.refresh));
+    this.cancel = this.#button("Cancel", (path) => api.request("DELETE", path).then(list.refresh));
     this.retry = this.#button("Retry", (path) => submit(`${path}/retry`).then(() => list.showNewest()));
     this.erase = this.#button("Erase file", async (path) => {
       if (confirm(`Erase ${this.job.file.name}? This cannot be undone.`)) {
-        await request("DELETE", `${path}/file`).then(list.refresh);
+        await api.request("DELETE", `${path}/file`).then(list.refresh);
       }
     });
     this.element = make(
@@ -40,23 +39,22 @@ export class JobRow {
   }
 
   show(job, withOwner) {
-    if (this.job && !this.job.finished_at && job.finished_at) announce(`${job.task}: ${STATES[job.status]}.`);
+    if (this.job && !this.job.finished_at && job.finished_at) announce(`${job.task}: ${state(job)}.`);
     const focused = this.element.contains(document.activeElement) && document.activeElement;
     const own = (job.owner ?? null) === this.list.me.owner;
     const stopping = job.cancel_requested && !job.finished_at;
     this.job = job;
     this.element.dataset.status = job.status;
     say(this.name, job.file?.name ?? job.task);
-    say(this.state, stopping ? "Canceling" : STATES[job.status]);
-    say(this.summary, phrase(...progress(job)));
+    say(this.state, state(job));
+    say(this.summary, progress(job));
     say(this.origin, phrase(moment(job.created_at), withOwner && job.owner));
-    say(this.error, job.error && sentence(job.error));
-    say(this.warnings, job.warnings?.map(warning).join("\n"));
+    say(this.error, job.error && plainly(job.error, true));
+    say(this.warnings, warnings(job, true).join("\n"));
     this.#showFacts(job);
 
     this.bar.hidden = job.status !== "running";
-    if (job.progress_percent) this.bar.value = job.progress_percent;
-    else this.bar.removeAttribute("value");
+    showProgressBar(this.bar, job);
 
     if (job.result) this.download.href = job.result;
     this.download.hidden = this.erase.hidden = !job.result;
@@ -67,7 +65,7 @@ export class JobRow {
 
   #button(label, action) {
     const button = make("button", { type: "button" }, label);
-    button.onclick = () => act(button, this.refusal, () => action(`v1/jobs/${this.job.id}`));
+    button.onclick = () => act(button, (error) => say(this.refusal, error?.message), () => action(`v1/jobs/${this.job.id}`));
     return button;
   }
 
@@ -86,23 +84,4 @@ export class JobRow {
       this.facts.replaceChildren(...facts.flatMap(([term, fact]) => [make("dt", {}, term), make("dd", {}, fact)]));
     }
   }
-}
-
-function progress(job) {
-  const since = (time) => duration(Math.floor(secondsBetween(time, now())));
-  const rows = job.rows_done !== undefined && count(job.rows_done, "row");
-  if (job.status === "queued") {
-    return [job.attempt ? `Waiting for attempt ${job.attempt + 1}` : `Waiting ${since(job.created_at)}`];
-  }
-  if (job.status === "running") {
-    const percent = job.progress_percent && `${job.progress_percent}%`;
-    return [percent, rows, since(job.started_at), job.attempt > 1 && `attempt ${job.attempt}`];
-  }
-  const took = job.started_at && duration(secondsBetween(job.started_at, job.finished_at));
-  if (job.status !== "succeeded") return [took ? `Stopped after ${took}` : "Never started"];
-  return [rows, job.file && size(job.file.bytes), took];
-}
-
-function warning({ detail, count: times }) {
-  return `${sentence(detail)} (×${number(times)})`;
 }

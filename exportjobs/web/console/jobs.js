@@ -1,8 +1,8 @@
 // The list of jobs. One request serves all that are on the page.
 
-import { request } from "./api.js";
 import { $ } from "./dom.js";
 import { JobRow } from "./job.js";
+import { api } from "./session.js";
 
 const PAGE = 20;
 
@@ -38,7 +38,7 @@ export class JobList {
       ["status", $("status").value],
     ];
     const first = `v1/jobs?${new URLSearchParams(query.filter(([, value]) => value))}`;
-    const { jobs, next } = await request("GET", this.#trail.at(-1) ?? first);
+    const { jobs, next } = await api.request("GET", this.#trail.at(-1) ?? first);
     if (stillWanted()) {
       this.#next = next;
       this.#showJobs(jobs);

@@ -1,9 +1,9 @@
-// Signing in, and keeping the view that is shown up to date.
+// Keeping the view that is shown up to date.
 
-import { SignedOut, key, request } from "./api.js";
-import { $, act, say } from "./dom.js";
+import { $, say } from "./dom.js";
 import { Form } from "./form.js";
 import { JobList } from "./jobs.js";
+import { setUpLogin, signIn } from "./login.js";
 import { showService } from "./service.js";
 
 const SOON = 500;
@@ -23,7 +23,7 @@ async function refresh() {
   let pause = LATER;
   clearTimeout(timer);
   try {
-    me ??= await signIn();
+    if (!me && (me = await signIn())) jobs.welcome(me);
     if (!me || !current()) return say($("trouble"), "");
     if (showView() === "service") {
       await showService(current);
@@ -35,35 +35,10 @@ async function refresh() {
     say($("trouble"), "");
   } catch (error) {
     // A reload leaves nothing of this person's on the page. Before anything is shown, it could go on for ever.
-    if (error instanceof SignedOut && shown) return location.reload();
+    if (error.signedOut && shown) return location.reload();
     if (current()) say($("trouble"), `${error.message} This page keeps trying.`);
   }
   if (current() && !document.hidden) timer = setTimeout(refresh, pause);
-}
-
-async function signIn() {
-  const found = await request("GET", "v1/me").catch((error) => {
-    if (error instanceof SignedOut) return { signed_in: false, login: "host" };
-    throw error;
-  });
-  $("sign-in").hidden = found.signed_in;
-  if (!found.signed_in) return askForLogin(found.login);
-  say($("who"), found.owner ?? "Open access");
-  $("sign-out").hidden = !key.get();
-  $("views").hidden = !found.admin;
-  $("key").value = "";
-  jobs.welcome(found);
-  return found;
-}
-
-function askForLogin(login) {
-  if (key.get()) say($("key-error"), "That key is not valid, or has been revoked.");
-  const withKey = login === "key" || !$("key-login").hidden;
-  key.forget();
-  $("host-login").hidden = withKey;
-  $("key-login").hidden = !withKey;
-  if (withKey) $("key").select();
-  return null;
 }
 
 function showView() {
@@ -76,21 +51,7 @@ function showView() {
   return view;
 }
 
-$("key-login").onsubmit = (event) => {
-  event.preventDefault();
-  act(event.submitter, $("key-error"), () => {
-    const typed = $("key").value.trim();
-    if (!/^[!-~]+$/.test(typed)) throw new Error("That is not a key: a key has no spaces or accents.");
-    key.set(typed);
-    return refresh();
-  });
-};
-$("sign-out").onclick = () => {
-  key.forget();
-  location.reload();
-};
-$("use-token").onclick = () => askForLogin("key");
-$("reload").onclick = () => location.reload();
+setUpLogin(refresh);
 addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();

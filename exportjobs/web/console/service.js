@@ -1,14 +1,14 @@
 // The admin's view of the whole service.
 
-import { request } from "./api.js";
 import { $, make } from "./dom.js";
-import { count, duration, moment, number, phrase, secondsBetween } from "./words.js";
+import { api } from "./session.js";
+import { count, duration, moment, number, phrase, secondsBetween, sum } from "./words.js";
 
 const MINUTES = 60;
 const ENDINGS = ["succeeded", "failed", "canceled"];
 
 export async function showService(stillWanted) {
-  const service = await request("GET", "v1/service");
+  const service = await api.request("GET", "v1/service");
   if (!stillWanted()) return;
   const { activity, processes, now } = service;
   const threads = sum(processes.filter((process) => !process.stopping).map((process) => process.threads));
@@ -25,8 +25,6 @@ export async function showService(stillWanted) {
   $("no-workers").hidden = threads > 0;
   $("processes").replaceChildren(...processes.map((process) => processRow(process, now)));
 }
-
-const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 function figure(name, value, note) {
   return make("div", {}, make("dt", {}, name), make("dd", {}, value), make("dd", { className: "hint" }, note));

@@ -4,6 +4,8 @@ export const number = (value) => BigInt(value).toLocaleString();
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+
 export const phrase = (...parts) => parts.filter(Boolean).join(" · ");
 
 /** The API words its errors as clauses. One that starts with a field's name, such as `params.since`, keeps its case. */
