@@ -1,31 +1,80 @@
-"""What a place for files must do. A passing fault of the place is raised as `Unavailable`."""
+"""What a place for files must do. It raises `Outage` while it is away, and `Unavailable` for other faults."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
+
+from exportjobs.errors import Unavailable
+
+
+class Bookmark(NamedTuple):
+    """What a later attempt needs in order to go on with an unfinished file."""
+
+    keys: list[str]  # The objects that must be kept for it.
+    state: Any  # JSON, for `Results.reopen`.
+
+
+# Saves the last checkpoint again, with a newer bookmark if one is given. It raises if the attempt has lost its claim.
+Fence = Callable[[Bookmark | None], None]
+
+
+class KeptBytesGone(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("what an earlier attempt wrote is no longer in the results")
 
 
 class Upload(ABC):
-    """A file on its way in. Nothing can be opened under its key until `commit` returns."""
+    """A file on its way in. It can be opened under `key` once `commit` has returned."""
+
+    def __init__(self, results: "Results", key: str) -> None:
+        self.key, self._results = key, results
+        self.created: list[str] = []  # The keys of the objects that it has made so far, whole or not.
 
     @abstractmethod
     def write(self, data: memoryview) -> None: ...
+
+    @abstractmethod
+    def keep(self) -> Bookmark:
+        """Make the bytes so far durable."""
 
     @abstractmethod
     def commit(self) -> None:
         """Make the file whole and durable."""
 
     @abstractmethod
-    def abort(self) -> None:
-        """Remove what has been written. This never raises: the sweep takes what it misses."""
+    def close(self) -> None:
+        """Stop writing, and remove nothing. This never raises."""
+
+    def abort(self, spare: Container[str] = ()) -> None:
+        """Stop, and remove what it has made, except for those keys. This never raises: the janitor takes the rest."""
+        self.close()
+        with contextlib.suppress(Unavailable):
+            self._results.delete([key for key in self.created if key not in spare])
+
+
+def copy_start(source: BinaryIO, size: int, upload: Upload) -> None:
+    while size:
+        if not (block := source.read(min(size, 1 << 20))):
+            raise KeptBytesGone
+        upload.write(memoryview(block))
+        size -= len(block)
 
 
 class Results(ABC):
     path: Path | None = None  # of a place that is a local folder
 
     @abstractmethod
-    def create(self, key: str) -> Upload: ...
+    def create(self, key: str, fence: Fence = lambda _: None) -> Upload: ...
+
+    @abstractmethod
+    def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:
+        """Go on from a bookmark that was made after `size` bytes, or raise `KeptBytesGone`.
+
+        Nothing that the earlier attempt still does may change the result. The file stays under its earlier key
+        where that is safe, and is otherwise copied to `key`.
+        """
 
     @abstractmethod
     def open(self, key: str) -> BinaryIO:
@@ -45,4 +94,8 @@ class Results(ABC):
 
     def direct_url(self, key: str, content_type: str, disposition: str) -> str | None:
         """A short-lived URL at which the place itself serves the file with those headers, if it can."""
+        return None
+
+    def etag(self, key: str) -> str | None:
+        """The ETag with which the place itself serves the file, if it does."""
         return None

@@ -2,13 +2,14 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from exportjobs.errors import Unavailable
-from exportjobs.results.base import Results, Upload
+from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Results, Upload, copy_start
 
 _PART = ".part"
 _SYNC_EVERY = 16 << 20
@@ -24,10 +25,12 @@ def _writing() -> Iterator[None]:
 
 
 class _Upload(Upload):
-    def __init__(self, path: Path) -> None:
-        self._path, self._part = path, path.with_name(path.name + _PART)
-        self._file = open(self._part, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
-        self._flushed = 0
+    """It holds a lock on its file, which tells a later attempt whether this one may still write to it."""
+
+    def __init__(self, folder: "Folder", key: str, file: BinaryIO) -> None:
+        super().__init__(folder, key)
+        self._path, self._file = folder.path / key, file
+        self._flushed = file.tell()
 
     def write(self, data: memoryview) -> None:
         with _writing():
@@ -37,22 +40,46 @@ class _Upload(Upload):
                 os.posix_fadvise(self._file.fileno(), self._flushed, size - self._flushed, os.POSIX_FADV_DONTNEED)
                 self._flushed = size
 
+    def keep(self) -> Bookmark:
+        with _writing():
+            self._sync_file()
+            self._sync_folder()
+        return Bookmark([self.key], self.key)
+
     def commit(self) -> None:
         with _writing():
-            with self._file:
-                self._file.flush()
-                os.fsync(self._file.fileno())
-            self._part.rename(self._path)
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            self._sync_file()
+            os.rename(self._file.name, self._path)
+            self._sync_folder()
+            self._file.close()
 
-    def abort(self) -> None:
-        for step in (self._file.close, self._part.unlink, self._path.unlink):
-            with contextlib.suppress(OSError):
-                step()
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def _sync_file(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+
+    def _sync_folder(self) -> None:
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
+def _lock(file: BinaryIO) -> bool:
+    """False if another attempt has the file open, or if the file system cannot tell."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
 
 
 class Folder(Results):
@@ -61,10 +88,39 @@ class Folder(Results):
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def create(self, key: str) -> Upload:
+    def create(self, key: str, fence: Fence = lambda _: None) -> Upload:
         self.check()
         with _writing():
-            return _Upload(self.path / key)
+            file = open(self.path / (key + _PART), "wb", opener=_private)  # noqa: SIM115
+        _lock(file)
+        upload = _Upload(self, key, file)
+        upload.created.append(key)
+        return upload
+
+    def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:
+        with _writing(), contextlib.ExitStack() as stack:
+            file = stack.enter_context(self._open_kept(state))
+            if os.fstat(file.fileno()).st_size < size:
+                raise KeptBytesGone
+            if _lock(file):
+                fence(None)  # An attempt that slept until a later one had closed the file must not cut it short.
+                file.truncate(file.seek(size))
+                stack.pop_all()
+                return _Upload(self, state, file)
+            # The earlier attempt is frozen or stuck. It may write again, but only after the bytes that are kept.
+            upload = self.create(key, fence)
+            try:
+                copy_start(file, size, upload)
+            except BaseException:
+                upload.abort()
+                raise
+            return upload
+
+    def _open_kept(self, key: str) -> BinaryIO:
+        for name in (key + _PART, key):  # An attempt may have finished the file, and died before it was published.
+            with contextlib.suppress(FileNotFoundError):
+                return (self.path / name).open("r+b")
+        raise KeptBytesGone
 
     def open(self, key: str) -> BinaryIO:
         return (self.path / key).open("rb")

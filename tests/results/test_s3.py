@@ -18,6 +18,7 @@ from werkzeug.test import Client
 from exportjobs import ConfigError, Manager, Unavailable, create_app, open_access
 from exportjobs.errors import FileGone
 from exportjobs.results import s3 as s3_results
+from exportjobs.results.s3 import upload as s3_upload
 from exportjobs.upkeep.janitor import Janitor
 from tests.support.processes import eventually
 from tests.support.service import environment
@@ -49,7 +50,7 @@ def store_url(tmp_path):
 
 @pytest.fixture
 def jobs(manager, bucket, monkeypatch):
-    monkeypatch.setattr(s3_results, "PART", PART)
+    monkeypatch.setattr(s3_upload, "PART", PART)
     with manager(results=f"s3://{bucket}/some/folder/", shutdown_deadline=0) as jobs:
         jobs.task(big, http=True)
         yield jobs
@@ -111,7 +112,7 @@ def test_a_failure_aborts_the_upload(jobs, s3, bucket):
 
 
 def test_a_file_past_the_most_parts_fails_and_says_so(jobs, s3, bucket, monkeypatch):
-    monkeypatch.setattr(s3_results, "MOST_PARTS", 1)
+    monkeypatch.setattr(s3_upload, "MOST_PARTS", 1)
 
     assert run(jobs, "big", size=PART + 1).error_code == "file_too_large"
     assert s3.unfinished(bucket) == []

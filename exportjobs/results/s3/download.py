@@ -1,0 +1,60 @@
+"""Reading an object."""
+
+import io
+from typing import TYPE_CHECKING, Any
+
+from botocore.response import StreamingBody
+
+from exportjobs.results.s3.errors import translated
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+    from mypy_boto3_s3 import S3Client
+
+
+class Download(io.RawIOBase):
+    """An object as a file. It can seek, as readers of Parquet and XLSX need: the next read asks for a new range."""
+
+    def __init__(self, client: "S3Client", address: dict[str, Any], size: int) -> None:
+        self._client, self._address, self._size = client, address, size
+        self._position = 0
+        self._body: StreamingBody | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("negative seek position")
+        if position != self._position:
+            self._hang_up()
+        self._position = position
+        return position
+
+    @translated()
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        if self._position >= self._size:
+            return 0
+        if self._body is None:
+            self._body = self._client.get_object(Range=f"bytes={self._position}-", **self._address)["Body"]
+        view = memoryview(buffer)
+        data = self._body.read(len(view))
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._hang_up()
+        super().close()
+
+    def _hang_up(self) -> None:
+        if self._body is not None:
+            self._body.close()
+        self._body = None

@@ -1,0 +1,199 @@
+"""A file on its way to S3, as one multipart upload that a later attempt can go on with.
+
+A bookmark lists the parts that were sent. The bytes after them, too few for a part, are kept as an object of their
+own: the tail. Once a bookmark has named the upload, other attempts may hold it too. So an attempt passes the fence
+before it uses a part number, and before it completes the upload. One that has lost its claim can then send only parts
+that nobody will list, and can complete the upload only as the job's row says.
+"""
+
+import io
+import tempfile
+import threading
+from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from exportjobs.errors import JobError
+from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Upload, copy_start
+from exportjobs.results.s3.errors import missing_ok, translated
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+    from exportjobs.results.s3.bucket import Bucket
+
+PART = 16 << 20
+MOST_PARTS = 10_000
+_IN_FLIGHT = 2
+_RESERVED_AT_ONCE = 8
+
+Parts = list[tuple[int, str]]  # Each part's number and ETag.
+
+
+def part_size(number: int) -> int:
+    """Some servers demand parts of one size, so they grow only near S3's last number. Together they pass 5 TiB."""
+    return min(PART << max((number - 6751) // 250, 0), 5 << 30)
+
+
+class _State(msgspec.Struct, frozen=True):
+    key: str
+    upload_id: str | None
+    parts: Parts
+    free: int  # No attempt has used this part number, or any after it.
+    tail: str | None
+    last_parts: Parts | None = None  # Once these are set, the upload may be complete, and takes no other part.
+
+    def bookmark(self) -> Bookmark:
+        return Bookmark([key for key in (self.upload_id and self.key, self.tail) if key], msgspec.to_builtins(self))
+
+
+class _Part(threading.Thread):
+    """Sends a part while the next is written. An executor would take no work once the interpreter is exiting."""
+
+    def __init__(self, client: "S3Client", body: IO[bytes], number: int, request: dict[str, Any]) -> None:
+        super().__init__(name="exportjobs-upload", daemon=True)
+        self._client, self._body, self._number, self._request = client, body, number, request
+        self._outcome: str | Exception = ""
+        try:
+            self.start()
+        except RuntimeError:  # Some versions of Python start no thread then, either.
+            self.run()
+
+    def run(self) -> None:
+        try:
+            with self._body as body:
+                body.seek(0)
+                self._outcome = self._client.upload_part(Body=body, PartNumber=self._number, **self._request)["ETag"]
+        except Exception as error:
+            self._outcome = error
+
+    def wait(self) -> None:
+        if self.is_alive():
+            self.join()
+
+    def result(self) -> tuple[int, str]:
+        self.wait()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._number, self._outcome
+
+
+class MultipartUpload(Upload):
+    def __init__(self, bucket: "Bucket", key: str, fence: Fence) -> None:
+        super().__init__(bucket, key)
+        self._bucket, self._fence, self._client = bucket, fence, bucket.clients().patient
+        self._own_key, self._upload_id = key, ""
+        self._buffer: IO[bytes] = io.BytesIO()
+        self._parts: Parts = []
+        self._sending: list[_Part] = []
+        self._number = 1  # The number of the part that is being filled.
+        self._tails = 0
+        self._shared: _State | None = None  # What the job's row says, once that names this upload.
+        self._complete: int | None = None  # How many bytes are kept, if an earlier attempt completed the upload.
+
+    @translated()
+    def restore(self, saved: Any, size: int) -> None:
+        state = msgspec.convert(saved, _State)
+        if state.upload_id:
+            self.key, self._upload_id, self._shared = state.key, state.upload_id, state
+        try:
+            if state.last_parts is not None:
+                with missing_ok():
+                    self._complete_with(state.parts + state.last_parts)
+                self._complete = size
+                if self._bucket.head(self.key)["ContentLength"] != size:
+                    self._start_from_copy()
+                return
+            if state.upload_id and not self._bucket.uploads(self.key):
+                raise FileNotFoundError(self.key)
+            self._parts, self._number = list(state.parts), state.free
+            if state.tail:
+                with self._bucket.open(state.tail) as tail:
+                    self._buffer.write(tail.read())
+        except FileNotFoundError as error:
+            raise KeptBytesGone from error
+
+    def write(self, data: memoryview) -> None:
+        self._start_from_copy()
+        data = data.cast("B")
+        while len(data) > (room := part_size(self._number) - self._buffer.tell()):
+            self._buffer.write(data[:room])
+            data = data[room:]
+            self._send_part()
+        self._buffer.write(data)
+
+    @translated()
+    def keep(self) -> Bookmark:
+        if self._shared and self._complete is not None:
+            return self._shared.bookmark()
+        if self._buffer.tell() > PART:  # Only a very late part gets this large. It is too much to send at each save.
+            self._send_part()
+        tail = None
+        if self._buffer.tell():
+            self._tails += 1
+            self._put(tail := f"{self._own_key}-tail{self._tails}")
+        self._collect(0)
+        state = _State(self.key, self._upload_id or None, list(self._parts), self._number, tail)
+        self._shared = state if self._upload_id else None
+        return state.bookmark()
+
+    @translated()
+    def commit(self) -> None:
+        if self._complete is not None:
+            return
+        if not self._upload_id:
+            self._put(self.key)
+            return
+        if self._buffer.tell():
+            self._send_part()
+        self._collect(0)
+        if self._shared:
+            self._pass_fence(replace(self._shared, last_parts=self._parts[len(self._shared.parts) :]))
+        self._complete_with(self._parts)
+
+    def close(self) -> None:
+        for part in self._sending:
+            part.wait()  # A part that landed after an abort would be kept, and billed.
+        self._buffer.close()
+
+    def _start_from_copy(self) -> None:
+        """A complete object cannot grow or shrink, so its kept bytes go into a new upload."""
+        if (size := self._complete) is not None:
+            with self._bucket.open(self.key) as complete:
+                self.key, self._upload_id, self._shared, self._complete = self._own_key, "", None, None
+                copy_start(complete, size, self)
+
+    @translated()
+    def _send_part(self) -> None:
+        if self._number > MOST_PARTS:
+            raise JobError("the file is too large for one object in S3; ask for it in parts", code="file_too_large")
+        if not self._upload_id:
+            self.created.append(self.key)
+            self._upload_id = self._client.create_multipart_upload(**self._bucket.address(self.key))["UploadId"]
+        if self._shared and self._number >= self._shared.free:
+            self._pass_fence(replace(self._shared, free=self._number + _RESERVED_AT_ONCE))
+        self._collect(_IN_FLIGHT - 1)
+        self._sending.append(_Part(self._client, self._buffer, self._number, self._request()))
+        self._number += 1
+        self._buffer = io.BytesIO() if part_size(self._number) == PART else tempfile.TemporaryFile()  # noqa: SIM115
+
+    def _collect(self, leave: int) -> None:
+        while len(self._sending) > leave:
+            self._parts.append(self._sending.pop(0).result())
+
+    def _pass_fence(self, state: _State) -> None:
+        self._fence(state.bookmark())
+        self._shared = state
+
+    def _put(self, key: str) -> None:
+        self.created.append(key)
+        self._buffer.seek(0)
+        self._client.put_object(Body=self._buffer.read(), **self._bucket.address(key))
+
+    def _complete_with(self, parts: Parts) -> None:
+        listed: Any = [{"PartNumber": number, "ETag": etag} for number, etag in parts]
+        self._client.complete_multipart_upload(MultipartUpload={"Parts": listed}, **self._request())
+
+    def _request(self) -> dict[str, Any]:
+        return self._bucket.address(self.key) | {"UploadId": self._upload_id}
