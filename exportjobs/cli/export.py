@@ -37,7 +37,7 @@ EXIT_CODES = {
 }
 
 
-def _choice(names: dict[str, str]) -> click.Choice[str]:
+def _choice(names: dict[str, str]) -> "click.Choice[str]":
     return click.Choice(list(dict.fromkeys(names.values())), case_sensitive=False)
 
 

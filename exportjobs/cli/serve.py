@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIApplication
 
 _COUNT = click.IntRange(min=1)
+_THREADS = 256  # A slow client holds one. They are started only as they are needed.
 _UNKNOWN_DEADLINE = 27  # an --app is imported in the workers only; this gives gunicorn's usual 30 seconds
 
 
@@ -36,7 +37,7 @@ _UNKNOWN_DEADLINE = 27  # an --app is imported in the workers only; this gives g
 @app_option
 @click.option("--bind", metavar="HOST:PORT", default="127.0.0.1:8000", show_default=True)
 @click.option("--processes", type=_COUNT, metavar="N", default=1, show_default=True)
-@click.option("--threads", type=_COUNT, metavar="N", default=8, show_default=True, help="For requests, per process.")
+@click.option("--threads", type=_COUNT, metavar="N", default=_THREADS, show_default=True, help="Most requests at once.")
 @click.option("--access-log", is_flag=True, help="Print a line for each request.")
 def serve(
     demo: bool,

@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 from gunicorn.app.base import BaseApplication
-from gunicorn.arbiter import Arbiter
+from gunicorn.workers.gthread import ThreadWorker
 
 from exportjobs.errors import ExportJobsError
+from exportjobs.hosts.gunicorn import APP_LOAD_ERROR, ClientTimeouts
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIApplication
+
+
+class Worker(ClientTimeouts, ThreadWorker):  # type: ignore[misc]
+    """gunicorn's threaded worker, which here drops clients that have stalled."""
 
 
 class Server(BaseApplication):  # type: ignore[misc]
@@ -24,10 +29,9 @@ class Server(BaseApplication):  # type: ignore[misc]
         self._make_app = make_app
         graceful = math.ceil(deadline) + 3
         self._options = options | {
-            "worker_class": "gthread",
+            "worker_class": f"{__name__}.Worker",
             "graceful_timeout": graceful,
             "timeout": max(30, graceful),
-            "control_socket_disable": True,  # it is in the home folder, where instances collide
             "access_log_format": '%(h)s %(t)s "%(m)s %(U)s" %(s)s %(b)s %(M)sms',  # no query, so no link's token
             "proc_name": "exportjobs",
         }
@@ -37,13 +41,15 @@ class Server(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         for name, value in self._options.items():
             self.cfg.set(name, value)
+        if "control_socket_disable" in self.cfg.settings:  # Older versions have no control socket.
+            self.cfg.set("control_socket_disable", True)  # It is in the home folder, where instances collide.
 
     def load(self) -> "WSGIApplication":
         try:
             return self._make_app()
         except ExportJobsError as error:
             click.echo(f"Error: {error}", err=True)
-            sys.exit(Arbiter.APP_LOAD_ERROR)
+            sys.exit(APP_LOAD_ERROR)
 
 
 def _hide_tokens(record: logging.LogRecord) -> bool:

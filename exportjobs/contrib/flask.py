@@ -7,11 +7,11 @@ from flask import Blueprint, Flask, current_app, request
 from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import BadRequest, HTTPException
 from werkzeug.wrappers import Response
-from werkzeug.wsgi import LimitedStream
 
 from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks.submission import MAX_REQUEST
+from exportjobs.web.bodies import read_up_to
 
 __all__ = ["blueprint"]
 
@@ -63,8 +63,8 @@ def _body() -> bytes:
     """The body, to one byte past the limit. Flask keeps it, so a hook that reads `request.form` cannot use it up."""
     if request.method != "POST" or (request.content_length or 0) > MAX_REQUEST:
         return b""
-    request.stream = LimitedStream(request.stream, MAX_REQUEST + 1, is_max=True)  # type: ignore[assignment]
     try:
+        request.stream = io.BytesIO(read_up_to(request.stream, MAX_REQUEST + 1))
         return request.get_data()
     except HTTPException:
         raise

@@ -11,6 +11,7 @@ from werkzeug.wrappers import Request, Response
 from exportjobs.errors import ConfigError
 from exportjobs.manager import Manager
 from exportjobs.web import create_app
+from exportjobs.web.replies import Reply
 from exportjobs.web.routes.table import ROUTES
 
 Owner = Callable[[Any], object] | Callable[[], object]
@@ -51,7 +52,10 @@ class Mount:
         """Answer a request for `whole_path`, whose end, `path`, is what follows the mount's prefix and its slash."""
         parts = {"SCRIPT_NAME": whole_path.removesuffix(path).rstrip("/"), "PATH_INFO": f"/{path}"}
         as_wsgi = {name: text.encode(errors="replace").decode("latin-1") for name, text in parts.items()}
-        return self.app.respond(Request({**environ, **as_wsgi, _HOST_REQUEST: host_request}, populate_request=False))
+        reply = self.app.respond(Request({**environ, **as_wsgi, _HOST_REQUEST: host_request}, populate_request=False))
+        response = Response(reply.body, reply.status_code, reply.headers) if isinstance(reply, Reply) else reply
+        response.autocorrect_location_header = False  # Werkzeug 2.0 would make `Location` absolute.
+        return response
 
 
 def _nobody(user: object) -> bool:

@@ -1,17 +1,20 @@
 """Starting and stopping with the process and its WSGI server. `base.Host` says what each server must answer."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Mapping
 from typing import Any
 
+from exportjobs.errors import ConfigError
+from exportjobs.forks import on_fork
 from exportjobs.hosts import embedded, gunicorn, services, standalone
 from exportjobs.hosts.base import Host
 from exportjobs.hosts.script import Script
 from exportjobs.hosts.services import Service
 
 _host: Host | None = None
-_deferred: set[Service] = set()  # in a master; a started manager needs no other reference to stay alive
+_deferred: set[Service] = set()  # Keeps alive the managers that were started in a master.
 
 
 def current() -> Host:
@@ -24,7 +27,7 @@ def current() -> Host:
 def attach(service: Service) -> None:
     """See that the service starts in each process that serves requests."""
     services.waiting[service] = service.closing
-    # Now, since a request's thread cannot set a signal handler.
+    # This is done now, since a request's thread cannot set a signal handler.
     current().watch_for_stop()
     current().start_when_serving()
 
@@ -83,9 +86,12 @@ def _before_fork() -> None:
 def _in_child() -> None:
     global _host
     services.running.clear()
-    _host = gunicorn.find() if services.waiting else None
+    _host = None
+    # A failure here must not keep the other fork hooks from running. The first request meets it again, and logs it.
+    with contextlib.suppress(ConfigError):
+        _host = gunicorn.find() if services.waiting else None
     if _host:
         _host.watch_for_stop()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+on_fork(before=_before_fork, in_child=_in_child)

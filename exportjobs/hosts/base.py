@@ -3,8 +3,8 @@
 import atexit
 import contextlib
 import importlib
+import inspect
 import math
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -12,13 +12,13 @@ from types import FrameType
 
 from exportjobs.hosts import services
 
-POLL = 0.1  # seconds between looks at a server
+POLL = 0.1  # seconds between checks of a server's state
 _WINDING_UP = 1.5  # seconds that a shutdown and the interpreter's exit may take, past the deadline
 
 
 def callers(frame: FrameType | None = None) -> dict[str, FrameType]:
     """The frames of a stack, by default this thread's, under `module:function`, innermost first."""
-    frames = traceback.walk_stack(frame or sys._getframe())
+    frames = traceback.walk_stack(frame or inspect.currentframe())
     return {f"{each.f_globals.get('__name__')}:{each.f_code.co_name}": each for each, _ in frames}
 
 
@@ -35,10 +35,10 @@ class Host:
         return True
 
     def threads(self) -> int:
-        """How many answer requests. Unless we know better, the fewest that a threaded server can have."""
+        """How many threads answer requests. The default is the fewest that a threaded server can have."""
         return 2
 
-    def patience(self) -> float:
+    def kill_timeout(self) -> float:
         """The seconds from telling this process to end until killing it."""
         return math.inf
 
@@ -53,7 +53,7 @@ class Host:
         """See that `stop` is called as soon as the process is told to end. Exit hooks may come much later."""
 
     def stop(self) -> None:
-        services.begin_shutdown(max(self.patience() - _WINDING_UP, 0), self.recycled())
+        services.begin_shutdown(max(self.kill_timeout() - _WINDING_UP, 0), self.recycled())
 
     def finish(self) -> None:
         """Stop, and wait for that. One more Ctrl-C brings the deadline forward to now."""
@@ -69,9 +69,10 @@ class Host:
             return
         self._hooked = True
         atexit.register(self.finish)
-        # By atexit, executors refuse work that draining jobs may still need. Hooks of this earlier kind run in reverse
-        # order, so the executors' own is registered first.
-        with contextlib.suppress(RuntimeError):  # the main thread has ended already
+        # By the time of atexit, executors refuse work that draining jobs may still need, so we also use threading's
+        # private hook, which runs earlier. Those run in reverse order, so the executors' own is registered first.
+        # If the hook is gone (AttributeError) or the main thread has ended (RuntimeError), atexit alone drains jobs.
+        with contextlib.suppress(AttributeError, RuntimeError):
             importlib.import_module("concurrent.futures.thread")
             threading._register_atexit(self.on_main_thread_end)  # type: ignore[attr-defined]
 

@@ -53,7 +53,7 @@ class Uwsgi(_Embedded):
     def threads(self) -> int:
         return int(self._api.cores)
 
-    def patience(self) -> float:
+    def kill_timeout(self) -> float:
         mercy = self._api.opt.get("worker-reload-mercy", 60)
         return int(mercy[-1] if isinstance(mercy, list) else mercy)
 
@@ -78,7 +78,7 @@ class ModWsgi(_Embedded):
     def threads(self) -> int:
         return int(self._api.threads_per_process)
 
-    def patience(self) -> float:
+    def kill_timeout(self) -> float:
         return 3  # Apache's, which cannot be set
 
     def recycled(self) -> bool:

@@ -4,34 +4,66 @@ import contextlib
 import math
 import os
 import signal
+import socket
 import threading
 import time
 from typing import Any
 
+from exportjobs.errors import ConfigError
 from exportjobs.hosts import services
 from exportjobs.hosts.base import POLL, Host, callers, in_background
 
+WORKER_ATTRIBUTES = ("alive", "booted", "cfg", "max_requests", "nr", "pid", "PIPE", "ppid", "sockets")
+APP_LOAD_ERROR = 4  # A worker that exits with this status stops the master too.
+REQUEST_TIMEOUT = 20  # seconds in which a client must send its whole request
+SEND_TIMEOUT = 60  # seconds for which a client may read nothing of a reply
+
+_LINGER = 2  # seconds for which a client may keep a finished connection open
 _MASTER_REACTS = 0.25  # seconds; a signal to the whole process group may reach a worker first
 
 
 def find() -> Host | None:
     for caller, frame in callers().items():
-        if caller == "gunicorn.arbiter:spawn_worker":
-            return _role(frame.f_locals["worker"])
+        if caller.startswith("gunicorn.") and (worker := next(filter(_is_worker, frame.f_locals.values()), None)):
+            return _role(worker)
         if caller.startswith("gunicorn.app.") and caller.endswith((":run", ":__init__")):
+            if config := getattr(frame.f_locals.get("self"), "cfg", None):
+                _refuse_green_threads(config)
             return Master()
         if caller.startswith("multiprocessing."):  # the app's own child, with the server's frames beneath it
             return None
     # A request's thread has none of those frames.
     owner = getattr(signal.getsignal(signal.SIGWINCH), "__self__", None)
-    return _role(owner) if any(kind.__module__ == "gunicorn.workers.base" for kind in type(owner).__mro__) else None
+    return _role(owner) if _is_worker(owner) else None
+
+
+def _is_worker(value: object) -> bool:
+    return any(kind.__module__ == "gunicorn.workers.base" for kind in type(value).__mro__)
 
 
 def _role(worker: Any) -> Host | None:
+    _require(worker, *WORKER_ATTRIBUTES)
     if worker.ppid == os.getpid():
         return Master()
     forked_by_worker = isinstance(worker.pid, int) and worker.pid != os.getpid()
     return None if forked_by_worker else Worker(worker)
+
+
+def _require(worker: object, *names: str) -> None:
+    if missing := [name for name in names if not hasattr(worker, name)]:
+        raise ConfigError(
+            f"exportjobs cannot run under this version of gunicorn, whose worker has no {missing[0]!r};"
+            ' upgrade exportjobs, or run: pip install "gunicorn<28"'
+        )
+
+
+def _refuse_green_threads(config: Any) -> None:
+    for library in ("gevent", "eventlet"):
+        if library in config.worker_class_str.lower():
+            raise ConfigError(
+                f"exportjobs cannot run under gunicorn's {library} worker, where one job would block every request;"
+                " use --worker-class gthread, or run `exportjobs serve` beside this app, which can still submit jobs"
+            )
 
 
 class Master(Host):
@@ -41,19 +73,21 @@ class Master(Host):
 
 class Worker(Host):
     def __init__(self, worker: Any) -> None:
+        _require(worker, *WORKER_ATTRIBUTES)
+        _refuse_green_threads(worker.cfg)
         self.worker = worker
         self._watching = False
-        # Noted now, since it closes them before it exits.
+        # The sockets are noted now, since the worker closes them before it exits.
         self._sockets = {each.fileno(): os.fstat(each.fileno()).st_ino for each in worker.sockets if each.sock}
 
     def runs_jobs(self) -> bool:
-        return bool(self.worker.PIPE)  # made once it has dropped the master's user and group
+        return bool(self.worker.PIPE)  # The worker makes it once it has dropped the master's user and group.
 
     def threads(self) -> int:
         return int(self.worker.cfg.threads) if self._threaded else super().threads()
 
-    def patience(self) -> float:
-        # The timeout counts from the worker's last sign of life, and an idle one gives those only so often.
+    def kill_timeout(self) -> float:
+        # The timeout counts from the worker's last heartbeat, and an idle worker sends those only so often.
         config = self.worker.cfg
         silent = 1 if self._threaded else config.timeout / 2
         return float(min(config.graceful_timeout, config.timeout - silent if config.timeout else math.inf))
@@ -79,7 +113,7 @@ class Worker(Host):
         return hasattr(self.worker, "tpool")
 
     @property
-    def _wanted(self) -> bool:
+    def _serving(self) -> bool:
         return bool(self.worker.alive and self.worker.ppid == os.getppid())
 
     def _master_listens(self) -> bool:
@@ -89,13 +123,68 @@ class Worker(Host):
 
     def _watch(self) -> None:
         """Exit hooks run only once connections have closed, and neither recycling nor a dead master sends a signal."""
-        while self._wanted and not self.worker.booted:
+        while self._serving and not self.worker.booted:
             time.sleep(POLL / 20)
         if pool := getattr(self.worker, "tpool", None):
-            # Its handler for INT and QUIT takes this lock, and so deadlocks if it interrupts the handing out of a
-            # request, or itself: Ctrl-C brings both signals.
+            # The worker's handler for INT and QUIT takes this lock, so it deadlocks if it interrupts the handing out
+            # of a request, or itself: Ctrl-C brings both signals.
             pool._shutdown_lock = threading.RLock()
-        while self._wanted:
+        while self._serving:
             services.start_waiting()
             time.sleep(POLL)
         self.stop()
+
+
+class ClientTimeouts:
+    """A mixin for gunicorn's threaded worker, which alone would wait for a stalled client for ever."""
+
+    def __init__(self, *args: Any) -> None:
+        _require(super(), "handle", "handle_request", "notify")
+        super().__init__(*args)
+        self._request_deadlines: dict[Any, float] = {}  # by connection
+
+    def handle(self, connection: Any) -> Any:
+        """Read one request and answer it, on a thread of the pool."""
+        self._request_deadlines[connection] = time.monotonic() + REQUEST_TIMEOUT
+        try:
+            keep_open = super().handle(connection)  # type: ignore[misc]
+        finally:
+            self._request_deadlines.pop(connection, None)
+        if keep_open is False:
+            _linger(connection.sock)
+        return keep_open
+
+    def handle_request(self, request: Any, connection: Any) -> Any:
+        """Answer a request whose headers have arrived."""
+        if not any(name in ("CONTENT-LENGTH", "TRANSFER-ENCODING") for name, _ in request.headers):
+            self._request_deadlines.pop(connection, None)
+        connection.sock.settimeout(SEND_TIMEOUT)
+        try:
+            return super().handle_request(request, connection)  # type: ignore[misc]
+        except TimeoutError:
+            _stop_reading(connection.sock)
+            return False
+
+    def notify(self) -> None:
+        """The worker's main loop calls this every second. A read that is cut off sees the end of the stream."""
+        super().notify()  # type: ignore[misc]
+        now = time.monotonic()
+        for connection, deadline in self._request_deadlines.copy().items():
+            if now > deadline:
+                _stop_reading(connection.sock)
+
+
+def _linger(client: socket.socket) -> None:
+    """Wait for the client to close its end. gunicorn would do that in its main loop, and accept nothing meanwhile."""
+    deadline = time.monotonic() + _LINGER
+    with contextlib.suppress(OSError):
+        client.shutdown(socket.SHUT_WR)
+        client.settimeout(_LINGER)
+        while client.recv(1 << 16) and time.monotonic() < deadline:
+            pass
+    _stop_reading(client)
+
+
+def _stop_reading(client: socket.socket) -> None:
+    with contextlib.suppress(OSError):  # The connection has closed already.
+        client.shutdown(socket.SHUT_RD)

@@ -1,9 +1,7 @@
 """Servers that run in the program's own process: waitress, and Werkzeug's with or without its reloader."""
 
-import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Mapping
 from types import FrameType
@@ -14,14 +12,15 @@ from exportjobs.hosts.base import POLL, Host, callers, in_background
 from exportjobs.hosts.script import Script, chain, from_handler
 
 _WAITRESS = "waitress.server:run"
-# The reloader's parent, which imports the app too, reaches none of these.
-_SERVING = {_WAITRESS, "werkzeug.serving:serve_forever", "werkzeug._reloader:run"}
+# The reloader's parent, which imports the app too, reaches neither of these.
+_SERVING = {_WAITRESS, "werkzeug.serving:serve_forever"}
 _LONGEST_LOAD = 60  # seconds
 _THREAD_PER_REQUEST = 512
 
 
 def find() -> Host | None:
-    return Standalone() if "waitress" in sys.modules or _reloaded() or "flask.cli:run_command" in callers() else None
+    serving = "waitress" in sys.modules or _reloaded() or "flask.cli:run_command" in callers()
+    return Standalone() if serving else None
 
 
 def request_threads(environ: Mapping[str, Any]) -> int | None:
@@ -44,9 +43,9 @@ class Standalone(Script):
         chain(signal.SIGINT, self._on_interrupt)
 
     def _await_server(self) -> None:
-        main, deadline = threading.main_thread().ident or 0, time.monotonic() + _LONGEST_LOAD
+        deadline = time.monotonic() + _LONGEST_LOAD
         while services.waiting and time.monotonic() < deadline:
-            if _SERVING.intersection(callers(sys._current_frames().get(main))):
+            if any(_SERVING.intersection(callers(frame)) for frame in sys._current_frames().values()):
                 services.start_waiting()
             time.sleep(POLL)
 
@@ -56,4 +55,6 @@ class Standalone(Script):
 
 
 def _reloaded() -> bool:
-    return os.environ.get("WERKZEUG_RUN_MAIN") == "true"
+    # Werkzeug is not imported here, since a program that only submits jobs has no other need of it.
+    serving = sys.modules.get("werkzeug.serving")
+    return bool(serving and serving.is_running_from_reloader())

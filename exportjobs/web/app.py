@@ -12,7 +12,7 @@ from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.manager import Manager
 from exportjobs.web.auth import Auth, refuse_cross_site
 from exportjobs.web.call import Call
-from exportjobs.web.replies import problem
+from exportjobs.web.replies import Reply, problem
 from exportjobs.web.routes.table import ROUTES, Access
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class App:
         if not (self.jobs.started or self.jobs.closing.is_set()):
             self.jobs.start()
 
-    def respond(self, request: Request) -> Response:
+    def respond(self, request: Request) -> Reply | Response:
         try:
             self.start()
             route, arguments = self._match(request.path, request.method)
@@ -45,7 +45,7 @@ class App:
                 call.caller  # noqa: B018
             elif route.access is Access.ADMIN:
                 call.require_admin()
-            response: Response = route.handler(call, **arguments)
+            response: Reply | Response = route.handler(call, **arguments)
             return response
         except Exception as error:
             return problem(error)

@@ -2,7 +2,7 @@
 
 import json
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from werkzeug.exceptions import LengthRequired, RequestEntityTooLarge
 from werkzeug.wrappers import Request
@@ -35,6 +35,14 @@ def read_object(request: Request) -> dict[str, Any]:
     return body
 
 
+def read_up_to(stream: IO[bytes], size: int) -> bytes:
+    """Read `size` bytes, or all that there are. One `read` of a server's stream may return fewer."""
+    data = bytearray()
+    while len(data) < size and (more := stream.read(size - len(data))):
+        data += more
+    return bytes(data)
+
+
 def _read(request: Request) -> bytes:
     length = request.content_length
     if length is None and "Transfer-Encoding" in request.headers and "wsgi.input_terminated" not in request.environ:
@@ -42,10 +50,8 @@ def _read(request: Request) -> bytes:
         raise LengthRequired("this server cannot read a chunked body; send Content-Length")
     data = b""
     if (length or 0) <= MAX_REQUEST:
-        wanted = MAX_REQUEST + 1 if length is None else length
         try:
-            while len(data) < wanted and (more := request.stream.read(wanted - len(data))):
-                data += more
+            data = read_up_to(request.stream, MAX_REQUEST + 1 if length is None else length)
         except Exception:  # each server has its own kinds
             raise InvalidRequest("the body was cut short, or its chunks are malformed") from None
     if max(length or 0, len(data)) > MAX_REQUEST:

@@ -5,16 +5,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
-from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from werkzeug.http import HTTP_STATUS_CODES
-from werkzeug.wrappers import Response
 
 from exportjobs.errors import ConfigError, ExportJobsError
 from exportjobs.tasks.values import storable
 
 if TYPE_CHECKING:
-    from _typeshed.wsgi import WSGIEnvironment
+    from _typeshed.wsgi import StartResponse, WSGIEnvironment
 
 PRIVATE = (("Cache-Control", "private, no-store"), ("X-Content-Type-Options", "nosniff"))
 
@@ -32,26 +30,20 @@ class Problem(msgspec.Struct, omit_defaults=True):
     field: str | None = None
 
 
-class Reply(Response):
-    """A JSON response. Its headers are ours and go out as given: Werkzeug's checks would cost a poll a tenth more."""
+class Reply:
+    """A JSON response, as a WSGI application. Werkzeug's `Response` would make a poll cost a tenth more."""
+
+    __slots__ = ("body", "headers", "status_code")
 
     def __init__(
         self, value: object, status: int = 200, headers: Iterable[tuple[str, str]] = (), kind: str = "application/json"
     ) -> None:
-        body = msgspec.json.encode(value)
-        self.headers = _Headers([("Content-Type", kind), ("Content-Length", str(len(body))), *PRIVATE, *headers])
-        self._status, self._status_code = _STATUS_LINES[status], status
-        self.response = [body]
-        self.direct_passthrough = True
-        self._on_close = []
+        self.body, self.status_code = msgspec.json.encode(value), status
+        self.headers = [("Content-Type", kind), ("Content-Length", str(len(self.body))), *PRIVATE, *headers]
 
-    def get_wsgi_response(self, environ: "WSGIEnvironment") -> tuple[Iterable[bytes], str, list[tuple[str, str]]]:
-        return self.get_app_iter(environ), self._status, self.headers._list
-
-
-class _Headers(Headers):
-    def __init__(self, pairs: list[tuple[str, str]]) -> None:
-        self._list = pairs
+    def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
+        start_response(_STATUS_LINES[self.status_code], self.headers)
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [self.body]
 
 
 def problem(error: Exception) -> Reply:

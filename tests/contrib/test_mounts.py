@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from contextlib import closing
 from http.client import HTTPConnection
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from werkzeug.local import LocalProxy
 
 from exportjobs import Caller, Client, ConfigError
 from exportjobs.contrib.mount import asker
-from tests.support.service import Service
+from tests.support.service import GUNICORN, Service
 
 PREFIX = "/%C3%A9/a"
 WAIT = {"Prefer": "wait=30"}
@@ -22,7 +21,7 @@ WAIT = {"Prefer": "wait=30"}
 
 @pytest.fixture(scope="module", params=["flask", "django"])
 def host(request, tmp_path_factory):
-    command = [sys.executable, "-m", "gunicorn", "--no-control-socket", "--threads=8", "--bind=127.0.0.1:{port}"]
+    command = [*GUNICORN, "--threads=8", "--bind=127.0.0.1:{port}"]
     app = f"tests.contrib.{request.param}_host:app"
     with Service([*command, app], tmp_path_factory.mktemp("host"), workers=1) as service:
         service.http.headers["X-User"] = "acme"

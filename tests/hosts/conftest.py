@@ -7,7 +7,7 @@ from exportjobs import Manager
 from exportjobs.store import workers
 from tests.hosts import work
 from tests.support.processes import Process, eventually
-from tests.support.service import EXPORTJOBS, Service, environment
+from tests.support.service import EXPORTJOBS, GUNICORN, Service, environment
 
 
 class Stage:
@@ -24,7 +24,7 @@ class Stage:
         return self.processes[-1]
 
     def gunicorn(self, *options, app="tests.hosts.site:app", **settings):
-        command = [sys.executable, "-m", "gunicorn", "--no-control-socket", "-b", "127.0.0.1:{port}", *options, app]
+        command = [*GUNICORN, "-b", "127.0.0.1:{port}", *options, app]
         return self.serve(command, **settings)
 
     def run(self, command, **settings):

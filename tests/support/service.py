@@ -4,12 +4,15 @@ import os
 import sys
 from pathlib import Path
 
+import gunicorn
 import requests
 
 from tests.support.processes import Process, eventually, free_port, listening
 
 ROOT = Path(__file__).parents[2]
 EXPORTJOBS = [sys.executable, "-m", "exportjobs"]
+# A recent gunicorn opens a control socket in the home folder, where instances collide.
+GUNICORN = [sys.executable, "-m", "gunicorn", *["--no-control-socket"] * (gunicorn.version_info >= (25, 2))]
 
 
 def environment(**settings):

@@ -11,6 +11,7 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports import declared
 from exportjobs.exports.columns import Column
 from exportjobs.exports.pipeline import Plan, Rows, export
+from exportjobs.exports.polars_fork import require_working_polars
 from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
@@ -81,6 +82,7 @@ class Dataset(Task):
         return Plan(self.name, parse_request(request, self.max_rows), self.max_rows)
 
     def run(self, ctx: Context, request: Mapping[str, Any]) -> None:
+        require_working_polars()
         try:
             plan = self.plan(ctx, request)
             export(ctx, plan, lambda: self.read(ctx, plan.request, plan.limit))

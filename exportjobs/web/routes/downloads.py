@@ -13,7 +13,7 @@ from werkzeug.wsgi import ClosingIterator, wrap_file
 
 from exportjobs.web import links
 from exportjobs.web.call import Call
-from exportjobs.web.replies import PRIVATE, problem
+from exportjobs.web.replies import PRIVATE, Reply, problem
 from exportjobs.worker.ledger import file_of
 
 _CHUNK = 256 << 10
@@ -33,7 +33,7 @@ _TYPES = {
 }
 
 
-def download(call: Call, job_id: str) -> Response:
+def download(call: Call, job_id: str) -> Reply | Response:
     """Download a job's file, as its owner or with a signed link."""
     jobs, request = call.jobs, call.request
     if (token := request.args.get("token")) is not None:
@@ -53,7 +53,7 @@ def download(call: Call, job_id: str) -> Response:
     part = _asked_part(request, file.bytes, etag)
     if part is not None and not part:
         refusal = problem(RequestedRangeNotSatisfiable(description=f"the file has {file.bytes} bytes"))
-        refusal.headers["Content-Range"] = f"bytes */{file.bytes}"
+        refusal.headers.append(("Content-Range", f"bytes */{file.bytes}"))
         return refusal
     headers = [
         *PRIVATE,

@@ -23,7 +23,7 @@ class Access(Enum):
 class Route:
     method: str
     path: str
-    handler: Callable[..., Response]  # its docstring describes the operation
+    handler: Callable[..., Reply | Response]  # its docstring describes the operation
     access: Access = Access.SIGNED_IN
     body: type | None = None
     takes: tuple[str, ...] = ()  # the names of its query and header parameters
