@@ -53,12 +53,13 @@ class JobFile(Struct, frozen=True, omit_defaults=True):
     result: str | None = None  # the signed link to a part, over HTTP only
 
 
-class JobWarning(Struct, frozen=True):
+class JobWarning(Struct, frozen=True, omit_defaults=True):
     """Something that the caller should know about a result, and how many times it happened."""
 
     code: str
     count: int
     detail: str
+    quiet: bool = False  # It is only a note, about a change that hardly anyone would see.
 
 
 class Delivery(Struct, frozen=True, omit_defaults=True):

@@ -88,7 +88,7 @@ def _show(job: Job, as_json: bool) -> None:
         if isinstance(value, msgspec.Struct):
             rows += [(f"{name}.{part}", item) for part, item in msgspec.structs.asdict(value).items()]
         elif name == "warnings":
-            rows += [("warning", f"{warning.detail} ({warning.count:,})") for warning in value]
+            rows += [("note" if each.quiet else "warning", f"{each.detail} ({each.count:,})") for each in value]
         elif name == "value" and value is not None:
             rows.append((name, msgspec.json.encode(value).decode()))
         else:

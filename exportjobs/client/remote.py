@@ -55,7 +55,8 @@ class RemoteJob(Job, frozen=True, dict=True):
 
         Download(self._transport, job.file, job._link, fresh_link, pace, progress).save(target)
         for warning in job.warnings:
-            log.warning("%s: %s (%s, count %d)", target.name, warning.detail, warning.code, warning.count)
+            say = log.info if warning.quiet else log.warning
+            say("%s: %s (%s, count %d)", target.name, warning.detail, warning.code, warning.count)
         return target
 
     def cancel(self, timeout: float | None = None) -> Self:

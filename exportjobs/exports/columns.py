@@ -1,8 +1,10 @@
 """Columns and their kinds. This module loads no polars, so that the web side can describe a dataset cheaply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+MAX_PRECISION = 38  # The most digits of a decimal that readers of Parquet agree on.
 
 
 class Kind(StrEnum):
@@ -19,8 +21,13 @@ class Kind(StrEnum):
     TEXT = "text"  # and anything else, as the database's own text
 
 
+CLOCK_KINDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+
+
 @dataclass(frozen=True)
 class Column:
+    """A column as its source describes it. The public `Column`, which authors of datasets write, is in `declared`."""
+
     name: str  # unique within a dataset: a repeated name has a suffix by now
     kind: Kind
     precision: int | None = None  # of a decimal, where declared
@@ -28,12 +35,13 @@ class Column:
     unsigned: bool = False  # an integer that may need all 64 bits
 
 
-def unique_names(names: Sequence[str]) -> list[str]:
-    """Give each repeat of a name the first free suffix: `id`, `id_2`, `id_3`."""
-    taken, counts, unique = set(names), dict.fromkeys(names, 0), []
-    for name in names:
-        counts[name] += 1
-        while counts[name] > 1 and f"{name}_{counts[name]}" in taken:
-            counts[name] += 1
-        unique.append(f"{name}_{counts[name]}" if counts[name] > 1 else name)
+def unique_names(names: Sequence[str], fold: Callable[[str], str] = str) -> list[str]:
+    """Give each repeat of a name the first free suffix: `id`, `id_2`, `id_3`. Names repeat if they `fold` alike."""
+    keys = [fold(name) for name in names]
+    taken, counts, unique = set(keys), dict.fromkeys(keys, 0), []
+    for name, key in zip(names, keys, strict=True):
+        counts[key] += 1
+        while counts[key] > 1 and f"{key}_{counts[key]}" in taken:
+            counts[key] += 1
+        unique.append(f"{name}_{counts[key]}" if counts[key] > 1 else name)
     return unique

@@ -6,9 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.exports import columns
-from exportjobs.exports.columns import Kind, unique_names
+from exportjobs.exports.columns import MAX_PRECISION, Kind, unique_names
 
-MAX_PRECISION = 38  # the most digits that readers of Parquet agree on
 MAX_FORMAT = 255  # the longest number format that Excel takes
 
 

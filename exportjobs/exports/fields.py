@@ -1,6 +1,6 @@
 """What the formats share: a frame's columns as polars expressions, in whichever form is wanted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -55,9 +55,9 @@ def unpack(frame: Frame) -> tuple[pl.DataFrame, list[Field]]:
     return table.hstack(misfits), fields
 
 
-def header(columns: tuple[Column, ...]) -> Frame:
-    """The names as a row of text, to be written by the same rules as any other."""
-    values = pl.DataFrame({column.name: [column.name] for column in columns})
+def header(columns: tuple[Column, ...], labels: Mapping[str, str]) -> Frame:
+    """The labels or names as a row of text, to be written by the same rules as any other."""
+    values = pl.DataFrame({column.name: [labels.get(column.name, column.name)] for column in columns})
     return Frame(tuple(Column(column.name, Kind.TEXT) for column in columns), values)
 
 
@@ -77,6 +77,11 @@ def holding(table: pl.DataFrame, names: Sequence[str], needles: Iterable[str]) -
     """
     pattern = "|".join(map(pl.escape_regex, ["\0\0", *needles]))
     return flagged(table.select(pl.col(names).str.join()), names, pl.first().str.contains(pattern))
+
+
+def decimal_places(digits: pl.Expr) -> pl.Expr:
+    """How many characters follow the point in the text of a number."""
+    return (digits.str.len_bytes() - digits.str.find(".", literal=True) - 1).fill_null(0)
 
 
 def text_form(value: pl.Expr, kind: Kind) -> pl.Expr:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from exportjobs.errors import JobError
@@ -22,6 +22,7 @@ class Plan:
     stem: str  # The file's name, without its extension.
     request: ExportRequest
     max_rows: int | None = None
+    layout: formats.Layout = field(default_factory=formats.Layout)
 
     @property
     def file_name(self) -> str:
@@ -31,6 +32,9 @@ class Plan:
     def limit(self) -> int | None:
         """The most rows to read. One more than `max_rows` tells a result that is too large from one that just fits."""
         return self.request.rows or (self.max_rows and self.max_rows + 1)
+
+    def target(self, file: BinaryIO, warn: formats.Warn) -> formats.Target:
+        return formats.Target(file, self.request.compression, self.request.options, warn, self.layout)
 
 
 class Rows(NamedTuple):
@@ -71,20 +75,13 @@ class Progress:
         self._percent += 100 * share
 
 
-def write(plan: Plan, rows: Rows, file: BinaryIO, warn: formats.Warn, as_text: frozenset[str] = frozenset()) -> None:
+def write(plan: Plan, rows: Rows, file: BinaryIO, warn: formats.Warn) -> None:
     """Write the rows to any binary file, as one whole document in the plan's format. This needs no job."""
-    request = plan.request
-    formats.write(request.format, request.compression, rows.columns, rows.frames, file, request.options, warn, as_text)
+    formats.write_final(plan.request.format, rows.columns, rows.frames, plan.target(file, warn))
 
 
 def export(ctx: Context, plan: Plan, read: Callable[[], AbstractContextManager[Rows]]) -> None:
-    """Write the job's file. If the format finds that a column must be text after all, read and write again."""
-    as_text: frozenset[str] = frozenset()
-    while True:
-        try:
-            # The source is closed first, so that it is not held while the file is synced or uploaded.
-            with ctx.output(plan.file_name) as file, read() as rows:
-                write(plan, Progress(ctx).track(plan, rows), file, ctx.warn, as_text)
-            return
-        except formats.Widen as widen:
-            as_text |= widen.columns
+    """Write the job's file."""
+    # The source is closed first, so that it is not held while the file is synced or uploaded.
+    with ctx.output(plan.file_name) as file, read() as rows:
+        write(plan, Progress(ctx).track(plan, rows), file, ctx.warn)

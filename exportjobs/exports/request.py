@@ -131,7 +131,7 @@ def _struct(kind: type[S], given: object, field: str) -> S:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, InvalidRequest):
-            raise InvalidRequest(f"{field}: {error.__cause__}") from None
+            raise InvalidRequest(f"{field}: {error.__cause__}", field=error.__cause__.field) from None
         path = re.search(r"`\$(.*)`$", str(error))
         wanted = _WANTED.get(str(error).split("`")[1], "an object")
         raise InvalidRequest(f"{field}{path[1] if path else ''} must be {wanted}".lstrip(".")) from None

@@ -86,12 +86,12 @@ class Context:
             yield item
             self.progress(100 * done / total if total else None, rows=done)
 
-    def warn(self, code: str, detail: str, count: int = 1) -> None:
-        """Tell the caller something about the result. Counts with the same code add up."""
+    def warn(self, code: str, detail: str, count: int = 1, *, quiet: bool = False) -> None:
+        """Tell the caller something about the result. Counts with the same code add up. `quiet` makes it a note."""
         if earlier := self.warnings.get(code):
             self.warnings[code] = msgspec.structs.replace(earlier, count=earlier.count + int(count))
         elif count and len(self.warnings) < MAX_WARNINGS:
-            self.warnings[code] = JobWarning(storable(code), int(count), storable(detail))
+            self.warnings[code] = JobWarning(storable(code), int(count), storable(detail), bool(quiet))
 
     def save_checkpoint(self, value: Any) -> None:
         """Store a small JSON value, which the next attempt finds in `checkpoint`."""

@@ -17,7 +17,9 @@ from exportjobs.errors import Canceled, InvalidRequest
 from exportjobs.exports import formats
 from exportjobs.exports.columns import Column, Kind, unique_names
 from exportjobs.exports.fields import unpack
-from exportjobs.exports.formats import FORMATS, Options
+from exportjobs.exports.formats import FORMATS, Options, Target
+from exportjobs.exports.request import parse_request
+from exportjobs.exports.zones import zone_names
 from tests.support.frames import Misfit, Pipe, export, export_column, frame, text_of
 
 NOON = datetime(2026, 1, 31, 12, 0, 0, 500000)
@@ -32,7 +34,8 @@ VALUES = [
     (Column("a", Kind.INTEGER, unsigned=True), 2**64 - 1, str(2**64 - 1), ..., ..., str(2**64 - 1)),
     (Column("a", Kind.DECIMAL, 10, 2), Decimal("-12.50"), "-12.50", "-12.50", ..., -12.5),
     (Column("a", Kind.DECIMAL, 38, 18), Decimal("0.5" + "0" * 17), *["0.5" + "0" * 17] * 2, ..., 0.5),
-    (Kind.DECIMAL, Decimal("1234567890.123456"), *["1234567890.123456"] * 4),
+    (Kind.DECIMAL, Decimal("1234567890.123456"), *["1234567890.123456"] * 2, ..., 1234567890.123456),
+    (Kind.DECIMAL, Decimal("1234567890123456.5"), *["1234567890123456.5"] * 2, ..., "1234567890123456.5"),
     (Kind.DECIMAL, Decimal("1e-400"), *[f"{Decimal('1e-400'):f}"] * 4),
     (Kind.DECIMAL, Decimal("NaN"), *["NaN"] * 4),
     (Kind.DECIMAL, Decimal("-Infinity"), *["-Infinity"] * 4),
@@ -118,7 +121,7 @@ def means(cell, value, kind):
     if cell == value or alike(cell, value):
         return True
     if kind is Kind.DECIMAL:  # from here on, a spreadsheet's cell
-        return Decimal(repr(cell)) == value
+        return cell == float(value)
     if kind is Kind.TIME:
         cell, value = datetime.combine(date.min, cell), datetime.combine(date.min, value)
     if kind is Kind.DATE:
@@ -133,7 +136,7 @@ def test_any_table_reads_back_the_same(format, table):
     columns, blocks = table
     frames = [frame(columns, rows, native) for rows, native in blocks]
     names, *actual = export(format, lambda: (columns, frames), escape_formulas=False).rows
-    assert names == [column.name for column in columns]
+    assert names == unique_names([column.name for column in columns], str.casefold if format == "parquet" else str)
     for cells, values in zip(actual, (row for rows, _ in blocks for row in rows), strict=True):
         for cell, value, column in zip(cells, values, columns, strict=True):
             assert means(cell, value, column.kind), (cell, value)
@@ -190,7 +193,7 @@ def test_a_time_zone_moves_the_clock_and_keeps_the_instant(timezone, instant, te
 def test_every_time_zone_that_is_accepted_can_be_written():
     instant = datetime(2020, 7, 1, tzinfo=UTC)
     table, (field,) = unpack(frame([Column("a", Kind.TIMESTAMPTZ)], [[instant]]))
-    for zone in formats._timezones():
+    for zone in zone_names():
         assert table.select(field.text(zone)).item() == instant.astimezone(ZoneInfo(zone)).isoformat(), zone
 
 
@@ -199,12 +202,19 @@ def test_every_time_zone_that_is_accepted_can_be_written():
     [
         *[({"delimiter": bad}, "delimiter must be") for bad in ["", ",,", '"', "\n", "\\", "a", "1", "§"]],
         ({"timezone": "europe/paris"}, "did you mean 'Europe/Paris'"),
-        ({"timezone": "../etc/passwd"}, "no timezone"),
+        *[({"timezone": name}, "did you mean 'Europe/Paris'") for name in ["Paris", "France", "FR", "Europe/Pari"]],
+        ({"timezone": "new york"}, "did you mean 'America/New_York'"),
+        ({"timezone": "Asia/Paris"}, "did you mean 'Europe/Paris'"),
+        ({"timezone": "Spain"}, "one of 'Europe/Madrid', 'Africa/Ceuta', 'Atlantic/Canary'"),
+        ({"timezone": "utc"}, "did you mean 'UTC'"),
+        *[({"timezone": name}, "give a region and a city") for name in ["../etc/passwd", "", "UTC+2", "GMT+2"]],
+        *[({"locale": name}, "such as 'de-DE'") for name in ["German", "xx-YY", "../de", " ", "de-DE" * 1000]],
     ],
 )
 def test_bad_options_are_refused(options, message):
-    with pytest.raises(InvalidRequest, match=message):
-        Options(**options)
+    with pytest.raises(InvalidRequest, match=message) as caught:
+        parse_request({"options": options}, None)
+    assert caught.value.field == f"options.{next(iter(options))}"
 
 
 @every_format
@@ -238,7 +248,7 @@ def test_a_full_disk_is_raised_as_itself(format, count):
 
     file.write = write
     with pytest.raises(OSError, match="No space") as caught:
-        formats.write(format, None, columns, iter([frame(columns, [[1]])] * 2 * count), file, Options(), print)
+        formats.write(format, columns, iter([frame(columns, [[1]])] * 2 * count), Target(file, None, Options(), print))
     assert caught.value is full
     assert set(threading.enumerate()) <= before
 

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.formats import DELIMITERS
+from exportjobs.exports.formats.options import DELIMITERS
 from tests.support.frames import Misfit, export, export_column, frame, text_of
 from tests.support.readers import read_csv
 

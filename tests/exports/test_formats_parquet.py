@@ -6,10 +6,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from exportjobs import RowsDataset, SqlDataset, testing
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.formats.parquet import writer as parquet
-from tests.support.frames import Misfit, export, export_column, frame
+from tests.support.databases import Database
+from tests.support.frames import Misfit, export, export_column, frame, text_of
 from tests.support.readers import parquet_table
 
 TYPED = {
@@ -19,8 +23,8 @@ TYPED = {
     Column("long", Kind.DECIMAL, 38, 0): (pa.decimal128(38, 0), Decimal("9" * 38)),
     Column("hundreds", Kind.DECIMAL, 3, -2): (pa.decimal128(5, 0), Decimal(99900)),
     Column("tiny", Kind.DECIMAL, 2, 4): (pa.decimal128(4, 4), Decimal("0.0099")),
-    Column("too long", Kind.DECIMAL, 39, 0): (pa.string(), "1"),
-    Column("undeclared", Kind.DECIMAL): (pa.string(), "1.50"),
+    Column("too long", Kind.DECIMAL, 39, 0): (pa.decimal128(38, 0), Decimal(1)),
+    Column("undeclared", Kind.DECIMAL): (pa.decimal128(38, 0), Decimal(15)),
     Column("float", Kind.FLOAT): (pa.float64(), 1.5),
     Column("boolean", Kind.BOOLEAN): (pa.bool_(), True),
     Column("date", Kind.DATE): (pa.date32(), date.max),
@@ -65,7 +69,7 @@ def test_a_decimal_that_does_not_fit_makes_its_column_text_and_is_not_rounded(od
 
 
 @pytest.mark.usefixtures("a_group_per_frame")
-def test_one_more_pass_widens_every_column_that_needs_it():
+def test_one_rewrite_widens_every_column_that_needs_it():
     columns = [Column(name, Kind.INTEGER) for name in "abcd"]
     rows = [[1, 2, 3, 4], [Misfit("x"), 2, 3, 4], [1, Misfit("1.5"), 3, 4], [1, 2, 2**64, None]]
     written = export("parquet", lambda: (columns, [frame(columns, [row]) for row in rows]))
@@ -80,3 +84,70 @@ def test_a_column_of_nulls_so_far_is_widened_in_the_same_pass():
         "parquet", lambda: (columns, [frame(columns, [[day]]) for day in (None, Misfit("infinity"), date.min)])
     )
     assert (written.cells, written.passes) == ([None, "infinity", "0001-01-01"], 1)
+
+
+def in_groups(*groups):
+    """Export one column with a row group for each pair of a kind and its values."""
+    frames = [frame([Column("a", kind)], [[value] for value in values]) for kind, values in groups]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parquet, "GROUP_BYTES", 1)
+        return export("parquet", lambda: (frames[0].columns, frames))
+
+
+@settings(max_examples=60)
+@given(st.lists(st.lists(st.from_regex(r"-?[1-9][0-9]{0,25}(\.[0-9]{1,22})?", fullmatch=True), min_size=1), min_size=1))
+def test_a_decimal_with_no_declared_size_is_exact_if_any_decimal_type_holds_it(groups):
+    written = in_groups(*((Kind.DECIMAL, texts) for texts in groups))
+    texts = [text for texts in groups for text in texts]
+    parts = [text.lstrip("-").partition(".") for text in texts]
+    fits = max(len(whole) for whole, _, _ in parts) + max(len(places.rstrip("0")) for _, _, places in parts) <= 38
+    assert [Decimal(cell) for cell in written.cells] == [Decimal(text) for text in texts]
+    assert {type(cell) for cell in written.cells} == {Decimal if fits else str}
+    assert written.warnings == ({} if fits else {"columns_widened": 1})
+
+
+@pytest.mark.parametrize(
+    ("first", "kind", "later", "expected"),
+    [
+        (1, Kind.FLOAT, 0.5, pa.float64()),
+        (1, Kind.DECIMAL, Decimal("0.50"), pa.decimal128(38, 2)),
+        (2**53 + 1, Kind.FLOAT, 0.5, pa.string()),
+    ],
+)
+def test_integers_widen_to_the_numbers_that_follow_them(first, kind, later, expected):
+    written = in_groups((Kind.INTEGER, [first]), (kind, [later]))
+    assert parquet_table(written.data).schema.types == [expected]
+    assert written.cells == ([str(first), str(later)] if expected == pa.string() else [first, later])
+
+
+@pytest.mark.usefixtures("a_group_per_frame")
+def test_a_rewrite_keeps_the_other_columns_and_spells_the_widened_ones_as_csv_would():
+    columns, row = list(TYPED), [value for _, value in TYPED.values()]
+    for late in ([Misfit("?")] * len(row), [Misfit("?"), *row[1:]]):
+        frames = [frame(columns, [each]) for each in ([None] * len(row), row, late)]
+        written = export("parquet", lambda frames=frames: (columns, frames))
+        expected = [text_of(value) if odd == "?" else value for value, odd in zip(row, late, strict=True)]
+        assert (written.rows[1:], written.passes) == ([[None] * len(row), expected, late], 2)
+
+
+def test_a_one_shot_iterator_is_read_once_and_loses_no_row_to_a_late_word():
+    rows, calls = iter([*range(900_000), "word"]), []
+    dataset = RowsDataset("d", lambda ctx: calls.append(1) or rows, columns=["a"], attempts=1)
+    result = testing.run(dataset, {"format": "parquet"})
+    assert pl.read_parquet(result.content)["a"].to_list() == [*map(str, range(900_000)), "word"]
+    assert (calls, [(each.code, each.count) for each in result.job.warnings]) == ([1], [("columns_widened", 1)])
+
+
+def test_a_sum_in_postgresql_is_an_exact_decimal(postgres, tmp_path):
+    with Database("postgres", postgres, tmp_path) as db:
+        db.create("t", "shop int, price numeric(10,2)", [[1, "9.50"], [2, "100.00"]])
+        dataset = SqlDataset("d", source=db.url, query="select sum(price) from t group by shop")
+        result = testing.run(dataset, {"format": "parquet"})
+    sums = pl.read_parquet(result.content)["sum"]
+    assert (sums.dtype, sums.max(), result.job.warnings) == (pl.Decimal(38, 2), Decimal("100.00"), ())
+
+
+def test_names_differ_beyond_letter_case():
+    columns = [Column(name, Kind.INTEGER) for name in ("id", "ID", "Id_2")]
+    written = export("parquet", lambda: (columns, [frame(columns, [[1, 2, 3]])]))
+    assert (written.rows, written.warnings) == ([["id", "ID_3", "Id_2"], [1, 2, 3]], {"columns_renamed": 1})

@@ -9,10 +9,12 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from exportjobs import RowsDataset, testing
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.formats import Layout
+from exportjobs.exports.formats.archive import Archive
 from exportjobs.exports.formats.xlsx import writer as xlsx
-from exportjobs.exports.formats.xlsx.archive import Archive
 from exportjobs.exports.frames import Frame
 from tests.support.frames import Misfit, export, export_column, frame
 from tests.support.processes import program
@@ -39,7 +41,7 @@ def test_a_new_sheet_begins_at_the_row_limit(rows, per_sheet):
     frames = [Frame(tuple(NUMBERS), block) for block in pl.select(n=pl.int_range(rows)).iter_slices(100_000)]
     written = export("xlsx", lambda: (NUMBERS, frames))
     sheets = range(1, part(written, "xl/workbook.xml").count(b"<sheet ") + 1)
-    assert [part(written, f"xl/worksheets/sheet{n}.xml").count(b"<row>") for n in sheets] == per_sheet
+    assert [part(written, f"xl/worksheets/sheet{n}.xml").count(b"<row ") for n in sheets] == per_sheet
 
 
 @pytest.mark.parametrize(("limit", "sheets"), [("SHEET_ROWS", 4), ("SHEET_BYTES", 2)])
@@ -75,6 +77,46 @@ def test_microseconds_are_in_the_file_and_come_with_a_warning():
     serial = re.search(rb"<v>(.*?)</v>", part(written, "xl/worksheets/sheet1.xml"))[1]
     assert datetime(1899, 12, 30) + timedelta(float(serial)) == moment
     assert written.warnings == {"times_rounded": 1}
+
+
+def test_microseconds_are_only_a_quiet_note():
+    dataset = RowsDataset("d", lambda ctx: [{"at": datetime(2026, 1, 31, 12, 0, 0, 123456), "id": 10**15}])
+    warnings = testing.run(dataset, {"format": "xlsx"}).job.warnings
+    assert {each.code: each.quiet for each in warnings} == {"times_rounded": True, "numbers_as_text": False}
+
+
+def test_a_long_fraction_is_a_number_and_a_long_whole_number_is_text_and_both_are_counted():
+    texts = ["316.8875000000000000", "11.0166666666666667", "1234567890123456", "999999999999999", "NaN", None]
+    written = export_column("xlsx", Kind.DECIMAL, texts)
+    assert written.cells == [316.8875, 11.0166666666666667, "1234567890123456", 999999999999999, "NaN", None]
+    assert written.warnings == {"numbers_rounded": 1, "numbers_as_text": 1}
+
+
+def test_every_row_and_cell_has_its_address_in_its_own_sheet(monkeypatch):
+    monkeypatch.setattr(xlsx, "SHEET_ROWS", 3)
+    columns = [Column(str(n), Kind.INTEGER) for n in range(28)]
+    written = export("xlsx", lambda: (columns, [frame(columns, [[1] * 28, [None] * 28])] * 3))
+    for name in ("sheet1", "sheet2"):
+        sheet = part(written, f"xl/worksheets/{name}.xml").decode()
+        assert re.findall(r'<row r="(.*?)"', sheet) == ["1", "2", "3", "4"]
+        letters = [*"ABCDEFGHIJKLMNOPQRSTUVWXYZ", "AA", "AB"]
+        assert re.findall(r'<c r="(.*?)"', sheet) == [f"{letter}{row}" for row in range(1, 5) for letter in letters]
+
+
+@pytest.mark.parametrize(
+    ("title", "names"),
+    [
+        ("orders", ["orders", "orders (2)"]),
+        ("'a/b:<c>&[\"]'", ['a-b-<c>&-"-', 'a-b-<c>&-"- (2)']),
+        ("😀" * 20, ["😀" * 15, "😀" * 13 + " (2)"]),
+        ("history", ["history (2)", "history (3)"]),
+        ("''", ["Sheet", "Sheet (2)"]),
+    ],
+)
+def test_sheets_get_the_nearest_names_that_excel_allows(monkeypatch, title, names):
+    monkeypatch.setattr(xlsx, "SHEET_ROWS", 1)
+    written = export("xlsx", lambda: (NUMBERS, [frame(NUMBERS, [[1], [2]])]), layout=Layout(title))
+    assert workbook(written.data).sheetnames == names
 
 
 def test_midnight_is_a_whole_number_of_days():
@@ -114,6 +156,7 @@ def test_libreoffice_shows_the_right_cells(tmp_path):
         (Column("long id", Kind.INTEGER), 1100108628127863, "1100108628127863"),
         (Column("word", Kind.INTEGER), Misfit("n/a"), "n/a"),
         (Column("total", Kind.DECIMAL, 10, 2), Decimal("-12.50"), "-12.50"),
+        (Column("sum", Kind.DECIMAL), Decimal("19.90"), "19.90"),
         (Column("weight", Kind.FLOAT), 0.25, "0.25"),
         (Column("gift", Kind.BOOLEAN), True, "TRUE"),
         (Column("day", Kind.DATE), date(2026, 1, 31), "2026-01-31"),

@@ -140,7 +140,7 @@ def test_any_mix_of_values_is_kept_wherever_frames_end(values, frame_rows):
 
 @pytest.mark.parametrize(
     ("early", "late", "in_parquet"),
-    [(None, 5, [None, 5]), (None, "x", [None, "x"]), (1, "x", ["1", "x"]), (1, 1.5, ["1", "1.5"])],
+    [(None, 5, [None, 5]), (None, "x", [None, "x"]), (1, "x", ["1", "x"]), (1, 1.5, [1.0, 1.5])],
 )
 def test_a_type_may_change_after_100000_rows(monkeypatch, early, late, in_parquet):
     monkeypatch.setattr(parquet, "GROUP_BYTES", 1 << 19)

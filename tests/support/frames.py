@@ -4,7 +4,7 @@ import base64
 import io
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 from decimal import Decimal
 
@@ -91,23 +91,20 @@ class Pipe:
         self.write = self.buffer.write
 
 
-def export(format, source, compression=None, **options):
-    """`source` returns the columns and their frames, and is called again if Parquet asks for another pass."""
-    as_text, passes = frozenset(), 0
-    while True:
-        file, warnings, passes = Pipe(), Counter(), passes + 1
-        columns, frames = source()
+def export(format, source, compression=None, layout=None, **options):
+    """`source` returns the columns and their frames. `passes` counts the first write and each rewrite."""
+    columns, frames = source()
+    warnings, passes = Counter(), 1
 
-        def warn(code, detail, count, warnings=warnings):
-            warnings[code] += count
+    def warn(code, detail, count, quiet=False):
+        warnings[code] += count
 
-        try:
-            formats.write(format, compression, columns, iter(frames), file, formats.Options(**options), warn, as_text)
-        except formats.Widen as widen:
-            assert not widen.columns <= as_text
-            as_text |= widen.columns
-        else:
-            return Written(format, compression, file.buffer.getvalue(), warnings, passes)
+    target = formats.Target(Pipe(), compression, formats.Options(**options), warn, layout or formats.Layout())
+    is_final = formats.write(format, columns, iter(frames), target)
+    while not is_final:
+        draft, target, passes = io.BytesIO(target.file.buffer.getvalue()), replace(target, file=Pipe()), passes + 1
+        is_final = formats.rewrite(draft, target)
+    return Written(format, compression, target.file.buffer.getvalue(), warnings, passes)
 
 
 def export_column(format, column, cells, native=False, **options):

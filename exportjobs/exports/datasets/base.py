@@ -10,6 +10,7 @@ import msgspec
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports import declared
 from exportjobs.exports.columns import Column
+from exportjobs.exports.formats import Layout
 from exportjobs.exports.pipeline import Plan, Rows, export
 from exportjobs.exports.polars_fork import require_working_polars
 from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
@@ -79,7 +80,7 @@ class Dataset(Task):
         return msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params})
 
     def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
-        return Plan(self.name, parse_request(request, self.max_rows), self.max_rows)
+        return Plan(self.name, parse_request(request, self.max_rows), self.max_rows, Layout(self.name))
 
     def run(self, ctx: Context, request: Mapping[str, Any]) -> None:
         require_working_polars()

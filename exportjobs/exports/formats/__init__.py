@@ -1,70 +1,65 @@
 """The file formats. Naming one, or checking its options, loads no polars; writing does."""
 
 import importlib
-import string
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, BinaryIO
-from zoneinfo import available_timezones
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
-import msgspec
-
-from exportjobs.errors import InvalidRequest, unknown
 from exportjobs.exports.columns import Column
+from exportjobs.exports.formats.options import Options
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from exportjobs.exports.frames import Frame
 
-Warn = Callable[[str, str, int], None]  # code, detail, count
+__all__ = ["COMPRESSIONS", "FORMATS", "Layout", "Options", "Target", "Types", "Warn"]
+
+
+class Warn(Protocol):
+    def __call__(self, code: str, detail: str, count: int, /, *, quiet: bool = False) -> None: ...
 
 
 @dataclass(frozen=True)
 class Format:
-    module: str  # which holds its `write` function
+    module: str  # The module that holds its `write` function.
     extension: str
     compressible: bool
+    typed: bool = False  # A column has one type in the whole file, so a late value can make a rewrite necessary.
 
 
 FORMATS = {
     "csv": Format("csv", "csv", compressible=True),
     "jsonl": Format("jsonl", "jsonl", compressible=True),
-    "parquet": Format("parquet.writer", "parquet", compressible=False),
+    "parquet": Format("parquet.writer", "parquet", compressible=False, typed=True),
     "xlsx": Format("xlsx.writer", "xlsx", compressible=False),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
-DELIMITERS = frozenset(string.punctuation + " \t\x01\x1f") - set('"\\')
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How values are written. A format ignores the options that mean nothing to it."""
+@dataclass(frozen=True)
+class Layout:
+    """How a table looks to a person: its sheet's name, and by column name its headings and XLSX number formats."""
 
-    delimiter: str = ","
-    bom: bool = False
-    escape_formulas: bool = True
-    timezone: str = "UTC"
-    truncate: bool = False
-
-    def __post_init__(self) -> None:
-        if self.delimiter not in DELIMITERS:
-            raise InvalidRequest(
-                "delimiter must be a tab, a space or an ASCII punctuation mark, but no quote or backslash"
-            )
-        if self.timezone != "UTC" and self.timezone not in _timezones():
-            raise InvalidRequest(unknown("timezone", self.timezone, _timezones()))
+    title: str = "Sheet1"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    number_formats: Mapping[str, str] = field(default_factory=dict)
 
 
-@cache
-def _timezones() -> list[str]:
-    return sorted(available_timezones() - {"Factory", "localtime"})
+@dataclass
+class Types:
+    """The Parquet types that hold every value so far, by column name. Files that must agree share one of these."""
 
-
-class Widen(Exception):
-    """These columns hold values that their Parquet type cannot. Write the file again, with them in `as_text`."""
-
-    def __init__(self, columns: frozenset[str]) -> None:
-        super().__init__(columns)
-        self.columns = columns
+    schema: dict[str, "pl.DataType"] = field(default_factory=dict)
+    filled: set[str] = field(default_factory=set)  # The other columns have had only nulls, and may take any type.
+    digits: dict[str, tuple[int, int]] = field(default_factory=dict)  # What a decimal needs before and after its point.
+    widened: dict[str, bool] = field(
+        default_factory=dict
+    )  # The columns that became text, and whether that was reported.
+    changes: int = 0  # A file that was finished before this last grew needs a `rewrite`.
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,8 @@ class Target:
     compression: str | None
     options: Options
     warn: Warn
-    as_text: frozenset[str]
+    layout: Layout = field(default_factory=Layout)
+    types: Types = field(default_factory=Types)
 
 
 def file_name(stem: str, format: str, compression: str | None) -> str:
@@ -83,16 +79,35 @@ def file_name(stem: str, format: str, compression: str | None) -> str:
     return f"{name}.{COMPRESSIONS[compression]}" if compression else name
 
 
-def write(
-    format: str,
-    compression: str | None,
-    columns: Sequence[Column],
-    frames: Iterator["Frame"],
-    file: BinaryIO,
-    options: Options,
-    warn: Warn,
-    as_text: frozenset[str] = frozenset(),
-) -> None:
-    """Write a whole file, which need not be seekable. `frames` is drawn on this thread, and its errors pass through."""
-    writer = importlib.import_module(f"{__name__}.{FORMATS[format].module}")
-    writer.write(tuple(columns), frames, Target(file, compression, options, warn, as_text))
+def write(format: str, columns: Sequence[Column], frames: Iterator["Frame"], target: Target) -> bool:
+    """Write a file, which need not be seekable. `frames` is drawn on this thread, and its errors pass through.
+
+    Return whether the file is final. It is only a draft, which needs a `rewrite`, if a Parquet column changed its type
+    after some of it was written.
+    """
+    writer: Callable[..., bool] = importlib.import_module(f"{__name__}.{FORMATS[format].module}").write
+    return writer(tuple(columns), frames, target)
+
+
+def rewrite(draft: BinaryIO, target: Target) -> bool:
+    """Write a Parquet file again, with the types in `target`. It reads `draft` in order, and returns like `write`."""
+    from exportjobs.exports.formats.parquet import writer
+
+    return writer.rewrite(draft, target)
+
+
+def write_final(format: str, columns: Sequence[Column], frames: Iterator["Frame"], target: Target) -> None:
+    """Write to a file that cannot be read back or replaced. Parquet's drafts go to temporary files."""
+    if not FORMATS[format].typed:
+        write(format, columns, frames, target)
+        return
+    with ExitStack() as stack:
+        draft = stack.enter_context(tempfile.TemporaryFile())
+        is_final = write(format, columns, frames, replace(target, file=draft))
+        while not is_final:
+            with draft as old:
+                old.seek(0)
+                draft = stack.enter_context(tempfile.TemporaryFile())
+                is_final = rewrite(old, replace(target, file=draft))
+        draft.seek(0)
+        shutil.copyfileobj(draft, target.file, 1 << 20)

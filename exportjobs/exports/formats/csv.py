@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import CLOCK_KINDS, Column, Kind
 from exportjobs.exports.fields import Field, flagged, header, unpack
 from exportjobs.exports.formats import Options, Target
 from exportjobs.exports.formats.streams import delimited, stream
@@ -17,12 +17,13 @@ FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
 NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
+def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
     with stream(target.file.write, target.compression) as out:
-        out(codecs.BOM_UTF8 if target.options.bom else b"")
-        out(_encode(header(columns), target))
+        out(codecs.BOM_UTF8 if target.options.has_bom else b"")
+        out(_encode(header(columns, target.layout.labels), target))
         for frame in frames:
             out(_encode(frame, target))
+    return True
 
 
 def _encode(frame: Frame, target: Target) -> bytes:
@@ -31,20 +32,43 @@ def _encode(frame: Frame, target: Target) -> bytes:
         return b""
     if target.options.escape_formulas:
         table = _escape_formulas(table, fields, target)
+    if target.options.locale:
+        _note_fractions(table, fields, target)
     texts = (_text(field, target.options) for field in fields)
     table = table.with_columns(text for text in texts if text is not None).drop(table.columns[len(fields) :])
     quoting = "non_numeric" if _could_end_copy(table) else "necessary"
-    return delimited(table, separator=target.options.delimiter, quote_style=quoting, batch_size=4096)
+    return delimited(table, separator=target.options.separator, quote_style=quoting, batch_size=4096)
 
 
 @lru_cache(4096)
 def _text(field: Field, options: Options) -> pl.Expr | None:
     """None if the column can be written as it came."""
     # polars writes integers faster than it casts them, but would not quote a sign that is also the delimiter.
-    if field.column.kind is Kind.INTEGER and not field.has_misfits and options.delimiter != "-":
+    if field.column.kind is Kind.INTEGER and not field.has_misfits and options.separator != "-":
         return None
-    text = field.text(options.timezone)
+    text = _localized(field, options) if options.locale else field.text(options.timezone)
     return None if text.meta.is_column() else text.alias(field.key)
+
+
+def _localized(field: Field, options: Options) -> pl.Expr:
+    """The text that a spreadsheet reads as a number or a date. In any locale it reads ISO dates, but no offset."""
+    match field.column.kind:
+        case Kind.DECIMAL | Kind.FLOAT:
+            return field.text("UTC").str.replace(".", options.decimal_mark, literal=True)
+        case Kind.TIME:
+            text = field.text("UTC").str.head(8)
+        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            text = field.text(options.timezone).str.head(19).str.replace("T", " ", literal=True)
+        case _:
+            return field.text("UTC")
+    return pl.when(field.value.is_null()).then(field.misfit).otherwise(text) if field.has_misfits else text
+
+
+def _note_fractions(table: pl.DataFrame, fields: list[Field], target: Target) -> None:
+    clocks = [field.native().dt.microsecond() != 0 for field in fields if field.column.kind in CLOCK_KINDS]
+    if clocks and (count := table.select(pl.sum_horizontal(clock.sum() for clock in clocks)).item()):
+        detail = "Times were cut to whole seconds, so that a spreadsheet shows them as times."
+        target.warn("times_rounded", detail, count, quiet=True)
 
 
 def _escape_formulas(table: pl.DataFrame, fields: list[Field], target: Target) -> pl.DataFrame:

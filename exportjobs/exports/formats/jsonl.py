@@ -16,7 +16,7 @@ ESCAPED = [*map(chr, range(32)), '"', "\\"]
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
+def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
     unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
     with stream(target.file.write, target.compression) as out:
         for frame in frames:
@@ -26,6 +26,7 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
             members = [_member(field, field.key in unsafe, target.options.timezone) for field in fields]
             for block in lines(table, "{{", members, "}}"):
                 out(block)
+    return True
 
 
 @lru_cache(4096)

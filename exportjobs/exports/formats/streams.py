@@ -77,9 +77,13 @@ def delimited(table: pl.DataFrame, **options: Any) -> bytes:
     return buffer.getvalue()
 
 
+def formatted(start: str, pieces: Sequence[Piece], end: str) -> pl.Expr:
+    return pl.format(start + "".join(template for template, _ in pieces) + end, *(text for _, text in pieces))
+
+
 def lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
     """Yield blocks with a line for each row. Markup can far outweigh the values, so it bounds a block's rows."""
-    template = start + "".join(template for template, _ in pieces) + end
-    joined = pl.format(template + "\n", *(text for _, text in pieces)).str.join().cast(pl.Binary)
-    for block in table.iter_slices(max(1, BLOCK_BYTES // len(template))):
+    joined = formatted(start, pieces, end + "\n").str.join().cast(pl.Binary)
+    markup = sum(len(template) for template, _ in pieces)
+    for block in table.iter_slices(max(1, BLOCK_BYTES // (markup + 1))):
         yield block.select(joined).item()

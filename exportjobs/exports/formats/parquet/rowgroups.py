@@ -2,10 +2,14 @@
 
 polars' own streaming writer pulls its input from other threads, needs the schema first, and bounds a row group in rows
 alone. Pages hold no offsets, so joining files takes only a new footer.
+
+Each small file is kept whole, after its length, and a length of zero ends them. Readers of Parquet skip what the footer
+does not point to, and `tables_in` can read the row groups back in order, even if their types differ.
 """
 
 import io
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
@@ -13,6 +17,7 @@ from exportjobs.exports.formats.parquet import thrift
 from exportjobs.exports.formats.streams import Write
 
 MAGIC = b"PAR1"
+LENGTH_BYTES = 8
 UNKNOWN = pl.Boolean()  # its pages of nulls have no dictionary, which makes them valid for any type
 
 # Field numbers from parquet.thrift.
@@ -31,12 +36,16 @@ class RowGroups:
     def __init__(self, write: Write) -> None:
         self._write = write
         self._groups: list[tuple[bytes, bool]] = []  # each one's part of the footer, and whether it may hold UNKNOWN
-        self._written = self._rows = 0
+        self._types: set[tuple[str, pl.DataType]] = set()  # Each type that each column was written with.
+        self._written, self._rows = len(MAGIC), 0
         write(MAGIC)
 
     def add(self, rows: Group) -> None:
         table, unknown = rows
-        pages, footer = _encode(table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown))
+        data, footer = _encode(table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown))
+        self._types |= {(name, type) for name, type in table.schema.items() if name not in unknown}
+        self._write(len(data).to_bytes(LENGTH_BYTES, "little"))
+        self._written += LENGTH_BYTES
         for group in footer[ROW_GROUPS]:
             group.pop(ORDINAL, None)
             self._move(group, GROUP_OFFSET)
@@ -46,9 +55,13 @@ class RowGroups:
                 self._move(chunk, CHUNK_OFFSET)
                 self._move(chunk[METADATA], DATA_OFFSET, DICTIONARY_OFFSET)
             self._groups.append((thrift.encode(group), bool(unknown)))
-        self._write(pages)
-        self._written += len(pages)
+        self._write(data)
+        self._written += len(data)
         self._rows += table.height
+
+    def has_only(self, schema: dict[str, pl.DataType]) -> bool:
+        """Whether every row group has these types. If one has not, only `tables_in` can read the file."""
+        return self._types <= set(schema.items())
 
     def finish(self, schema: dict[str, pl.DataType]) -> None:
         _, footer = _encode(pl.DataFrame(schema=schema))
@@ -61,7 +74,7 @@ class RowGroups:
         for number in [number for number in footer if number > ROW_GROUPS]:
             del footer[number]
         gap, size = len(thrift.encode(footer)) - 1, len(rest)
-        self._write(rest[:gap])
+        self._write(bytes(LENGTH_BYTES) + rest[:gap])
         for group, has_unknown in self._groups:
             self._write(encoded := _retyped(group, types) if has_unknown else group)
             size += len(encoded)
@@ -72,6 +85,13 @@ class RowGroups:
             struct[number] += self._written
 
 
+def tables_in(file: BinaryIO) -> Iterator[pl.DataFrame]:
+    """Read back the row groups that `RowGroups` wrote, without seeking."""
+    file.read(len(MAGIC))
+    while length := int.from_bytes(file.read(LENGTH_BYTES), "little"):
+        yield pl.read_parquet(file.read(length))
+
+
 def _encode(table: pl.DataFrame) -> tuple[bytes, thrift.Struct]:
     buffer = io.BytesIO()
     statistics = table.width <= 100  # a wide table has many small row groups, whose statistics would swell the footer
@@ -80,7 +100,7 @@ def _encode(table: pl.DataFrame) -> tuple[bytes, thrift.Struct]:
     )
     data = buffer.getvalue()
     footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-    return data[len(MAGIC) : footer], thrift.decode(data[footer:])
+    return data, thrift.decode(data[footer:])
 
 
 def _retyped(encoded: bytes, types: list[int]) -> bytes:

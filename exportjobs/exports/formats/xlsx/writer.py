@@ -1,82 +1,91 @@
-"""XLSX: the sheets, and the small parts that make a workbook of them."""
+"""XLSX: a table as one sheet of a workbook, or as several if it is too long for one."""
 
 from collections.abc import Iterator
 from itertools import chain
 
+import polars as pl
+
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.fields import header, unpack
-from exportjobs.exports.formats import Target
-from exportjobs.exports.formats.streams import lines
-from exportjobs.exports.formats.xlsx.archive import Archive
-from exportjobs.exports.formats.xlsx.cells import MAX_DIGITS, cells
+from exportjobs.exports.formats import Layout, Target
+from exportjobs.exports.formats.streams import Piece, lines
+from exportjobs.exports.formats.xlsx.cells import ROW, cells
+from exportjobs.exports.formats.xlsx.workbook import Workbook
 from exportjobs.exports.frames import Frame
 
 MAX_COLUMNS = 16_384
 SHEET_ROWS = 1_048_575  # below the header
-SHEET_BYTES = 4_000_000_000  # leaves room for one more frame below the archive's limit
+SHEET_BYTES = 4_000_000_000  # This leaves room for one more frame below the 4 GiB that spreadsheet programs agree on.
 FIXED_WIDTHS = {Kind.DATE: 10, Kind.TIME: 8, Kind.TIMESTAMP: 19, Kind.TIMESTAMPTZ: 19}
 
-XML = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
-SCHEMAS = "http://schemas.openxmlformats.org"
-MAIN = f"{SCHEMAS}/spreadsheetml/2006/main"
-RELATIONS = f"{SCHEMAS}/officeDocument/2006/relationships"
-CONTENT = "application/vnd.openxmlformats-officedocument.spreadsheetml"
+
+def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
+    book = Workbook(target.file.write)
+    add_sheets(book, columns, frames, target)
+    book.finish()
+    return True
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
+def add_sheets(book: Workbook, columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
     if len(columns) > MAX_COLUMNS:
         message = f"an XLSX sheet holds {MAX_COLUMNS:,} columns, not {len(columns):,}; choose fewer, or another format"
         raise JobError(message, code="too_many_columns")
-    names = header(columns)
+    styles = {name: book.styles.add(code) for name, code in target.layout.number_formats.items()}
+    names = header(columns, target.layout.labels)
     first = next(frames, Frame(columns, names.values.clear()))
-    table, pieces = cells(names, 0, target)
-    top = _sheet_top(_widths(first)).encode() + b"".join(lines(table, "<row>", pieces, "</row>"))
-    archive = Archive(target.file.write)
-    blocks = _blocks(chain([first], frames), target)
-    block, sheets = next(blocks, None), 0
-    while block or not sheets:
-        sheets += 1
-        with archive.entry(f"xl/worksheets/sheet{sheets}.xml") as out:
+    top = _sheet_top(_widths(first, target.layout)).encode() + b"".join(_rows(*cells(names, 0, {}, target), 1))
+    blocks = _blocks(chain([first], frames), styles, target)
+    block = next(blocks, None)
+    while True:
+        with book.sheet(target.layout.title) as out:
             out(top)
             while block:
                 out(block)
                 block = next(blocks, None)
-            out(b"</sheetData></worksheet>")
-        block = next(blocks, None)
-    for name, text in _parts(range(1, sheets + 1)).items():
-        with archive.entry(name) as out:
-            out((XML + text).encode())
-    archive.finish()
+            out(b"</sheetData>")
+        if not (block := next(blocks, None)):
+            return
 
 
-def _blocks(frames: Iterator[Frame], target: Target) -> Iterator[bytes | None]:
+def _blocks(frames: Iterator[Frame], styles: dict[str, int], target: Target) -> Iterator[bytes | None]:
     """Yield the rows as XML, with None where a sheet is full and more rows follow."""
     row, room, size = 1, SHEET_ROWS, 0
     for frame in frames:
-        table, pieces = cells(frame, row, target)
+        table, pieces = cells(frame, row, styles, target)
         row += table.height
         while table.height:
             if not room or size > SHEET_BYTES:
                 yield None
                 room, size = SHEET_ROWS, 0
             part, table = table.head(room), table.slice(room)
-            room -= part.height
-            for block in lines(part, "<row>", pieces, "</row>"):
+            for block in _rows(part, pieces, SHEET_ROWS - room + 2):
                 size += len(block)
                 yield block
+            room -= part.height
 
 
-def _widths(frame: Frame) -> list[int]:
+def _rows(table: pl.DataFrame, pieces: list[Piece], first: int) -> Iterator[bytes]:
+    """`first` is the number that the table's first row has in its sheet."""
+    numbered = table.with_columns(pl.int_range(first, first + table.height, eager=True).cast(pl.String).alias(ROW))
+    return lines(numbered, "", [('<row r="{}">', pl.col(ROW)), *pieces], "</row>")
+
+
+def _widths(frame: Frame, layout: Layout) -> list[int]:
     """In characters, from the first rows. A number or date in too narrow a column would show as ###."""
     table, fields = unpack(frame)
     if not fields:
         return []
     longest = table.head(1000).select(f.text("UTC").str.len_chars().max().fill_null(0).alias(f.key) for f in fields)
-    return [
-        min(max(FIXED_WIDTHS.get(column.kind, length + 1), len(column.name), 9), 60) + 2
-        for column, length in zip(frame.columns, longest.row(0), strict=True)
-    ]
+    widths = []
+    for column, length in zip(frame.columns, longest.row(0), strict=True):
+        width = FIXED_WIDTHS.get(column.kind, length + 1)
+        if code := layout.number_formats.get(column.name):
+            # A format may add separators of thousands, places, a currency, or the names of a month and a day.
+            code = code.partition(";")[0]
+            width = max(width, len(code) + 10) if column.kind in FIXED_WIDTHS else width + len(code) // 2 + width // 3
+        widths.append(min(max(width, len(layout.labels.get(column.name, column.name)), 9), 60) + 2)
+    return widths
 
 
 def _sheet_top(widths: list[int]) -> str:
@@ -84,55 +93,7 @@ def _sheet_top(widths: list[int]) -> str:
         f'<col min="{n}" max="{n}" width="{width}" customWidth="1"/>' for n, width in enumerate(widths, 1)
     )
     return (
-        f'{XML}<worksheet xmlns="{MAIN}"><sheetViews><sheetView workbookViewId="0">'
+        '<sheetViews><sheetView workbookViewId="0">'
         '<pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/></sheetView></sheetViews>'
         f"{columns and f'<cols>{columns}</cols>'}<sheetData>"
-    )
-
-
-def _parts(sheets: range) -> dict[str, str]:
-    parts = {f"worksheets/sheet{n}.xml": "worksheet" for n in sheets} | {"styles.xml": "styles"}
-    overrides = "".join(
-        f'<Override PartName="/xl/{path}" ContentType="{CONTENT}.{kind}+xml"/>'
-        for path, kind in (parts | {"workbook.xml": "sheet.main"}).items()
-    )
-    names = "".join(f'<sheet name="Sheet{n}" sheetId="{n}" r:id="rId{n}"/>' for n in sheets)
-    return {
-        "[Content_Types].xml": f'<Types xmlns="{SCHEMAS}/package/2006/content-types">'
-        '<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
-        f'<Default Extension="xml" ContentType="application/xml"/>{overrides}</Types>',
-        "_rels/.rels": _relations({"xl/workbook.xml": "officeDocument"}),
-        "xl/_rels/workbook.xml.rels": _relations(parts),
-        "xl/workbook.xml": f'<workbook xmlns="{MAIN}" xmlns:r="{RELATIONS}">'
-        f"<bookViews><workbookView/></bookViews><sheets>{names}</sheets></workbook>",
-        "xl/styles.xml": _styles(),
-    }
-
-
-def _relations(parts: dict[str, str]) -> str:
-    items = "".join(
-        f'<Relationship Id="rId{n}" Type="{RELATIONS}/{kind}" Target="{path}"/>'
-        for n, (path, kind) in enumerate(parts.items(), 1)
-    )
-    return f'<Relationships xmlns="{SCHEMAS}/package/2006/relationships">{items}</Relationships>'
-
-
-def _styles() -> str:
-    """The cell formats are in the order of `cells.Style`."""
-    boolean = ";".join(f"&quot;{word}&quot;" for word in ("TRUE", "TRUE", "FALSE"))
-    fixed = [f"{0:.{places}f}" for places in range(MAX_DIGITS + 1)]
-    codes = dict(enumerate([r"yyyy\-mm\-dd", "hh:mm:ss", r"yyyy\-mm\-dd\ hh:mm:ss", boolean, *fixed], 164))
-    numbers = "".join(f'<numFmt numFmtId="{id}" formatCode="{code}"/>' for id, code in codes.items())
-    font = '<font>{}<sz val="11"/><name val="Calibri"/><family val="2"/></font>'
-    xf = '<xf numFmtId="{}" fontId="{}" fillId="0" borderId="0" xfId="0" applyNumberFormat="1" applyFont="1"/>'
-    formats = [xf.format(0, 0), xf.format(0, 1), *(xf.format(id, 0) for id in codes)]
-    return (
-        f'<styleSheet xmlns="{MAIN}"><numFmts count="{len(codes)}">{numbers}</numFmts>'
-        f'<fonts count="2">{font.format("")}{font.format("<b/>")}</fonts>'
-        '<fills count="2"><fill><patternFill patternType="none"/></fill>'
-        '<fill><patternFill patternType="gray125"/></fill></fills>'
-        '<borders count="1"><border><left/><right/><top/><bottom/><diagonal/></border></borders>'
-        '<cellStyleXfs count="1"><xf numFmtId="0" fontId="0" fillId="0" borderId="0"/></cellStyleXfs>'
-        f'<cellXfs count="{len(formats)}">{"".join(formats)}</cellXfs>'
-        '<cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles></styleSheet>'
     )

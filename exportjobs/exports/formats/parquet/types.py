@@ -1,0 +1,143 @@
+"""Parquet's column types. A column has its own type if that holds every value exactly, and a wider one if not."""
+
+from functools import lru_cache
+
+import polars as pl
+
+from exportjobs.exports.columns import MAX_PRECISION, Column, Kind
+from exportjobs.exports.fields import EXACT_FLOAT, Field, decimal_places, unpack
+from exportjobs.exports.formats import Types
+from exportjobs.exports.frames import Frame
+
+TEXT = pl.String()
+TYPES: dict[Kind, pl.DataType] = {
+    Kind.INTEGER: pl.Int64(),
+    Kind.FLOAT: pl.Float64(),
+    Kind.BOOLEAN: pl.Boolean(),
+    Kind.DATE: pl.Date(),
+    Kind.TIME: pl.Time(),
+    Kind.TIMESTAMP: pl.Datetime("us"),
+    Kind.TIMESTAMPTZ: pl.Datetime("us", "UTC"),
+    Kind.BYTES: pl.Binary(),
+}
+KINDS = {type.base_type(): kind for kind, type in TYPES.items()} | {pl.UInt64: Kind.INTEGER, pl.Decimal: Kind.DECIMAL}
+
+
+def own_type(column: Column) -> pl.DataType:
+    if column.kind is Kind.DECIMAL:
+        return _sized(column) or pl.Decimal(MAX_PRECISION, min(max(column.scale or 0, 0), MAX_PRECISION))
+    return pl.UInt64() if column.kind is Kind.INTEGER and column.unsigned else TYPES.get(column.kind, TEXT)
+
+
+def typed_table(group: list[Frame], types: Types) -> pl.DataFrame:
+    """Return the frames as one table, after widening each of `types` that cannot hold one of their values."""
+    names = list(types.schema)
+    for position, (name, column) in enumerate(zip(names, group[-1].columns, strict=True)):
+        if name not in types.filled and any(_has_value(frame, position) for frame in group):
+            types.filled.add(name)
+            is_open = column.kind is Kind.DECIMAL and not _sized(column)
+            _change(types, name, _decimal(group, position, types) if is_open else own_type(column))
+    while True:
+        table, lost = _convert(group, types.schema)
+        if not lost:
+            return table
+        for position in lost:
+            _change(types, names[position], _wider(group, position, types))
+
+
+def frame_of(table: pl.DataFrame) -> Frame:
+    """The frame that a table of these types stands for."""
+    columns = []
+    for name, type in table.schema.items():
+        kind = KINDS.get(type.base_type(), Kind.TEXT)
+        if isinstance(type, pl.Datetime) and not type.time_zone:
+            kind = Kind.TIMESTAMP
+        columns.append(Column(name, kind, unsigned=type == pl.UInt64))
+    values = {series.name: series.cast(TEXT) if series.dtype.is_decimal() else series for series in table}
+    return Frame(tuple(columns), pl.DataFrame(values))
+
+
+def _sized(column: Column) -> pl.Decimal | None:
+    """The type of a decimal whose declared size Parquet can hold."""
+    if not column.precision or column.scale is None:
+        return None
+    scale = max(column.scale, 0)  # PostgreSQL allows a scale below zero or above the precision.
+    precision = max(column.precision - min(column.scale, 0), scale)
+    return pl.Decimal(precision, scale) if precision <= MAX_PRECISION else None
+
+
+def _has_value(frame: Frame, position: int) -> bool:
+    return frame.values.to_series(position).count() > 0 or frame.columns[position].name in frame.misfits
+
+
+def _change(types: Types, name: str, type: pl.DataType) -> None:
+    types.changes += type != types.schema[name]
+    types.schema[name] = type
+
+
+def _wider(group: list[Frame], position: int, types: Types) -> pl.DataType:
+    name, column = list(types.schema)[position], group[-1].columns[position]
+    type = wider = types.schema[name]
+    if column.kind is Kind.FLOAT and type == pl.Int64:
+        wider = pl.Float64()
+    elif column.kind is Kind.DECIMAL and not _sized(column) and (type.is_integer() or type.is_decimal()):
+        wider = _decimal(group, position, types)
+    if wider != type:
+        return wider
+    types.widened[name] = False
+    return TEXT
+
+
+def _decimal(group: list[Frame], position: int, types: Types) -> pl.DataType:
+    """The decimal type for a column with no declared size. If there is none, this is the type that it has now."""
+    name = list(types.schema)[position]
+    texts = pl.concat([frame.values.to_series(position).cast(TEXT) for frame in group]).to_frame()
+    text = pl.first()
+    sizes = texts.select(
+        whole=text.str.extract(r"^-?0*([0-9]*)").str.len_bytes().max(),
+        needed=decimal_places(text.str.strip_chars_end("0")).max(),
+        written=decimal_places(text).max(),
+    )
+    whole, needed, written = sizes.fill_null(0).row(0)
+    most_whole, most_needed = types.digits.get(name, (0, 0))
+    whole, needed = types.digits[name] = max(whole, most_whole), max(needed, most_needed)
+    if whole + needed > MAX_PRECISION:
+        return types.schema[name]
+    # Trailing zeros are kept while there is room for them, so that 9.50 has two places.
+    written = max(written, getattr(types.schema[name], "scale", 0))
+    return pl.Decimal(MAX_PRECISION, max(needed, min(written, MAX_PRECISION - whole)))
+
+
+def _convert(group: list[Frame], schema: dict[str, pl.DataType]) -> tuple[pl.DataFrame, set[int]]:
+    """Return the frames as one table of that schema, and the positions of the columns that lost a value on the way."""
+    parts, lost = [], set()
+    for frame in group:
+        table, fields = unpack(frame)
+        parts.append(part := table.select(map(_as_type, fields, schema.values())))
+        nulls = zip(fields, frame.values.null_count().row(0), part.null_count().row(0), strict=True)
+        for position, (field, before, after) in enumerate(nulls):
+            misfits = frame.misfits[field.column.name].count() if field.has_misfits else 0
+            if after > before - misfits:
+                lost.add(position)
+    table = pl.concat(parts)
+    table.columns = list(schema)
+    return table, lost
+
+
+@lru_cache(4096)
+def _as_type(field: Field, type: pl.DataType) -> pl.Expr:
+    """The value as that type, or null wherever the type cannot hold it exactly."""
+    kind = field.column.kind
+    if type == TEXT:
+        value = field.text("UTC")
+    elif type == pl.Float64 and kind is Kind.INTEGER:
+        value = pl.when(field.native().is_between(-EXACT_FLOAT, EXACT_FLOAT)).then(field.native().cast(type))
+    elif isinstance(type, pl.Decimal) and kind in (Kind.DECIMAL, Kind.INTEGER):
+        text = field.value.cast(TEXT)
+        is_exact = decimal_places(text.str.strip_chars_end("0")) <= type.scale  # The cast alone would round.
+        value = pl.when(is_exact).then(text.cast(type, strict=False))
+    elif type == own_type(field.column):
+        value = field.native()
+    else:
+        value = pl.repeat(None, pl.len(), dtype=type)
+    return value.alias(field.key)
