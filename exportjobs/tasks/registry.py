@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, Unpack, overload
 
 from exportjobs.errors import ConfigError, InvalidRequest, unknown
+from exportjobs.tasks import django
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
 
@@ -28,7 +29,7 @@ class Catalog:
     @contextlib.contextmanager
     def surround(self, ctx: Context) -> Iterator[None]:
         """Enter what the host and `around` put around a job's code."""
-        with contextlib.ExitStack() as stack:
+        with django.around(ctx), contextlib.ExitStack() as stack:
             for wrapper in self.wrappers:
                 stack.enter_context(wrapper())
             for around in self.arounds:

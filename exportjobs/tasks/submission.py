@@ -11,6 +11,7 @@ from exportjobs.job import State
 from exportjobs.store import Batch, Record
 from exportjobs.store.queries import Queries
 from exportjobs.store.record import new_id
+from exportjobs.tasks import django
 from exportjobs.tasks.params import is_plain_text
 from exportjobs.tasks.task import FunctionTask, Task
 from exportjobs.tasks.values import as_json
@@ -55,13 +56,13 @@ class Submission:
         webhook_url: str | None,
         context: Mapping[str, Any] | None,
     ) -> None:
-        self.context = trusted_context(context)
         if params is not None and not isinstance(params, Mapping):
             raise InvalidRequest("params must be an object of names and values")
         if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY and is_plain_text(key)):
             raise InvalidRequest(f"an idempotency key must be text of 1 to {MAX_KEY} characters, with no NUL")
         self.task, self.params, self.key, self.webhook_url = task, params or {}, key, webhook_url
-        self.owner = None if owner is None else owner_name(owner)
+        name = None if owner is None else owner_name(owner)
+        self.owner, self.context = django.with_caller(name, trusted_context(context))
         self._fingerprint = key and hashlib.sha256(_json([task, dict(self.params), webhook_url])).hexdigest()
 
     def validate(self, task: Task, attempts: int) -> None:

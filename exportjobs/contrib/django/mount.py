@@ -1,9 +1,8 @@
 """The API as Django URL patterns."""
 
-import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
@@ -21,8 +20,8 @@ from werkzeug.wsgi import FileWrapper
 
 from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
 from exportjobs.manager import Manager
-
-__all__ = ["urls"]
+from exportjobs.tasks import django
+from exportjobs.web import Caller
 
 
 class _Urls(list[Any]):
@@ -38,8 +37,6 @@ def urls(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Any:
 
     `owner` takes Django's request and returns the owner, a `Caller`, or None for a 401.
     """
-    if _own_connections not in jobs.wrappers:
-        jobs.wrappers.append(_own_connections)
     mount = Mount(jobs, functools.partial(_identify, asker(owner)))
 
     def start_workers(sender: type, **_: object) -> None:
@@ -60,9 +57,15 @@ def _identify(ask: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
     if _installed("LoginRequiredMiddleware") and not request.user.is_authenticated:
         return None
     try:
-        return ask(request)
+        answer = ask(request)
     except PermissionDenied:
         raise Forbidden from None
+    if answer is None:
+        return None
+    caller = answer if isinstance(answer, Caller) else Caller(answer)
+    owner, context = django.with_caller(caller.owner, caller.context)
+    # An admin sees every job in the store, which no tenant's own staff may.
+    return caller if owner is None else Caller(owner, caller.admin and not django.in_tenant_schema(), context)
 
 
 def _view(mount: Mount, login_required: bool = True) -> Callable[..., HttpResponseBase]:
@@ -105,14 +108,3 @@ def _installed(middleware: str) -> bool:
 @functools.cache
 def _class_names(*paths: str) -> set[str]:
     return {base.__name__ for path in paths for base in getattr(import_string(path), "__mro__", ())}
-
-
-@contextlib.contextmanager
-def _own_connections() -> Iterator[None]:
-    """Each job gets new connections, so none meets a stale one, or another job's transaction or session state."""
-    try:
-        yield
-    finally:
-        for connection in connections.all(initialized_only=True):
-            del connections[connection.alias]
-            connection.close()

@@ -1,0 +1,5 @@
+"""exportjobs in a Django project."""
+
+from exportjobs.contrib.django.mount import urls
+
+__all__ = ["urls"]

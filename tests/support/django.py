@@ -1,0 +1,38 @@
+"""Django's settings belong to a process, so each Django scenario runs in a process of its own."""
+
+import subprocess
+import sys
+from urllib.parse import unquote, urlsplit
+
+from tests.support.service import environment
+
+ENGINES = {"sqlite": "sqlite3", "postgresql": "postgresql", "mysql": "mysql"}
+
+
+def in_own_process(function, folder, *arguments):
+    """Call a module's function in a new process, in `folder`. The arguments must be literals."""
+    module = function.__module__
+    code = f"from {module} import {function.__name__}; {function.__name__}(*{arguments!r})"
+    done = subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr[-6000:]
+    return done.stdout
+
+
+def database(url, **more):
+    """An entry of `DATABASES` for one of our URLs."""
+    parts = urlsplit(url)
+    if parts.scheme == "mysql":
+        import pymysql
+
+        pymysql.install_as_MySQLdb()
+    login = {"USER": parts.username or "", "PASSWORD": unquote(parts.password or "")}
+    place = {"NAME": parts.path[1:], "HOST": parts.hostname or "", "PORT": parts.port or ""}
+    return {"ENGINE": f"django.db.backends.{ENGINES[parts.scheme]}", **place, **login, **more}
+
+
+def set_up(**values):
+    import django
+    from django.conf import settings
+
+    settings.configure(**{"SECRET_KEY": "for tests", "ALLOWED_HOSTS": ["*"], "USE_TZ": True, **values})
+    django.setup()
