@@ -165,6 +165,17 @@ def test_the_three_datasets_export(text):
     }
 
 
+@example("rows.md", "duckdb")
+def test_the_duckdb_recipe_exports_a_tenants_parquet_files(text, jobs):
+    Path("sales").mkdir()
+    for tenant in ("acme", "other"):
+        file = testing.run(jobs.tasks["orders"], {"format": "parquet"}, owner=tenant).content
+        Path(f"sales/{tenant}.parquet").write_bytes(file)
+    sales = python(text, jobs=jobs)["jobs"].tasks["sales"]
+    file = testing.run(sales, {"params": {"since": "2026-01-01"}}, owner="acme").content
+    assert file == b"id,placed,total\n2,2026-01-01,100.50\n3,2026-01-02,20.00\n"
+
+
 @example("datasets.md", '"webhook_url"')
 def test_the_full_request_is_heeded(text, app):
     with Receiver() as receiver:
@@ -259,7 +270,7 @@ application = get_wsgi_application()
 """
 
 
-@example("embedding.md", "urlpatterns")
+@example("django.md", "urlpatterns")
 def test_the_django_mount_serves_a_tenant(text, tmp_path):
     Path("shop.py").write_text(DJANGO + local(text))
     with Service([sys.executable, "-m", "waitress", "--listen=127.0.0.1:{port}", "shop:application"], tmp_path) as site:

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from exportjobs.errors import JobError
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.formats.parquet import writer as parquet
-from exportjobs.exports.sources.python import rows as rows_module
+from exportjobs.exports.sources.python import blocks
 from exportjobs.exports.sources.python.rows import read_rows
 from tests.support.frames import export, text_of
 
@@ -128,7 +128,7 @@ def test_a_json_column_holds_scalars_too():
 )
 def test_any_mix_of_values_is_kept_wherever_frames_end(values, frame_rows):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows_module, "FRAME_ROWS", frame_rows)
+        patch.setattr(blocks, "FRAME_ROWS", frame_rows)
         patch.setattr(parquet, "GROUP_BYTES", 100)
         for format in ("csv", "parquet"):
             for cell, value in zip(cells(format, values), values, strict=True):
@@ -150,7 +150,7 @@ def test_a_type_may_change_after_100000_rows(monkeypatch, early, late, in_parque
 
 
 def test_a_late_type_reaches_the_spreadsheet_too(monkeypatch):
-    monkeypatch.setattr(rows_module, "FRAME_ROWS", 1)
+    monkeypatch.setattr(blocks, "FRAME_ROWS", 1)
     assert cells("xlsx", [None, 1, 1.5, "x"]) == [None, 1, 1.5, "x"]
 
 
@@ -252,6 +252,6 @@ def test_frames_are_bounded_in_bytes_even_when_rows_suddenly_grow(large):
 
 
 def test_a_slow_iterator_is_not_waited_on_for_a_whole_frame(monkeypatch):
-    monkeypatch.setattr(rows_module, "monotonic", itertools.count(step=0.1).__next__)
+    monkeypatch.setattr(blocks, "monotonic", itertools.count(step=0.1).__next__)
     _, frames = read_rows(itertools.repeat((1,)), ["a"])
     assert next(frames).values.height == 3

@@ -1,133 +1,79 @@
-"""Any iterable of Python rows as frames, drawn on the calling thread."""
+"""Whatever Python code gives as its rows, as frames that are drawn on the calling thread."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from operator import itemgetter, length_hint
-from time import monotonic
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat, takewhile
+from operator import length_hint
 from typing import Any
-
-import polars as pl
 
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind, unique_names
 from exportjobs.exports.frames import Frame
-from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, not_unicode, plain
-from exportjobs.exports.sources.python.values import to_series
+from exportjobs.exports.sources.python.blocks import Choice, frames_of_rows
+from exportjobs.exports.sources.python.shapes import Shapes, labels_of
 
-FRAME_ROWS = 16_384
-FRAME_BYTES = 8 << 20
-FRAME_SECONDS = 0.25  # so that a slow iterator still shows progress and can be canceled
-
-Reader = Callable[[Any], Sequence[Any]]  # a row's values, in the columns' order
+FETCH_ROWS = 256  # A cursor gives these at once, before their size is known.
 
 
 def read_rows(
-    iterable: Iterable[Any], columns: Sequence[str] | None, limit: int | None = None
+    given: Any, columns: Sequence[str] | None, limit: int | None = None, choice: Choice | None = None
 ) -> tuple[tuple[Column, ...], Iterator[Frame]]:
-    """The columns' kinds are those of the first frame; text where that has only nulls."""
-    rows = iter(iterable)
-    head = list(islice(rows, 1))  # even for a limit of 0, since it may name the columns
-    keys = list(columns or _keys(iterable, head))
-    names = unique_names([str(key) for key in keys])
-    frames = _frames(_blocks(islice(chain(head, rows), limit), keys, declared=bool(columns)), names)
+    """Read an iterable of rows, a DB-API cursor, an Arrow stream, or an iterable of Arrow tables.
+
+    The columns' kinds are those of the first frame; text where that has only nulls.
+    """
+    is_stream = _has_stream(given) and not _is_pandas_series(given)
+    items = iter([given]) if is_stream else _iterator(given)
+    head = list(islice(items, 1))  # The first row may name the columns, so it is drawn even for a limit of 0.
+    items = chain(iter(head), items)  # A list's iterator lets go of the list once it is spent.
+    names: list[str] = []
+    if is_stream or (head and _has_stream(head[0]) and not hasattr(type(head[0]), "dtype")):
+        from exportjobs.exports.sources.python.tables import frames_of_tables  # which loads nanoarrow
+
+        frames = frames_of_tables(items, columns, limit, choice)
+    else:
+        described = [column[0] for column in getattr(given, "description", None) or ()]  # by a DB-API cursor
+        shapes = Shapes(list(columns or _keys(given, head, described)), bool(columns), described)
+        names = unique_names([str(key) for key in shapes.keys])
+        names = [names[position] for position in choice.positions] if choice else names
+        frames = frames_of_rows(items, shapes, names, limit, choice)
     if first := next(frames, None):
-        return first.columns, chain(iter([first]), frames)  # a list's iterator lets go of it once spent
+        return first.columns, chain(iter([first] if first.values.height else []), frames)
     return tuple(Column(name, Kind.TEXT) for name in names), frames
 
 
-def _keys(iterable: Any, head: list[Any]) -> Iterable[Any]:
-    if head and (labels := _labels(head[0])):
+def count_of(given: Any) -> int | None:
+    """The number of rows, if that is known without reading them. The length of a DuckDB relation runs its query."""
+    if not _has_stream(given) or _is_pandas_series(given):
+        return length_hint(given)
+    counts = (getattr(given, name) for name in ("num_rows", "height") if hasattr(type(given), name))
+    return len(given) if hasattr(type(given), "itertuples") else next(counts, None)
+
+
+def _has_stream(value: Any) -> bool:
+    return hasattr(type(value), "__arrow_c_stream__")
+
+
+def _is_pandas_series(value: Any) -> bool:
+    """Its stream needs pyarrow, and its values are read as well without."""
+    return hasattr(type(value), "iloc") and value.ndim == 1
+
+
+def _iterator(given: Any) -> Iterator[Any]:
+    try:
+        rows: Iterator[Any] = iter(given)
+    except TypeError:
+        if isinstance(given, Iterable):  # The error is from its own code.
+            raise
+        if not hasattr(given, "fetchmany"):
+            message = f"the rows must be an iterable, a cursor or an Arrow stream, not {type(given).__name__}"
+            raise JobError(message, code="bad_rows") from None
+        rows = chain.from_iterable(takewhile(bool, map(given.fetchmany, repeat(FETCH_ROWS))))
+    return rows
+
+
+def _keys(given: Any, head: list[Any], described: list[Any]) -> list[Any]:
+    if labels := (head and labels_of(head[0])) or described:
         return labels
-    if description := getattr(iterable, "description", None):  # a DB-API cursor
-        return [column[0] for column in description]
     if head:
         raise JobError("the dataset's rows do not name their values, so it needs columns=", code="bad_rows")
-    return _labels(iterable)  # an empty SQLAlchemy result still has its keys
-
-
-def _labels(row: Any) -> list[Any]:
-    """The names in a mapping, a named tuple, a SQLAlchemy row or a `sqlite3.Row`."""
-    if hasattr(row, "_fields"):
-        return list(row._fields or ())
-    return list(row.keys()) if hasattr(row, "keys") else []
-
-
-def _blocks(rows: Iterator[Any], keys: list[Any], declared: bool) -> Iterator[list[Any]]:
-    """Yield rows' values, end to end. Each row is copied and sized before the next is drawn, which may reuse it."""
-    width = len(keys)
-    most_rows = max(1, min(FRAME_ROWS, FRAME_BYTES // (16 * width + 1)))
-    shape: type | None = None
-    read: Reader | None = None
-    while True:
-        cells: list[Any] = []
-        size, deadline = 0, monotonic() + FRAME_SECONDS
-        for row in islice(rows, most_rows):
-            if type(row) is not shape:
-                shape, read = type(row), row_reader(row, keys, declared)
-            values = read(row) if read else row
-            if len(values) != width:
-                raise JobError(f"a row has {len(values)} values for the dataset's {width} columns", code="bad_rows")
-            for value in values:
-                if type(value) is str:
-                    size += len(value)
-                elif type(value) not in SCALARS:
-                    values = [value if type(value) in PLAIN else plain(value) for value in values]
-                    size += sum(map(length_hint, values))
-                    break
-            cells += values
-            if size > FRAME_BYTES or monotonic() > deadline:
-                break
-        if not cells:
-            return
-        yield cells
-
-
-def row_reader(row: Any, keys: list[Any], declared: bool) -> Reader | None:
-    """How to read rows of this one's type; None if they are their values already."""
-    if isinstance(row, Mapping):
-        return _by_key(keys, declared)
-    if type(row) in PLAIN and len(keys) == 1:  # as from Django's `values_list(flat=True)`
-        return lambda value: (value,)
-    if isinstance(row, str | bytes) or not hasattr(row, "__getitem__"):
-        raise JobError(f"a row must be a dict or a tuple, not {type(row).__name__}", code="bad_rows")
-    labels = _labels(row)
-    if labels != keys and set(keys) <= set(labels):
-        positions = [labels.index(key) for key in keys]
-        return lambda row: [row[position] for position in positions]
-    return None if type(row) in (tuple, list) else tuple
-
-
-def _by_key(keys: list[Any], declared: bool) -> Reader:
-    """A missing key is NULL. An unknown one is left out if the columns were declared, and is an error if not."""
-    known = set(keys)
-    get_all = itemgetter(*keys) if len(keys) > 1 else None
-
-    def read(row: Mapping[Any, Any]) -> Sequence[Any]:
-        if get_all and type(row) is dict and (declared or len(row) == len(keys)):
-            try:
-                values: Sequence[Any] = get_all(row)
-                return values
-            except KeyError:
-                pass
-        if not declared and not known.issuperset(row):
-            key = next(str(key) for key in row if key not in known)
-            message = f"a row has the key {key[:100]!r}, which the first row lacks; the dataset needs columns="
-            raise JobError(message, code="bad_rows")
-        return tuple(map(row.get, keys))
-
-    return read
-
-
-def _frames(blocks: Iterator[list[Any]], names: Sequence[str]) -> Iterator[Frame]:
-    kinds: dict[str, Kind | None] = dict.fromkeys(names)
-    for cells in blocks:
-        values, misfits = {}, {}
-        for position, name in enumerate(names):
-            try:
-                kinds[name], values[name], others = to_series(cells[position :: len(names)], kinds[name])
-            except UnicodeEncodeError as error:
-                raise not_unicode(f"column {name!r}") from error
-            if others is not None:
-                misfits[name] = others
-        cells.clear()
-        yield Frame(tuple(Column(name, kinds[name] or Kind.TEXT) for name in names), pl.DataFrame(values), misfits)
+    return labels_of(given)  # An empty SQLAlchemy result still has its keys.

@@ -1,0 +1,110 @@
+"""Python rows as frames, in blocks that are bounded in rows, bytes and time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import length_hint
+from time import monotonic
+from typing import Any
+
+import polars as pl
+
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.frames import Frame
+from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, not_unicode, plain
+from exportjobs.exports.sources.python.shapes import Reader, Shapes
+from exportjobs.exports.sources.python.values import to_series
+
+FRAME_ROWS = 16_384
+FRAME_BYTES = 8 << 20
+FRAME_SECONDS = 0.25  # so that a slow iterator still shows progress and can be canceled
+
+_NO_ROW = object()
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a request wants of the rows. Columns go by their position among the dataset's."""
+
+    positions: Sequence[int]
+    tests: Sequence[tuple[int, Callable[[Any], bool]]] = ()
+    check: Callable[[], object] = lambda: None  # It raises to stop a filter that lets nothing through.
+
+
+def most_rows(width: int) -> int:
+    """A cell takes 16 bytes even if it is empty."""
+    return max(1, min(FRAME_ROWS, FRAME_BYTES // (16 * width + 1)))
+
+
+def frames_of_rows(
+    rows: Iterator[Any], shapes: Shapes, names: Sequence[str], limit: int | None = None, choice: Choice | None = None
+) -> Iterator[Frame]:
+    kinds: dict[str, Kind | None] = dict.fromkeys(names)
+    for cells in _blocks(rows, shapes, len(names), limit, choice):
+        values, misfits = {}, {}
+        for position, name in enumerate(names):
+            try:
+                kinds[name], values[name], others = to_series(cells[position :: len(names)], kinds[name])
+            except UnicodeEncodeError as error:
+                raise not_unicode(f"column {name!r}") from error
+            if others is not None:
+                misfits[name] = others
+        cells.clear()
+        yield Frame(tuple(Column(name, kinds[name] or Kind.TEXT) for name in names), pl.DataFrame(values), misfits)
+
+
+def _blocks(
+    rows: Iterator[Any], shapes: Shapes, width: int, limit: int | None, choice: Choice | None
+) -> Iterator[list[Any]]:
+    """Yield rows' values, end to end. Each row is copied and sized before the next is drawn, which may reuse it."""
+    shape: type | None = None
+    read: Callable[[Any], Sequence[Any] | None] | None = None
+    while limit != 0:
+        cells: list[Any] = []
+        room, deadline = FRAME_BYTES, monotonic() + FRAME_SECONDS
+        values: Any = _NO_ROW
+        for values in islice(rows, min(most_rows(width), limit or FRAME_ROWS)):
+            if type(values) is not shape:
+                shape, read = type(values), _chosen(shapes.reader(values), shapes, choice)
+            if read and (values := read(values)) is None:
+                if monotonic() > deadline:
+                    break
+                continue
+            if len(values) != width:
+                raise shapes.wrong_width(values)
+            for value in values:
+                if type(value) is str:
+                    room -= len(value)
+                elif type(value) is not int and type(value) not in SCALARS:
+                    values = [value if type(value) in PLAIN else plain(value) for value in values]
+                    room -= sum(map(length_hint, values))
+                    break
+            cells += values
+            if room < 0 or monotonic() > deadline:
+                break
+        if values is _NO_ROW:
+            shapes.check_all_seen()
+            return
+        if cells:
+            limit = limit and limit - len(cells) // width
+            yield cells
+        elif choice:
+            choice.check()
+
+
+def _chosen(read: Reader | None, shapes: Shapes, choice: Choice | None) -> Callable[[Any], Sequence[Any] | None] | None:
+    """A reader that gives only the chosen values, or None for a row that fails a test."""
+    if choice is None:
+        return read
+    width, positions, tests = len(shapes.keys), choice.positions, choice.tests
+
+    def choose(row: Any) -> Sequence[Any] | None:
+        values = read(row) if read else row
+        if len(values) != width:
+            raise shapes.wrong_width(values)
+        for position, passes in tests:
+            if not passes(values[position]):
+                return None
+        return [values[position] for position in positions]
+
+    return choose
