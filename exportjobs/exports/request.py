@@ -18,8 +18,11 @@ from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes
 MAX_COLUMNS = 4096
 MAX_FILTERS = 100
+LIST_OPERATORS = ("in", "not_in")
 
 S = TypeVar("S", bound=msgspec.Struct)
+# The JSON Schema of a list's items, without which generators of clients drop the operation.
+Operands = Annotated[list[Any], Meta(extra_json_schema={"items": {}})]
 
 
 class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,7 +34,8 @@ class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     lte: Any = UNSET
     gt: Any = UNSET
     gte: Any = UNSET
-    in_: list[Any] | UnsetType = msgspec.field(default=UNSET, name="in")
+    in_: Operands | UnsetType = msgspec.field(default=UNSET, name="in")
+    not_in: Operands | UnsetType = UNSET
     null: bool | UnsetType = UNSET
 
     def tests(self) -> Iterator[tuple[str, Any]]:
@@ -67,54 +71,67 @@ def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportReques
     request = _struct(ExportRequest, fields, "")
     if request.compression and not FORMATS[request.format].compressible:
         compressible = " and ".join(name for name, format in FORMATS.items() if format.compressible)
-        raise InvalidRequest(f"compression is for {compressible}; {request.format} is compressed already")
+        raise invalid("compression", f"is for {compressible}; {request.format} is compressed already")
     return request
+
+
+def invalid(field: str, complaint: str) -> InvalidRequest:
+    """Return the error for a field, whose message begins with the field's path."""
+    return InvalidRequest(f"{field} {complaint}", field=field)
+
+
+def operands(field: str, operator: str, given: Any) -> list[tuple[str, Any]]:
+    """Return each value of a test, after its path in the request."""
+    if operator not in LIST_OPERATORS:
+        return [(field, given)]
+    return [(f"{field}[{index}]", item) for index, item in enumerate(given)]
 
 
 def _choice(field: str, given: object, choices: Collection[str]) -> str:
     if (name := str(given).strip().lower()) not in choices:
-        raise InvalidRequest(f"no {field} {str(given)[:100]!r}; {one_of([*choices])}")
+        raise InvalidRequest(f"no {field} {str(given)[:100]!r}; {one_of([*choices])}", field=field)
     return name
 
 
 def _check_rows(rows: object, most: int) -> None:
     if type(rows) is not int:
-        raise InvalidRequest(f"rows must be a whole number between 1 and {most}")
+        raise invalid("rows", f"must be a whole number between 1 and {most}")
     if not 1 <= rows <= most:
-        raise InvalidRequest(f"rows must be between 1 and {most}")
+        raise invalid("rows", f"must be between 1 and {most}")
 
 
 def _check_columns(names: object) -> None:
     if not (isinstance(names, list | tuple) and 1 <= len(names) <= MAX_COLUMNS):
-        raise InvalidRequest(f"columns must be a list of 1 to {MAX_COLUMNS} names")
+        raise invalid("columns", f"must be a list of 1 to {MAX_COLUMNS} names")
     counts = Counter(convert(name, str, f"columns[{index}]") for index, name in enumerate(names))
     if len(counts) < len(names):
-        raise InvalidRequest(f"columns names {counts.most_common(1)[0][0][:100]!r} more than once")
+        raise invalid("columns", f"names {counts.most_common(1)[0][0][:100]!r} more than once")
 
 
 def _where(given: object) -> dict[str, Filter]:
     if not (isinstance(given, Mapping) and len(given) <= MAX_FILTERS):
-        raise InvalidRequest(f"where must be an object with at most {MAX_FILTERS} columns")
+        raise invalid("where", f"must be an object with at most {MAX_FILTERS} columns")
     where, count = {}, 0
     for name, tests in given.items():
-        field = f"where.{convert(name, str, 'a name in where')[:100]}"
+        if not (isinstance(name, str) and is_plain_text(name)):
+            raise InvalidRequest("a name in where must not hold a NUL or a lone surrogate", field="where")
+        field = f"where.{name[:100]}"
         if not (isinstance(tests, Mapping) and tests):
-            raise InvalidRequest(f"{field} must be an object with any of {', '.join(Filter.__struct_encode_fields__)}")
+            raise invalid(field, f"must be an object with any of {', '.join(Filter.__struct_encode_fields__)}")
         where[name] = _struct(Filter, tests, field)
         for operator, operand in where[name].tests():
-            operands = operand if operator == "in" else [operand]
-            if (count := count + len(operands)) > MAX_LIST:
-                raise InvalidRequest(f"where must have at most {MAX_LIST} values")
-            for item in operands:
-                _check_operand(item, f"{field}.{operator}")
+            if (count := count + (len(operand) if operator in LIST_OPERATORS else 1)) > MAX_LIST:
+                raise invalid("where", f"must have at most {MAX_LIST} values")
+            for path, item in operands(f"{field}.{operator}", operator, operand):
+                _check_operand(item, path)
     return where
 
 
 def _check_operand(operand: object, field: str) -> None:
     if operand is None:
-        raise InvalidRequest(f'{field} must not be null; to find NULLs, use {{"null": true}}')
+        raise invalid(field, 'must not be null; to find NULLs, use {"null": true}')
     if not isinstance(operand, str | int | float | Decimal | date | time | UUID):
-        raise InvalidRequest(f"{field} must be text, a number, true or false")
+        raise invalid(field, "must be text, a number, true or false")
     if isinstance(operand, str | float):  # what JSON could not store
         convert(operand, str if isinstance(operand, str) else float, field)
 
@@ -122,19 +139,20 @@ def _check_operand(operand: object, field: str) -> None:
 def _struct(kind: type[S], given: object, field: str) -> S:
     """Convert, with errors that name the field as the caller wrote it."""
     for key, value in given.items() if isinstance(given, Mapping) else ():
+        path = f"{field}.{str(key)[:100].encode(errors='replace').decode()}".lstrip(".")
         if key not in kind.__struct_encode_fields__:
             message = unknown("field", key, kind.__struct_encode_fields__)
-            raise InvalidRequest(f"{field}: {message}" if field else message)
+            raise InvalidRequest(f"{field}: {message}" if field else message, field=path)
         if isinstance(value, str) and not is_plain_text(value):
-            raise InvalidRequest(f"{field}.{key} must not hold a NUL or a lone surrogate".lstrip("."))
+            raise invalid(path, "must not hold a NUL or a lone surrogate")
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, InvalidRequest):
-            raise InvalidRequest(f"{field}: {error.__cause__}", field=error.__cause__.field) from None
-        path = re.search(r"`\$(.*)`$", str(error))
+            raise InvalidRequest(f"{field}: {error.__cause__}", field=error.__cause__.field or field) from None
+        inner = re.search(r"`\$(.*)`$", str(error))
         wanted = _WANTED.get(str(error).split("`")[1], "an object")
-        raise InvalidRequest(f"{field}{path[1] if path else ''} must be {wanted}".lstrip(".")) from None
+        raise invalid(f"{field}{inner[1] if inner else ''}".lstrip("."), f"must be {wanted}") from None
 
 
 _WANTED = {"bool": "true or false", "str": "text", "array": "a list"}

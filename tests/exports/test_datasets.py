@@ -16,7 +16,7 @@ import pandas
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, RowsDataset, SqlDataset, testing
-from exportjobs.exports.datasets import sql as sql_dataset
+from exportjobs.exports.sources import catalog
 from tests.support.databases import exported, first_column
 from tests.support.processes import eventually, free_port
 
@@ -85,7 +85,7 @@ def test_a_dataset_whose_source_is_down_is_described_without_columns():
 
 
 def test_a_silent_source_is_waited_for_once_and_never_at_build(monkeypatch):
-    monkeypatch.setattr(sql_dataset, "LOOKUP_WAIT", 0.05)
+    monkeypatch.setattr(catalog, "LOOKUP_WAIT", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}/shop"
         datasets = [SqlDataset(name, source=url, table=name) for name in "abc"]
@@ -167,7 +167,7 @@ class Status(Enum):
         ([5, "", "n/a", 500], {"gte": 100}, [3]),
         ([5, "", "n/a", 500], {"lt": "100"}, [0]),
         ([REPEATED_HOUR, REPEATED_HOUR.replace(fold=1)], {"in": ["2026-10-25T02:30:00+01:00"]}, [1]),
-        (["10", "9", "a"], {"gte": "9"}, [1, 2]),
+        (["10", "9", "a1"], {"gte": "9"}, [1, 2]),
         ([date(2026, 1, 1), date(2026, 1, 2)], {"gt": "2026-01-01"}, [1]),
         ([datetime(2026, 1, 1, 10, tzinfo=UTC), datetime(2026, 1, 1, 10)], {"eq": "2026-01-01T12:00+02:00"}, [0, 1]),
         ([time(9), time(13)], {"lte": "12:00"}, [0]),
@@ -182,7 +182,7 @@ def test_python_values_are_compared_exactly_and_null_as_in_sql(values, tests, ex
 
 
 def test_an_operand_that_the_values_cannot_meet_fails_the_job():
-    with pytest.raises(JobError, match=r"where\.n\.gt must be a decimal number"):
+    with pytest.raises(JobError, match=r"where\.n\.gt must be a number"):
         testing.run(RowsDataset("d", counting, columns=["n"]), {"where": {"n": {"gt": "many"}}})
 
 

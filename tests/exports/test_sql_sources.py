@@ -445,7 +445,7 @@ def test_a_cancel_just_before_the_statement_stops_it(db):
         columns = tuple(session.describe(relation))
         interrupt, missed = session.interrupt, threading.Event()
         session.interrupt = lambda: (interrupt(), missed.set())
-        stops[0]()
+        stops[-1]()
         missed.wait()
         with pytest.raises((JobError, Unavailable)), fetched(session, Select(relation, columns, columns)) as frames:
             list(frames)

@@ -1,30 +1,29 @@
 """A table or a query in a database, as a dataset."""
 
 import re
-import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Unpack
 
-from exportjobs.errors import ConfigError, InvalidRequest, JobError, Unavailable, unknown
+from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports.columns import Column, unique_names
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset, DatasetOptions, check_names
 from exportjobs.exports.operands import condition
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.source_timezone import checked_timezone, zoned_columns, zoned_rows
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Session, Source, UntypedColumn, bad_query
-from exportjobs.exports.sources.reading import after, connected, fetched
+from exportjobs.exports.sources.base import Session, Source, UntypedColumn, bad_query
+from exportjobs.exports.sources.catalog import catalog_of, for_operator
+from exportjobs.exports.sources.reading import connected, fetched
 from exportjobs.exports.sources.sql import Owner, Relation, Select, Value
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
-LOOKUP_WAIT = 2  # seconds that a request waits to learn the columns, before it goes on without them
-LOOKUP_LIFE = 10
-
-_slow_until: dict[str, float] = {}  # by URL, so that listing a silent database's datasets waits once, not for each
+# The sessions that `one_snapshot` has opened, by their sources' URLs.
+shared_sessions: ContextVar[Mapping[str, Session]] = ContextVar("shared_sessions")
 
 
 class SqlDataset(Dataset):
@@ -37,6 +36,7 @@ class SqlDataset(Dataset):
         query: str | None = None,
         params: Mapping[str, Any] | None = None,
         order_by: str | Sequence[str] = (),
+        source_timezone: str | None = None,
         **options: Unpack[DatasetOptions],
     ) -> None:
         super().__init__(name, Params.of_types(params or {}), **options)
@@ -46,7 +46,7 @@ class SqlDataset(Dataset):
         self._table = tuple(map(_unquoted, _split(table, "."))) if isinstance(table, str) else table or ()
         self._query = (query or "").removeprefix("\ufeff")
         self._order_by = _split(order_by, ",") if isinstance(order_by, str) else list(order_by or ())
-        self._lookup: _Lookup | None = None
+        self.source_timezone = checked_timezone(name, source_timezone)
         used = self.source.dialect.param_names(self._query)
         self.needs_owner = "owner" in used
         if "owner" in self.params:
@@ -59,49 +59,81 @@ class SqlDataset(Dataset):
             self._defaults = {key: p.parse(p.default) for key, p in self.params.items() if not p.required}
         except InvalidRequest as error:
             raise ConfigError(f"{name}: the default of {error}") from None
+        self._catalog = catalog_of(self.source, self)
 
     def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> ExportRequest:
         self._check_owner(owner)
         return super().validate(request, owner, context)
 
-    def check(self) -> list[Column]:
+    def sample(self) -> Relation:
         # A param with no default is NULL here, but for a number, which may be a LIMIT: MySQL takes no NULL there.
         values = {name: 1 for name, param in self.params.items() if param.type_name == "int"} | self._defaults
-        with _for_operator(self.source) as session:
-            columns = _describe(session, self._relation(values, None))
-            self._order(columns)
-            return list(columns)
+        return self._relation(values, None)
+
+    def check(self) -> list[Column]:
+        """Take every step of a job, with a limit of no rows."""
+        with for_operator(self.source.connect) as session:
+            select = self.select(session, self.sample(), ExportRequest(), limit=0)
+            _estimate(session, select)
+            session.fetch(select, lambda block: None)
+            return list(zoned_columns(select.columns, self.source_timezone))
 
     def known_columns(self) -> list[ColumnInfo] | None:
-        columns = self._recent_columns()
+        columns = zoned_columns(self._recent_columns(with_others=True), self.source_timezone)
         return [ColumnInfo(c.name, None if isinstance(c, UntypedColumn) else c.kind) for c in columns] or None
 
     def check_choice(self, request: ExportRequest) -> None:
-        if columns := self._recent_columns():
-            _select(Relation(), tuple(columns), request)
+        if columns := self._recent_columns(with_others=False):
+            self._choice(Relation(), columns, request)
+
+    def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
+        """Return the database that a job reads, and its table or query with the job's values."""
+        self._check_owner(ctx.owner)
+        return self.source, self._relation(self.params.parse(self._defaults | request.params), ctx.owner)
 
     @contextmanager
     def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
-        self._check_owner(ctx.owner)
-        with connected(self.source, ctx.on_cancel) as session:
-            select = self.select(ctx, session, request, limit)
+        source, relation = self.locate(ctx, request)
+        shared = shared_sessions.get({}).get(source.url)
+        with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
+            select = self.select(session, relation, request, limit)
             with self.fetch(ctx, session, select) as rows:
-                yield rows
-
-    def select(self, ctx: Context, session: Session, request: ExportRequest, limit: int | None) -> Select:
-        """Plan the statement for a request, in a session that the caller has opened."""
-        self._check_owner(ctx.owner)
-        relation = self._relation(self.params.parse(self._defaults | request.params), ctx.owner)
-        columns = _describe(session, relation)
-        return replace(_select(relation, columns, request), order=self._order(columns), limit=limit)
+                yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
 
     @contextmanager
     def fetch(self, ctx: Context, session: Session, select: Select) -> Iterator[Rows]:
-        """Run a planned statement in a session that the caller has opened."""
-        estimate = session.estimate(select)
+        """Run a planned statement. Its values come as the source holds them."""
+        estimate = _estimate(session, select)
         ctx.check()
         with fetched(session, select) as frames:
             yield Rows(select.columns, frames, estimate)
+
+    def select(self, session: Session, relation: Relation, request: ExportRequest, limit: int | None) -> Select:
+        """Take the session's snapshot, and plan the statement for a request."""
+        session.begin([relation])
+        if not (columns := _named(session.describe(relation))):
+            raise bad_query("the dataset has no columns, so there is nothing to export")
+        return replace(self._choice(relation, columns, request), order=self._order(columns), limit=limit)
+
+    def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
+        """Return the statement for the request's `columns` and `where`."""
+        offered = self._offered(available)
+        check_names(request, offered)
+        where = tuple(
+            condition(offered[name], operator, operand, request, self.source_timezone)
+            for name, tests in request.where.items()
+            for operator, operand in tests.tests()
+        )
+        chosen = tuple(offered[name] for name in request.columns or offered)
+        return Select(relation, available, chosen, where, timezone=self.source_timezone)
+
+    def _offered(self, available: Sequence[Column]) -> dict[str, Column]:
+        """Return the columns that requests may use: the declared ones, or all if none are declared."""
+        by_name = {column.name: column for column in available}
+        for name in self.declared:
+            if name not in by_name:
+                raise bad_query() from ConfigError(f"columns: {unknown('column', name, by_name)}")
+        return {name: by_name[name] for name in self.declared or by_name}
 
     def _check_owner(self, owner: str | None) -> None:
         if self.needs_owner and owner is None:
@@ -121,37 +153,16 @@ class SqlDataset(Dataset):
             order.append((column, bool(re.search(r"(?i)\sdesc\s*$", term))))
         return tuple(order)
 
-    def _recent_columns(self) -> list[Column]:
-        """Empty if the database does not tell them soon."""
-        now, lookup = time.monotonic(), self._lookup
-        if lookup is None or now > lookup.started + LOOKUP_LIFE:
-            if now < _slow_until.get(self.source.url, 0):
-                return []
-            lookup = self._lookup = _Lookup(self)
-        if not lookup.done.wait(lookup.started + LOOKUP_WAIT - now):
-            _slow_until[self.source.url] = lookup.started + LOOKUP_LIFE
-        return lookup.columns
-
-
-class _Lookup:
-    """Learns a dataset's columns on a thread of its own, so that a request need not wait for a slow database."""
-
-    def __init__(self, dataset: SqlDataset) -> None:
-        self.started, self.done = time.monotonic(), threading.Event()
-        self.columns: list[Column] = []
-        threading.Thread(target=self._run, args=[dataset], name="exportjobs-describe", daemon=True).start()
-
-    def _run(self, dataset: SqlDataset) -> None:
-        try:
-            with suppress(ConfigError):  # a job meets the same error, and reports it
-                self.columns = dataset.check()
-        finally:
-            self.done.set()
+    def _recent_columns(self, with_others: bool) -> tuple[Column, ...]:
+        """Return the offered columns, or none if they cannot be had quickly."""
+        with suppress(JobError):  # A job meets the same error, and reports it.
+            return tuple(self._offered(_named(self._catalog.columns(self, with_others))).values())
+        return ()
 
 
 def tables_of(url: str, allow: Iterable[str | int] = ()) -> list[SqlDataset]:
     """A dataset for each table and view in a database, but for our own, offered to admins and the allowed owners."""
-    with _for_operator(open_source(url)) as session:
+    with for_operator(open_source(url).connect) as session:
         tables = [table for table in session.tables() if not table[-1].lower().startswith("exportjobs_")]
     owners = allow if isinstance(allow, str) else list(allow)
     names = unique_names([".".join(table) for table in tables])
@@ -161,31 +172,16 @@ def tables_of(url: str, allow: Iterable[str | int] = ()) -> list[SqlDataset]:
     ]
 
 
-@contextmanager
-def _for_operator(source: Source) -> Iterator[Session]:
-    """A session for a quick question, whose errors give the database's own words."""
-    try:
-        with connected(source, after(CONNECT_TIMEOUT)) as session:
-            yield session
-    except (JobError, Unavailable) as error:
-        raise ConfigError(str(error.__cause__ or error).strip()) from error
-
-
-def _describe(session: Session, relation: Relation) -> tuple[Column, ...]:
-    columns = session.describe(relation)
+def _named(columns: Sequence[Column]) -> tuple[Column, ...]:
     names = unique_names([column.name for column in columns])
-    return tuple(replace(column, name=name) for column, name in zip(columns, names, strict=True))
+    return tuple(c if c.name == name else replace(c, name=name) for c, name in zip(columns, names, strict=True))
 
 
-def _select(relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
-    by_name = {column.name: column for column in available}
-    check_names(request, by_name)
-    where = tuple(
-        condition(by_name[name], operator, operand, request)
-        for name, tests in request.where.items()
-        for operator, operand in tests.tests()
-    )
-    return Select(relation, available, tuple(by_name[name] for name in request.columns or by_name), where)
+def _estimate(session: Session, select: Select) -> int | None:
+    """A user may have the right to read and not to explain. A real fault will show when the statement runs."""
+    with suppress(JobError):
+        return session.estimate(select)
+    return None
 
 
 def _split(text: str, separator: str) -> list[str]:

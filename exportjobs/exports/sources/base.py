@@ -2,11 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from exportjobs.errors import JobError, Unavailable
+from exportjobs.errors import JobError, Outage, Unavailable
 from exportjobs.exports.columns import Column
 from exportjobs.exports.sources.sql import Dialect, Relation, Select
 
@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from exportjobs.exports.frames import Frame
 
 CONNECT_TIMEOUT = 5
-BLOCK_CELLS = 1 << 20  # a decoded cell takes 16 bytes, even if it is empty
-BLOCK_SECONDS = 0.25  # so that a slow source still shows progress
+BLOCK_CELLS = 1 << 20  # A decoded cell takes 16 bytes, even if it is empty.
+BLOCK_SECONDS = 0.25  # A block is sent on after this long, so that a slow source still shows progress.
+NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
 
 # Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this one.
 Block = Callable[[], "Frame"]
@@ -41,6 +42,10 @@ class Char32Column(Column):
         return text.replace("-", "").lower() if is_uuid else text
 
 
+class DurationColumn(Column):
+    """Python's `timedelta`, which is written as text and compared by its length."""
+
+
 class OpaqueColumn(Column):
     """Text for a type whose values the database cannot compare, such as PostgreSQL's `xml`."""
 
@@ -52,8 +57,11 @@ class UntypedColumn(Column):
 class Session(ABC):
     """One read-only connection. It passes between threads, but only `interrupt` is called beside another method.
 
-    Its methods raise `source_down()`, `bad_value()` or `bad_query()`, from the driver's error.
+    Its methods raise one of the errors that are made at the end of this module, from the driver's error.
     """
+
+    def begin(self, relations: Sequence[Relation]) -> None:  # noqa: B027
+        """Take the snapshot from which these relations will be read. Any call after the first does nothing."""
 
     @abstractmethod
     def tables(self) -> list[tuple[str, ...]]:
@@ -62,6 +70,10 @@ class Session(ABC):
     @abstractmethod
     def describe(self, relation: Relation) -> list[Column]:
         """All of the relation's columns, found without running it. Names may repeat."""
+
+    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
+        """Return the columns of those tables that can be described together, faster than one at a time."""
+        return {}
 
     @abstractmethod
     def estimate(self, select: Select) -> int | None:
@@ -89,7 +101,7 @@ class Source(ABC):
 
     @abstractmethod
     def connect(self) -> Session:
-        """Raise `source_down()` if the database does not answer in `CONNECT_TIMEOUT` seconds."""
+        """Raise `source_down()` if the database does not answer in `CONNECT_TIMEOUT` seconds, or `login_refused()`."""
 
 
 def block_bytes(width: int) -> int:
@@ -97,8 +109,23 @@ def block_bytes(width: int) -> int:
     return min(max(2 << 20, width * (16 << 10)), 4 << 20)
 
 
-def source_down() -> Unavailable:
-    return Unavailable("the dataset's database is not available")
+def is_number_or_moment(operand: str) -> bool:
+    """Whether an operand is a number, a date or a time. In a column with no type, a word is not ordered beside one."""
+    return bool(re.fullmatch(NUMBER, operand) or re.match(r"\s*(\d{4}-\d\d-\d\d|\d+:\d\d|-?\d+ days?)", operand))
+
+
+def source_down() -> Outage:
+    """The database is away: it refused or dropped the connection, is silent, or is starting. The job waits for it."""
+    return Outage("the dataset's database is not available")
+
+
+def source_busy(reason: str) -> Unavailable:
+    """The database is there, but gave up on this statement. The job runs again while it has attempts left."""
+    return Unavailable(f"the dataset's database stopped the export: {reason}")
+
+
+def login_refused() -> JobError:
+    return bad_query("the dataset's database refused the connection; check the user, password and name in its URL")
 
 
 def bad_value() -> JobError:
@@ -106,5 +133,5 @@ def bad_value() -> JobError:
     return JobError(message, code="invalid_request")
 
 
-def bad_query() -> JobError:
-    return JobError("the dataset's query failed; the service's log has the reason", code="source_error")
+def bad_query(message: str = "the dataset's query failed; the service's log has the reason") -> JobError:
+    return JobError(message, code="source_error")

@@ -4,18 +4,19 @@ import logging
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from exportjobs.errors import Canceled
-from exportjobs.exports.sources.base import Block, Session, Source
+from exportjobs.exports.sources.base import Block, Session, Source, source_down
 from exportjobs.exports.sources.sql import Select
+from exportjobs.outages import breaker
 
 if TYPE_CHECKING:
     from exportjobs.exports.frames import Frame
 
 BLOCKS_AHEAD = 2
-INTERRUPT_EVERY = 0.02  # a database ignores an interrupt that arrives just before its statement
+INTERRUPT_EVERY = 0.02  # SQLite ignores an interrupt that arrives just before its statement.
 
 # Has another thread call its argument when the work must stop, and returns a function that takes that back.
 Trigger = Callable[[Callable[[], object]], Callable[[], object]]
@@ -25,7 +26,20 @@ log = logging.getLogger("exportjobs")
 
 @contextmanager
 def connected(source: Source, trigger: Trigger) -> Iterator[Session]:
-    session = source.connect()
+    """Open a session that the trigger interrupts. While the source is known to be away, raise `Outage` at once."""
+
+    def connect() -> Session:
+        with breaker(source.url):
+            return source.connect()
+
+    with opened(connect, trigger) as session:
+        yield session
+
+
+@contextmanager
+def opened(connect: Callable[[], Session], trigger: Trigger) -> Iterator[Session]:
+    """Open a session with this function, and close it afterwards. The trigger also ends the wait for it."""
+    session = _connect(connect, trigger)
     ended, in_use = threading.Event(), threading.Lock()
 
     def stop() -> None:
@@ -46,6 +60,8 @@ def connected(source: Source, trigger: Trigger) -> Iterator[Session]:
 
 
 def after(seconds: float) -> Trigger:
+    """Return a trigger that fires that long after it is armed."""
+
     def trigger(callback: Callable[[], object]) -> Callable[[], object]:
         timer = threading.Timer(seconds, callback)
         timer.daemon = True
@@ -57,18 +73,22 @@ def after(seconds: float) -> Trigger:
 
 @contextmanager
 def fetched(session: Session, select: Select) -> Iterator[Iterator["Frame"]]:
-    """The frames of a statement, while a thread of their own fetches the next ones."""
+    """Yield the frames of a statement, while a thread of their own fetches the next ones.
+
+    The session can be used again if all the frames were drawn.
+    """
     ready: queue.Queue[Block | Frame | BaseException | None] = queue.Queue(BLOCKS_AHEAD)
-    unwanted = threading.Event()
+    unwanted, finished = threading.Event(), threading.Event()
 
     def emit(block: Block) -> None:
-        ready.put(block() if ready.full() else block)  # rather than wait for the writer, take some of its work
+        ready.put(block() if ready.full() else block)  # Decode the block here, rather than wait for the writer.
         if unwanted.is_set():
             raise Canceled
 
     def fetch() -> None:
         try:
             session.fetch(select, emit)
+            finished.set()
             ready.put(None)
         except BaseException as error:
             ready.put(error)
@@ -89,8 +109,38 @@ def fetched(session: Session, select: Select) -> Iterator[Iterator["Frame"]]:
             while not ready.empty():
                 ready.get()
             thread.join(INTERRUPT_EVERY)
-            if thread.is_alive():
+            if thread.is_alive() and not finished.is_set():
                 _interrupt(session)
+
+
+def _connect(connect: Callable[[], Session], trigger: Trigger) -> Session:
+    """A driver cannot be interrupted while it connects, so it does that on a thread that can be abandoned."""
+    outcomes: queue.SimpleQueue[Session | BaseException] = queue.SimpleQueue()
+    is_settled = threading.Lock()
+
+    def settle(outcome: Session | BaseException) -> None:
+        if is_settled.acquire(blocking=False):
+            outcomes.put(outcome)
+        elif isinstance(outcome, Session):
+            with suppress(Exception):
+                outcome.close()
+
+    def run() -> None:
+        try:
+            settle(connect())
+        except BaseException as error:
+            settle(error)
+
+    take_back = trigger(lambda: settle(source_down()))
+    try:
+        if outcomes.empty():
+            threading.Thread(target=run, name="exportjobs-connect", daemon=True).start()
+        outcome = outcomes.get()
+    finally:
+        take_back()
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
 
 
 def _interrupt(session: Session) -> None:

@@ -31,6 +31,14 @@ class Condition(NamedTuple):
     operand: Value
 
 
+class AnyOf(NamedTuple):
+    """Holds if all the conditions of any option do. If negated, holds for every other value, but not for NULL."""
+
+    column: Column
+    options: tuple[tuple[Condition, ...], ...]
+    negated: bool = False
+
+
 @dataclass(frozen=True)
 class Relation:
     """A table, or a query with the values of its params."""
@@ -45,9 +53,10 @@ class Select:
     relation: Relation
     available: tuple[Column, ...]  # all of the relation's, in its order
     columns: tuple[Column, ...]  # those to read
-    where: tuple[Condition, ...] = ()
+    where: tuple[Condition | AnyOf, ...] = ()
     order: tuple[tuple[Column, bool], ...] = ()  # true for descending
-    limit: int | None = None
+    limit: int | None = None  # 0 reads no rows
+    timezone: str | None = None  # of the timestamps that are stored with none, if it is known
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -162,8 +171,8 @@ class Sql:
         """The whole statement. `expressions`, built on `column`, take the place of the plain columns."""
         prefix, source = self.source(select)
         listed = ", ".join(expressions or [self.column(select, column) for column in select.columns])
-        where = " AND ".join(self.condition(select, condition) for condition in select.where)
-        order = ", ".join(self.column(select, column) + " DESC" * descending for column, descending in select.order)
+        where = " AND ".join(self.test(select, test) for test in select.where)
+        order = ", ".join(self.sort_key(select, column) + " DESC" * descending for column, descending in select.order)
         clauses = {"WHERE": where, "ORDER BY": order, "LIMIT": select.limit}
         tail = "".join(f" {keyword} {clause}" for keyword, clause in clauses.items() if clause not in ("", None))
         return f"{prefix}SELECT {listed} FROM {source}{tail}"
@@ -190,6 +199,18 @@ class Sql:
     def alias(self, select: Select, column: Column) -> str:
         """A query's columns go by position, since its own names may repeat."""
         return f"exportjobs_{select.positions[column.name]}"
+
+    def sort_key(self, select: Select, column: Column) -> str:
+        return self.column(select, column)
+
+    def test(self, select: Select, test: Condition | AnyOf) -> str:
+        if isinstance(test, Condition):
+            return self.condition(select, test)
+        passes = _either([" AND ".join(self.condition(select, each) for each in option) for option in test.options])
+        if not test.negated:
+            return passes
+        has_value = self.condition(select, Condition(test.column, "null", Value(False, bool)))
+        return f"{has_value} AND NOT coalesce({passes}, 1 = 0)"
 
     def condition(self, select: Select, condition: Condition) -> str:
         return self.compare(self.column(select, condition.column), condition.operator, condition.operand)
@@ -224,6 +245,12 @@ class Sql:
                 yield at, token.lower()
             depth += token == "("
             at += len(token)
+
+
+def _either(options: Sequence[str]) -> str:
+    """Join with OR as a balanced tree, since SQLite limits the depth of an expression."""
+    half = len(options) // 2
+    return f"({_either(options[:half])} OR {_either(options[half:])})" if half else f"({options[0]})"
 
 
 def _is_param(token: str) -> bool:

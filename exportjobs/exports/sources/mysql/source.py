@@ -102,7 +102,7 @@ class MysqlSession(Session):
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         from exportjobs.exports.sources.mysql.frames import decode  # which loads polars
 
-        self._run(f"SET sql_select_limit = {min(select.limit or NO_LIMIT, NO_LIMIT)}")
+        self._run(f"SET sql_select_limit = {NO_LIMIT if select.limit is None else select.limit}")
         with self._working():
             if len(self._wire.start(self._tag + self._sql.statement(select))) != len(select.columns):
                 raise source_down() from ConfigError("the columns changed as the export began")

@@ -25,7 +25,8 @@ class MysqlSql(Sql):
         columns = select.columns
         extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
         words = self.outer_words(select.relation.query)
-        is_limited = select.limit and (words & LIMITING or "select" not in words)  # either may beat `sql_select_limit`
+        # A LIMIT of its own, or one in parentheses, would beat `sql_select_limit`.
+        is_limited = select.limit is not None and (words & LIMITING or "select" not in words)
         if not select.is_as_typed or any(extras) or is_limited:
             return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
         return self.relation(select.relation)

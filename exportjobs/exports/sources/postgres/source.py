@@ -96,8 +96,6 @@ class PostgresSession(Session):
         return int(plans[0]["Plan"]["Plan Rows"])
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        from exportjobs.exports.sources.postgres.frames import decode  # which loads polars
-
         expressions = [self._sql.value(select, column) for column in select.columns]
         with _errors():
             self._connection.pgconn.send_query(f"COPY ({self._sql.select(select, expressions)}) TO STDOUT CSV".encode())
@@ -107,6 +105,8 @@ class PostgresSession(Session):
                 data = bytearray()
                 rows, more = self._receive(data, len(expressions))
                 if rows:
+                    from exportjobs.exports.sources.postgres.frames import decode  # which loads polars
+
                     emit(partial(decode, select.columns, data, rows))
             self._await_result(ExecStatus.COMMAND_OK)
             self._await_result(None)

@@ -8,12 +8,15 @@ import secrets
 import sqlite3
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import BLOCK_CELLS, Block, UntypedColumn, block_bytes
 from exportjobs.exports.sources.sql import Select
 from exportjobs.exports.sources.sqlite.types import STORED, token
+
+if TYPE_CHECKING:
+    from exportjobs.exports.frames import Frame
 
 BLOCK_ROWS = 16_384
 SURPRISE_BYTES = 8 << 20  # how large a block may turn out, when its rows are far larger than those before
@@ -46,13 +49,11 @@ class Scan:
         return int(rows * (last - first + 1) // (end - first + 1))
 
     def read(self, emit: Callable[[Block], None], limit: int | None = None) -> None:
-        from exportjobs.exports.sources.sqlite.frames import decode  # which loads polars
-
         self._learn_kinds()
         columns = tuple(self._cells.values())
         tokens = [token(cell, column.kind) for cell, column in self._cells.items()]
         most_bytes = block_bytes(len(columns))
-        first, left = FIRST_ROWID, limit or LAST_ROWID
+        first, left = FIRST_ROWID, LAST_ROWID if limit is None else limit
         while left and first <= LAST_ROWID:
             last, rows = self._range(first, min(self._wanted or 1, left))
             if not rows:
@@ -65,7 +66,7 @@ class Scan:
                 self._wanted = max(1, rows // 8)
                 continue
             if self._wanted:
-                emit(partial(decode, columns, packed, self._separator))
+                emit(partial(_decode, columns, packed, self._separator))
                 first, left = last + 1, left - rows
             sizes = list(map(len, packed))
             grown = self._wanted * 8 or self.most_rows // 4
@@ -102,6 +103,12 @@ class Scan:
                 self._whole.remove(cell)
 
 
+def _decode(*block: Any) -> "Frame":
+    from exportjobs.exports.sources.sqlite.frames import decode  # which loads polars
+
+    return decode(*block)
+
+
 def spool(
     connection: sqlite3.Connection, run: Run, statement: str, select: Select, emit: Callable[[Block], None]
 ) -> None:
@@ -125,6 +132,7 @@ def spool(
     is_long = " ".join(f"WHEN length({cell}) > {LONG_CELL} THEN exportjobs_drain(_rowid_)" for cell in cells)
     check = f"""CASE WHEN _rowid_ % {FEW_ROWS} THEN 1
         WHEN _rowid_ = {FEW_ROWS} OR _rowid_ % {scan.most_rows} = 0 THEN exportjobs_drain(_rowid_) {is_long} END"""
+    run(f"DROP TABLE IF EXISTS {SPOOL}")
     run(f"CREATE TABLE {SPOOL}({', '.join(cells)}, CHECK ({check}))")
     try:
         run(f"INSERT INTO {SPOOL} {statement}")

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -68,13 +68,18 @@ class SqliteSession(Session):
         with _errors():
             return sorted((name.decode(),) for (name,) in self._run(TABLES))
 
-    def describe(self, relation: Relation) -> list[Column]:
-        # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
+    def begin(self, relations: Sequence[Relation]) -> None:
         with _errors():
             if not self._connection.in_transaction:
                 for setting in SETTINGS:
                     self._run(f"PRAGMA {setting}")
                 self._run("BEGIN")
+                self._run("SELECT 1 FROM main.sqlite_master LIMIT 1")  # The first read takes the snapshot.
+
+    def describe(self, relation: Relation) -> list[Column]:
+        # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
+        self.begin([relation])
+        with _errors():
             self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
             self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
             found = self._run("PRAGMA temp.table_info(exportjobs_view)")

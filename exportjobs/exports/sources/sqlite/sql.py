@@ -30,7 +30,7 @@ class SqliteSql(Sql):
         return "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
 
     def statement(self, select: Select) -> str:
-        return self.relation(select.relation) if select.is_as_typed and not select.limit else self.select(select)
+        return self.relation(select.relation) if select.is_as_typed and select.limit is None else self.select(select)
 
     def subquery(self, select: Select) -> str:
         """Read as a subquery, a UNION whose first part has reals makes a real of every integer, rounding long ones.

@@ -1,0 +1,34 @@
+"""Reading several datasets from one snapshot of each source."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from exportjobs.exports.datasets.base import Dataset
+from exportjobs.exports.datasets.sql import SqlDataset, shared_sessions
+from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.sources.base import Source
+from exportjobs.exports.sources.reading import connected
+from exportjobs.exports.sources.sql import Relation
+from exportjobs.tasks.context import Context
+
+
+@contextmanager
+def one_snapshot(ctx: Context, members: Iterable[tuple[Dataset, ExportRequest]]) -> Iterator[None]:
+    """Within this block, the SQL datasets that have one source read one snapshot of it, over one session.
+
+    Read them one after another, on this thread, each to its end.
+    """
+    sources: dict[str, Source] = {}
+    relations: dict[str, list[Relation]] = defaultdict(list)
+    for dataset, request in members:
+        if isinstance(dataset, SqlDataset):
+            source, relation = dataset.locate(ctx, request)
+            sources.setdefault(source.url, source)
+            relations[source.url].append(relation)
+    with ExitStack() as stack:
+        sessions = {url: stack.enter_context(connected(source, ctx.on_cancel)) for url, source in sources.items()}
+        for url, session in sessions.items():
+            session.begin(relations[url])
+        stack.callback(shared_sessions.reset, shared_sessions.set(sessions))
+        yield
