@@ -120,7 +120,7 @@ def _read(given: Any, column: Column, field: str) -> Any:
     if isinstance(column, UntypedColumn):  # Its source reads the text as the type of each cell that it meets.
         return str(int(given) if isinstance(given, bool) else given)
     if isinstance(column, DurationColumn):
-        return _duration(given, field)
+        return duration(given, field)
     if column.kind is Kind.INTEGER:
         return _number(given, field)
     if column.kind in (Kind.TIME, Kind.BYTES):
@@ -142,7 +142,7 @@ def _number(given: Any, field: str) -> int | Decimal:
     return int(number) if number == int(number) else number
 
 
-def _duration(given: Any, field: str) -> timedelta:
+def duration(given: Any, field: str) -> timedelta:
     """Read what Python writes for a `timedelta`."""
     found = re.fullmatch(r"(?:(-?\d{1,8}) days?,? )?(\d{1,6}):(\d\d):(\d\d(?:\.\d{1,6})?)", str(given).strip())
     if not found:

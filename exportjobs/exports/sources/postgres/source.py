@@ -92,7 +92,11 @@ class PostgresSession(Session):
         return [column_of(name.decode(), modifier, *catalog[oid]) for name, oid, modifier in fields]
 
     def estimate(self, select: Select) -> int | None:
-        [(plans,)] = self._execute(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}")
+        self._execute("SAVEPOINT estimate")
+        try:
+            [(plans,)] = self._execute(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}")
+        finally:
+            self._execute("ROLLBACK TO estimate")
         return int(plans[0]["Plan"]["Plan Rows"])
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
