@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from exportjobs.errors import ConfigError, unknown
+from exportjobs.folders import starting_folder
 
 _PREFIX = "EXPORTJOBS_"
 # The client's two variables, and those that Kubernetes injects for a service whose name starts with ours.
@@ -40,11 +41,19 @@ class Settings(Struct, frozen=True):
     webhook_allow: tuple[str, ...] = ()
 
     @classmethod
-    def load(cls, arguments: Mapping[str, Any], file: Mapping[str, Any] = {}, folder: Path = Path()) -> Self:
+    def load(cls, arguments: Mapping[str, Any], file: Mapping[str, Any] = {}, folder: Path | None = None) -> Self:
         """An argument beats a variable, which beats the file, whose paths are relative to `folder`."""
-        values = _checked(file, folder) | _checked(_variables(), Path()) | _checked(arguments, Path())
-        defaults = {"store": cls().store, "results": cls().results}
-        return cls(**_checked(defaults, folder) | values)
+
+        def starting_at(start: Path) -> Self:
+            defaults = {"store": cls().store, "results": cls().results}
+            given = _checked(_variables(), start) | _checked(arguments, start)
+            return cls(**_checked(defaults | dict(file), folder or start) | given)
+
+        def data_in(start: Path) -> Path | None:
+            settings = starting_at(start)
+            return sqlite_path(settings.store) or (None if "://" in settings.results else Path(settings.results))
+
+        return starting_at(Path() if folder else starting_folder(data_in))
 
 
 class SettingArguments(TypedDict, total=False):

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from exportjobs.cli import config
+from exportjobs.cli import config, django
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.manager import Manager
 from exportjobs.web import App
@@ -30,6 +30,7 @@ def import_app(spec: str) -> Manager | App:
     if not (module_name and name):
         raise ConfigError(f"--app must be MODULE:NAME, such as myproject.exports:jobs, not {spec!r}")
     sys.path.insert(0, os.getcwd())
+    django.set_up_project()
     try:
         module = import_module(module_name)
     except ModuleNotFoundError as error:

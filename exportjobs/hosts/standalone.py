@@ -1,4 +1,4 @@
-"""Servers that run in the program's own process: waitress, and Werkzeug's with or without its reloader."""
+"""Servers that run in the program's own process: waitress, Werkzeug's and Django's, with or without a reloader."""
 
 import signal
 import sys
@@ -12,14 +12,15 @@ from exportjobs.hosts.base import POLL, Host, callers, in_background
 from exportjobs.hosts.script import Script, chain, from_handler
 
 _WAITRESS = "waitress.server:run"
-# The reloader's parent, which imports the app too, reaches neither of these.
-_SERVING = {_WAITRESS, "werkzeug.serving:serve_forever"}
+# The reloader's parent, which imports the app too, reaches none of these.
+_SERVING = {_WAITRESS, "werkzeug.serving:serve_forever", "django.core.servers.basehttp:run"}
+_SERVERS = ("waitress", "django.core.management.commands.runserver")
 _LONGEST_LOAD = 60  # seconds
 _THREAD_PER_REQUEST = 512
 
 
 def find() -> Host | None:
-    serving = "waitress" in sys.modules or _reloaded() or "flask.cli:run_command" in callers()
+    serving = sys.modules.keys() & _SERVERS or _reloaded() or "flask.cli:run_command" in callers()
     return Standalone() if serving else None
 
 
