@@ -32,7 +32,7 @@ def _django_project() -> Path | None:
     """The folder that holds the package of Django's settings, where `manage.py` usually is."""
     package = os.environ.get("DJANGO_SETTINGS_MODULE", "").partition(".")[0]
     spec = find_spec(package) if package and package != "__main__" and "django" in sys.modules else None
-    places = list(spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     if not (places and places[0]):
         return None
     folder = Path(places[0]).parent

@@ -44,16 +44,16 @@ class Settings(Struct, frozen=True):
     def load(cls, arguments: Mapping[str, Any], file: Mapping[str, Any] = {}, folder: Path | None = None) -> Self:
         """An argument beats a variable, which beats the file, whose paths are relative to `folder`."""
 
-        def starting_at(start: Path) -> Self:
+        def starting_at(start: Path) -> dict[str, Any]:
             defaults = {"store": cls().store, "results": cls().results}
             given = _checked(_variables(), start) | _checked(arguments, start)
-            return cls(**_checked(defaults | dict(file), folder or start) | given)
+            return _checked(defaults | dict(file), folder or start) | given
 
         def data_in(start: Path) -> Path | None:
-            settings = starting_at(start)
+            settings = cls(**starting_at(start))
             return sqlite_path(settings.store) or (None if "://" in settings.results else Path(settings.results))
 
-        return starting_at(Path() if folder else starting_folder(data_in))
+        return cls(**starting_at(Path() if folder else starting_folder(data_in)))
 
 
 class SettingArguments(TypedDict, total=False):

@@ -4,10 +4,12 @@ import itertools
 import sqlite3
 from collections import namedtuple
 from contextlib import closing
+from datetime import datetime
 
+import polars
 import pytest
 
-from exportjobs import JobError, RowsDataset, testing
+from exportjobs import ConfigError, JobError, RowsDataset, testing
 from exportjobs.exports.formats.parquet import writer as parquet
 from tests.support.databases import exported, first_column
 
@@ -72,3 +74,14 @@ def test_a_late_word_in_a_one_shot_iterator_loses_no_row_in_parquet(monkeypatch)
     dataset = RowsDataset("d", lambda ctx: calls.append(ctx) or once, columns=["n"], attempts=1)
     assert exported(dataset, format="parquet")[1:] == [[str(n)] for n in [*range(90_000), "many"]]
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("shape", [list, polars.DataFrame], ids=["rows", "arrow"])
+def test_source_timezone_gives_timestamps_a_zone_for_the_file_and_for_filters(shape):
+    rows = shape([{"at": datetime(2026, 7, 1, hour)} for hour in (0, 12)])
+    zoned = RowsDataset("d", lambda ctx: rows, columns=["at"], source_timezone="Europe/Paris")
+    assert first_column(zoned, where={"at": {"lt": "2026-07-01T00:00"}}) == ["2026-06-30T22:00:00+00:00"]
+    unzoned = testing.run(RowsDataset("d", lambda ctx: rows), {"options": {"timezone": "Asia/Tokyo"}})
+    assert [(warning.code, warning.count) for warning in unzoned.job.warnings] == [("timezone_not_applied", 2)]
+    with pytest.raises(ConfigError, match="source_timezone"):
+        RowsDataset("d", lambda ctx: rows, source_timezone="Paris")

@@ -9,6 +9,7 @@ from exportjobs.exports.columns import unique_names
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset, DatasetOptions, check_names
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.source_timezone import checked_timezone, zoned_rows
 from exportjobs.exports.sources.python.filters import value_test
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
@@ -19,12 +20,15 @@ class RowsDataset(Dataset):
         self,
         name: str,
         rows: Callable[..., Any],
+        *,
+        source_timezone: str | None = None,
         **options: Unpack[DatasetOptions],
     ) -> None:
         if not callable(rows):
             raise ConfigError(f"{name}: rows must be a function that returns the rows, such as lambda ctx: ...")
         super().__init__(name, Params.of_function(rows), **options)
         self._rows, self._keys = rows, [column.name for column in self.declared.values()]
+        self.source_timezone = checked_timezone(name, source_timezone)
         self._iterator: object = None  # the last one that the function returned
 
     def check(self) -> None:
@@ -45,7 +49,7 @@ class RowsDataset(Dataset):
             self.check_choice(request)
         given = self._rows(ctx, **self.params.parse(request.params))
         self._refuse_spent(given)
-        with reading(ctx, given, self._keys, request, limit) as rows:
+        with reading(ctx, given, self._keys, request, limit, self.source_timezone) as rows:
             yield rows
 
     def _refuse_spent(self, given: Any) -> None:
@@ -59,7 +63,9 @@ class RowsDataset(Dataset):
 
 
 @contextmanager
-def reading(ctx: Context, given: Any, keys: list[str], request: ExportRequest, limit: int | None) -> Iterator[Rows]:
+def reading(
+    ctx: Context, given: Any, keys: list[str], request: ExportRequest, limit: int | None, source_timezone: str | None
+) -> Iterator[Rows]:
     """Apply a request to the rows that Python code has given, whose columns are `keys`, and then close them."""
     try:
         from exportjobs.exports.sources.python.blocks import Choice  # which loads polars
@@ -69,13 +75,14 @@ def reading(ctx: Context, given: Any, keys: list[str], request: ExportRequest, l
         if request.columns or request.where:
             positions = {name: position for position, name in enumerate(unique_names(keys))}
             tests = [
-                (positions[name], value_test(name, operator, operand, request))
+                (positions[name], value_test(name, operator, operand, request, source_timezone))
                 for name, tests in request.where.items()
                 for operator, operand in tests.tests()
             ]
             choice = Choice([positions[name] for name in request.columns or positions], tests, ctx.check)
         estimate = None if request.where else count_of(given)
-        yield Rows(*read_rows(given, keys, limit, choice), estimate)
+        rows = Rows(*read_rows(given, keys, limit, choice), estimate)
+        yield zoned_rows(ctx, rows, source_timezone, request.options.timezone)
     finally:
         # A generator or a cursor may hold a transaction, which must end now and on this thread.
         if callable(close := getattr(given, "close", None)):
