@@ -6,9 +6,9 @@ from exportjobs.cli.tables import json_option, print_json, print_table
 from exportjobs.cli.target import existing, on_store, store_place
 from exportjobs.errors import InvalidRequest, unknown
 from exportjobs.manager import Manager
+from exportjobs.results import links
 from exportjobs.store import credentials
 from exportjobs.tasks.submission import owner_name
-from exportjobs.web import links
 
 
 @click.group()

@@ -17,6 +17,8 @@ from exportjobs.hosts.gunicorn import APP_LOAD_ERROR, ClientTimeouts
 if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIApplication
 
+_TOKEN = re.compile(r"(?<=token=)[^&\s]+|(?<=/file/)[0-9]+\.[\w-]+")
+
 
 class Worker(ClientTimeouts, ThreadWorker):  # type: ignore[misc]
     """gunicorn's threaded worker, which here drops clients that have stalled."""
@@ -32,10 +34,11 @@ class Server(BaseApplication):  # type: ignore[misc]
             "worker_class": f"{__name__}.Worker",
             "graceful_timeout": graceful,
             "timeout": max(30, graceful),
-            "access_log_format": '%(h)s %(t)s "%(m)s %(U)s" %(s)s %(b)s %(M)sms',  # no query, so no link's token
+            "access_log_format": '%(h)s %(t)s "%(m)s %(U)s" %(s)s %(b)s %(M)sms',
             "proc_name": "exportjobs",
         }
-        logging.getLogger("gunicorn.error").addFilter(_hide_tokens)
+        for logger in ("gunicorn.access", "gunicorn.error"):
+            logging.getLogger(logger).addFilter(_hide_tokens)
         super().__init__()
 
     def load_config(self) -> None:
@@ -53,6 +56,9 @@ class Server(BaseApplication):  # type: ignore[misc]
 
 
 def _hide_tokens(record: logging.LogRecord) -> bool:
-    """gunicorn's error lines quote the request's URL."""
-    record.msg, record.args = re.sub(r"token=[^&\s]+", "token=hidden", record.getMessage()), None
+    """gunicorn's lines quote the request's URL, and whoever has a link's token has the file."""
+    record.msg, record.args = (
+        _TOKEN.sub("hidden", record.getMessage()),
+        None,
+    )
     return True

@@ -62,9 +62,10 @@ class Download:
         return None
 
     def _append(self, part: BufferedRandom) -> None:
-        headers = {"Accept-Encoding": "identity"}
+        # We may be redirected to a bucket, since the transport sends no key there.
+        headers = {"Accept-Encoding": "identity", "Prefer": "redirect"}
         if part.tell():
-            # No If-Range: a job's file never changes, and S3 has an ETag of its own.
+            # No If-Range: a job's file never changes.
             headers["Range"] = f"bytes={part.tell()}-"
         with self.transport.open("GET", self.link, self.pace, headers) as response:
             if response.status_code != 206:

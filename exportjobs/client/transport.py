@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import secrets
 import ssl
 import threading
@@ -55,9 +56,9 @@ def _encode(body: object) -> bytes:
 
 
 def _shown(url: str) -> str:
-    """A URL without its password or its query, which may hold a signature."""
+    """A URL without its password, its query or a link's token."""
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{re.sub(r'(?<=/file)/.+(?=/)', '/...', parts.path)}"
 
 
 class _Session(requests.Session):

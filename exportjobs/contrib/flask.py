@@ -54,6 +54,7 @@ def blueprint(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Bluep
     section = f"/<any({', '.join(map(repr, SECTIONS))}):section>"
     views.add_url_rule("/", "console", view)
     views.add_url_rule("/v1/jobs/<job_id>/file", "file", view)
+    views.add_url_rule("/v1/jobs/<job_id>/file/<path:rest>", "file", view)
     views.add_url_rule(section, "api", view, methods=_METHODS)
     views.add_url_rule(f"{section}/<path:rest>", "api", view, methods=_METHODS)
     return views

@@ -10,10 +10,12 @@ from werkzeug.wrappers import Request, Response
 from exportjobs import hosts
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.manager import Manager
+from exportjobs.web import dead_links
 from exportjobs.web.auth import Auth, refuse_cross_site
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply, problem
-from exportjobs.web.routes.table import ROUTES, Access
+from exportjobs.web.routes.route import FILE, Access
+from exportjobs.web.routes.table import ROUTES
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIEnvironment
@@ -35,6 +37,7 @@ class App:
             self.jobs.start()
 
     def respond(self, request: Request) -> Reply | Response:
+        route = None
         try:
             self.start()
             route, arguments = self._match(request.path, request.method)
@@ -48,7 +51,9 @@ class App:
             response: Reply | Response = route.handler(call, **arguments)
             return response
         except Exception as error:
-            return problem(error)
+            refusal = problem(error)
+            is_download = route and route.reply == FILE
+            return dead_links.explained(request, error, refusal) if is_download else refusal
 
 
 def create_app(jobs: Manager, *, auth: Auth) -> App:

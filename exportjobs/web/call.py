@@ -3,15 +3,15 @@
 import functools
 from urllib.parse import quote
 
-import msgspec
+from msgspec.structs import replace
 from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request
 
 from exportjobs.errors import JobNotFound
-from exportjobs.job import Job
+from exportjobs.job import Job, JobFile
 from exportjobs.manager import Manager
+from exportjobs.results import links
 from exportjobs.store import Record
-from exportjobs.web import links
 from exportjobs.web.auth import Auth, Caller, identify
 
 _quoted = functools.lru_cache(maxsize=64)(quote)
@@ -47,11 +47,19 @@ class Call:
         """A root-relative link that is right under any mount prefix."""
         return _quoted(self.request.root_path) + path
 
+    def url(self, path: str) -> str:
+        """An absolute link, for the clients that need one."""
+        return f"{self.request.scheme}://{self.request.host}{self.link(path)}"
+
     def shown(self, job: Job) -> Job:
-        """A job as this caller sees it: its owner gets a fresh link to the file."""
+        """A job as this caller sees it: its owner gets a fresh link to each file."""
         if isinstance(job, Record):
             job = job.snapshot()
         if job.file and job.owner == self.caller.owner:
-            link = self.link(f"/v1/jobs/{job.id}/file?token={links.sign(self.jobs, job.id)}")
-            return msgspec.structs.replace(job, result=link)
+            return replace(job, result=self._signed(job, job.file))
+        if job.files and job.owner == self.caller.owner:
+            return replace(job, files=tuple(replace(part, result=self._signed(job, part)) for part in job.files))
         return job
+
+    def _signed(self, job: Job, file: JobFile) -> str:
+        return self.link(links.path(self.jobs.store, job.id, file.name, self.jobs.settings.link_ttl))

@@ -15,8 +15,8 @@ from exportjobs.tasks.submission import MAX_KEY
 from exportjobs.web.auth import open_access
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Problem
+from exportjobs.web.routes.route import FILE, Access, Route
 from exportjobs.web.routes.status import DEFAULT_PAGE, MAX_PAGE
-from exportjobs.web.routes.table import API, Access, Route
 
 Json = dict[str, Any]
 
@@ -30,7 +30,8 @@ _PARAMETERS = {
     "owner": ("query", _TEXT, "For admins: whose jobs, or `*` for everyone's."),
     "limit": ("query", _LIMIT, "The most jobs on a page."),
     "cursor": ("query", _TEXT, "From the `next` link of the page before."),
-    "token": ("query", _TEXT, "From the job's `result` link. It stands in for a login."),
+    "name": ("path", _TEXT, "The file's name."),
+    "token": ("path", _TEXT, "From the job's `result` link. It stands in for a login."),
     "Idempotency-Key": ("header", {**_TEXT, "minLength": 1, "maxLength": MAX_KEY}, "A repeat gives the same job."),
     "Prefer": ("header", _TEXT, "`wait=N` holds the reply for up to N seconds, until the job ends."),
     "Last-Event-ID": ("header", _TEXT, "Sent by a client that reconnects."),
@@ -52,21 +53,35 @@ _REFUSALS = {
     Access.SIGNED_IN_OR_LINK: (401, 403),
     Access.ADMIN: (401, 403),
 }
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+_BODIES: dict[str, Json] = {
+    FILE: {"application/octet-stream": _BYTES, FILE: _BYTES},  # Generators of clients know only the first.
+    "application/json": {"application/json": {"schema": {"type": "object"}}},
+    "text/event-stream": {"text/event-stream": {"schema": {"description": "The `data` of each event is the job."}}},
+    "text/plain": {"text/plain": {"schema": _TEXT}},
+}
+_PLACES = {
+    "Location": {"description": "The job's status, from the server's root.", "schema": _TEXT},
+    "Operation-Location": {"description": "The same, as an absolute URL.", "schema": _TEXT},
+}
 _WITH_NO_BODY = (204, 302, 304)
 
 
-def document(call: Call) -> Json:
+def document(call: Call, routes: tuple[Route, ...]) -> Json:
     security: list[Json] = [{}] if call.auth is open_access else [{"bearer": []}]
-    return {**_document(), "servers": [{"url": call.link("") or "/"}], "security": security}
+    return {**_document(routes), "servers": [{"url": call.link("") or "/"}], "security": security}
 
 
 @functools.cache
-def _document() -> Json:
-    types = [kind for route in API for kind in (route.body, route.reply) if isinstance(kind, type)]
+def _document(routes: tuple[Route, ...]) -> Json:
+    types = [kind for route in routes for kind in (route.body, route.reply) if isinstance(kind, type)]
     _, schemas = msgspec.json.schema_components([*types, Problem], ref_template=_REF)
     del schemas["Job"]["properties"]["replayed"]  # over HTTP, a replay shows as the status 200
+    # A generated client sends each default that it is told of, which would override the dataset's own defaults.
+    for field in (*schemas["DatasetRequest"]["properties"].values(), *schemas["Options"]["properties"].values()):
+        field.pop("default", None)
     paths: dict[str, Json] = {}
-    for route in API:
+    for route in routes:
         paths.setdefault(re.sub(r"<(\w+)>", r"{\1}", route.path), {})[route.method.lower()] = _operation(route)
     bearer = {"type": "http", "scheme": "bearer", "description": "An API key. A host may use its own login instead."}
     return {
@@ -92,11 +107,11 @@ def _operation(route: Route) -> Json:
         "summary": description.partition(". ")[0].rstrip("."),
         "description": description,
         "parameters": [_parameter(name) for name in (*in_path, *route.takes)],
-        "responses": {str(status): _response(status, route.reply) for status in sorted(statuses)},
+        "responses": {str(status): _response(status, route) for status in sorted(statuses)},
     }
     if route.body:
         operation["requestBody"] = {"required": True, "content": _content(route.body)}
-    if route.access is Access.PUBLIC:
+    if route.access is Access.PUBLIC or "token" in in_path:
         operation["security"] = [{}, {"bearer": []}]
     return operation
 
@@ -106,12 +121,15 @@ def _parameter(name: str) -> Json:
     return {"name": name, "in": place, "required": place == "path", "description": meaning, "schema": schema}
 
 
-def _response(status: int, reply: type | str) -> Json:
+def _response(status: int, route: Route) -> Json:
+    reply = route.reply
     response: Json = {"description": _MEANINGS.get(status) or HTTPStatus(status).phrase}
     if status >= 400:
         response["content"] = _content(Problem, "application/problem+json")
     elif status not in _WITH_NO_BODY:
-        response["content"] = {reply: {}} if isinstance(reply, str) else _content(reply)
+        response["content"] = _BODIES[reply] if isinstance(reply, str) else _content(reply)
+    if status == 202 and route.method == "POST":
+        response["headers"] = _PLACES
     return response
 
 

@@ -14,6 +14,7 @@ from exportjobs import ConfigError, Manager, create_app, open_access
 from exportjobs.cli.serve import _application
 from tests.support.processes import Process, eventually
 from tests.support.service import EXPORTJOBS, ROOT, environment, serve
+from tests.support.tenants import token_of
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +55,8 @@ def test_an_export_is_accepted_watched_and_downloaded(demo):
         demo.request("GET", job["result"], headers={"Range": "bytes=1000000-1000998"}).content
         == (file.content[1_000_000:1_000_999])
     )
-    eventually(lambda: f'/{job["id"]}/file" 206' in demo.output)
-    assert job["result"].partition("token=")[2] not in demo.output
+    eventually(lambda: f'/{job["id"]}/file/hidden/orders.csv" 206' in demo.output)
+    assert token_of(job["result"]) not in demo.output
 
 
 def test_the_same_key_gives_the_same_job(demo):

@@ -103,7 +103,7 @@ def test_a_later_save_resumes_but_never_mixes_two_files(unruly, client, target, 
 def test_an_expired_link_is_renewed_in_mid_download(unruly, client, target):
     unruly.once["file"] += [cut_after(1000), problem(403, "link_expired")]
     assert client.export().save(target).read_bytes() == CONTENT
-    assert [request.path[-7:] for request in unruly.seen["file"]] == ["signed1", "signed1", "signed2"]
+    assert [request.path.split("/")[-2] for request in unruly.seen["file"]] == ["signed1", "signed1", "signed2"]
     assert ranges(unruly)[-1] == "bytes=1000-"
 
 

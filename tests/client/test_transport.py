@@ -180,7 +180,7 @@ def test_no_error_or_log_shows_a_password_or_a_signed_link(unruly, tmp_path, mon
     shown = "".join(traceback.format_exception(caught.value)) + caplog.text
     assert "trying again" in shown
     assert "s3cret@1" not in shown
-    assert "token=signed" not in shown
+    assert "/signed" not in shown
 
 
 @pytest.mark.parametrize("known_prefix", ["/api/v1", "", "/inner"])
@@ -194,7 +194,7 @@ def test_links_work_under_a_prefix_whether_or_not_the_service_knows_it(unruly, t
         assert len(list(client.list(status="queued"))) == 2
     assert [request.path for request in unruly.seen["submit"] + unruly.seen["file"] + unruly.seen["poll"]] == [
         "/api/v1/v1/exports",
-        "/api/v1/v1/jobs/job_1/file?token=signed1",
+        "/api/v1/v1/jobs/job_1/file/signed1/rows.csv",
         "/api/v1/v1/jobs/job_1",
         "/api/v1/v1/jobs?status=queued",
         "/api/v1/v1/jobs?after=9",

@@ -10,6 +10,7 @@ from exportjobs import Manager
 from exportjobs.store import credentials
 from tests.support.processes import Process, eventually, free_port, listening, program
 from tests.support.service import ROOT, serve
+from tests.support.tenants import token_of
 
 AROUND = """
 daemon off; master_process off; pid nginx.pid; error_log error.log info;
@@ -61,4 +62,4 @@ def test_the_api_works_behind_it_and_its_logs_hold_no_link_token(tmp_path):
 
     logs = (tmp_path / "exportjobs.log").read_text() + (tmp_path / "error.log").read_text()
     assert '/file" 502' in logs
-    assert link.partition("token=")[2] not in logs
+    assert token_of(link) not in logs

@@ -73,7 +73,7 @@ def test_each_tenant_exports_its_own_rows_and_sees_no_others_job(shop):
         assert tenant("GET", f"{place}/file").text == visitor("GET", link).text
         assert other("GET", place).status_code == other("GET", f"{place}/file").status_code == 404
         assert visitor("GET", place).status_code in (302, 401)
-        assert visitor("GET", f"{place}/file").status_code == visitor("DELETE", link).status_code == 401
+        assert visitor("GET", f"{place}/file").status_code == visitor("DELETE", f"{place}/file").status_code == 401
     assert visitor("POST", "/exports/v1/exports", json={}).status_code in (302, 401)
 
 

@@ -69,8 +69,9 @@ def test_a_link_needs_no_login_and_serves_the_file_whole_or_in_part(host):
     part = host.request("GET", link, headers=nobody | {"Range": "bytes=100-"})
     assert (part.status_code, part.headers["Content-Length"], len(part.content)) == (206, "900", 900)
     assert host.request("GET", link, headers={"If-None-Match": whole.headers["ETag"]}).status_code == 304
-    assert host.request("GET", link.partition("?")[0], headers=nobody).status_code == 403  # the host's own refusal
-    assert host.request("DELETE", link).status_code == 204
+    unsigned = link.rsplit("/", 2)[0]
+    assert host.request("GET", unsigned, headers=nobody).status_code == 403  # the host's own refusal
+    assert host.request("DELETE", unsigned).status_code == 204
 
 
 def test_events_stream_while_the_job_runs(host):

@@ -53,3 +53,7 @@ class Tenants:
 
     def run(self, caller, task, **params):
         return self.finish(caller, caller("POST", "/v1/jobs", json={"task": task, "params": params}))
+
+
+def token_of(link):
+    return link.split("/")[-2]

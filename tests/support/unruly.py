@@ -87,7 +87,7 @@ class Unruly(ThreadingHTTPServer):
         if fields["status"] == "succeeded":
             sha256 = hashlib.sha256(self.content).hexdigest()
             file = {"name": self.name, "bytes": len(self.content), "rows": 1234, "sha256": sha256}
-            link = f"{self.link_prefix}/v1/jobs/{job_id}/file?token=signed{len(self.seen['poll'])}"
+            link = f"{self.link_prefix}/v1/jobs/{job_id}/file/signed{len(self.seen['poll'])}/rows.csv"
             job |= {"progress_percent": 100, "file": file | {"expires_at": "2026-01-08T00:00:00Z"}, "result": link}
         return job | fields
 

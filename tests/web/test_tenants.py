@@ -1,24 +1,23 @@
 """Nothing crosses owners. These tests walk the route table, so a new route is tried as soon as it exists."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
 from werkzeug.test import Client
 
 from exportjobs import Caller, InvalidRequest, SqlDataset, create_app, open_access
+from exportjobs.results import links
 from exportjobs.store import credentials
-from exportjobs.web import links
 from exportjobs.web.routes.table import ROUTES
 from tests.support import tasks
 from tests.support.processes import eventually
-from tests.support.tenants import Tenants
+from tests.support.tenants import Tenants, token_of
 
 # Written out here and not read from the table, so that opening a route takes a change to a test.
 PUBLIC = {"GET /", "GET /console/<name>", "GET /healthz", "GET /readyz", "GET /openapi.json", "GET /v1/me"}
 ADMINS_ONLY = {"GET /metrics", "GET /v1/service"}
 ADMINS_TOO = {"GET /v1/jobs/<job_id>", "DELETE /v1/jobs/<job_id>", "GET /v1/jobs/<job_id>/events"}
-DOWNLOAD = "GET /v1/jobs/<job_id>/file"
+LINKS = {"GET /v1/jobs/<job_id>/file", SIGNED := "GET /v1/jobs/<job_id>/file/<token>/<name>"}
 NO_JOB = "job_" + "0" * 32
 
 every_route = pytest.mark.parametrize("route", [f"{route.method} {route.path}" for route in ROUTES])
@@ -27,7 +26,7 @@ every_route = pytest.mark.parametrize("route", [f"{route.method} {route.path}" f
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """acme has a job that succeeded, one that failed and one that runs. No test may change them."""
-    with Tenants(tmp_path_factory.mktemp("world")) as service, pytest.MonkeyPatch.context() as patch:
+    with Tenants(tmp_path_factory.mktemp("world")) as service:
         acme, jobs = service.as_("acme"), service.jobs
         done, second, failed = (service.run(acme, task) for task in ("orders", "orders", "fail"))
         running = jobs.submit("sleep", owner="acme").id
@@ -35,12 +34,19 @@ def world(tmp_path_factory):
         revoked = service.key("acme", admin=True)
         assert service.with_key(revoked)("GET", "/v1/jobs").status_code == 200
         credentials.revoke_key(jobs.store, revoked[:11])
-        patch.setattr(links, "time", SimpleNamespace(time=lambda: time.time() - 3602))
-        expired = links.sign(jobs, done["id"])
-        patch.undo()
-        good, others = (job["result"].partition("token=")[2] for job in (done, second))
+        expired = token_of(links.path(jobs.store, done["id"], "orders.csv", -2))
+        other_file = token_of(links.path(jobs.store, done["id"], "other.csv", 600))
+        good, others = (token_of(job["result"]) for job in (done, second))
         expires, _, signature = good.partition(".")
-        altered = [f"{int(expires) + 1}.{signature}", f"0{good}", good[:-1], f"{good}A", f"{expires}.", "", "%ff.%00"]
+        altered = [
+            f"{int(expires) + 1}.{signature}",
+            f"0{good}",
+            good[:-1],
+            f"{good}A",
+            f"{expires}.",
+            "%20",
+            "%ff.%00",
+        ]
         before = jobs.list(owner="acme")
         yield SimpleNamespace(
             service=service,
@@ -49,15 +55,16 @@ def world(tmp_path_factory):
             secrets=["acme", done["file"]["sha256"], jobs.webhook_secret("acme"), *(job.id for job in before)],
             revoked=revoked,
             good_token=good,
-            bad_tokens=[expired, others, *altered],
+            bad_tokens=[expired, others, other_file, *altered],
         )
         assert jobs.list(owner="acme") == before
 
 
-def attempt(world, caller, route, job_id, query=""):
+def attempt(world, caller, route, job_id, token="1.x"):
     """Use a route, by HEAD too where it is a GET, and check that the reply holds nothing of acme's."""
     method, path = route.split()
-    path = path.replace("<job_id>", job_id).replace("<name>", "none.js") + query
+    path = path.replace("<job_id>", job_id).replace("<token>", token).replace("<name>", "orders.csv")
+    path += f"?token={token}" if token != "1.x" else ""
     assert "<" not in path, "teach this test the route's new argument"
     reply = caller(method, path, json={"task": "echo"} if path == "/v1/jobs" else {})
     assert not [secret for secret in world.secrets if secret in reply.text + str(reply.headers)]
@@ -75,35 +82,41 @@ def test_nobody_and_a_revoked_or_wrong_key_get_401(world, route):
     for key in (None, world.revoked, live[:11], live[:-1], live.upper(), "é' or ''='"):
         for job_id in world.ids:
             reply = attempt(world, world.service.with_key(key), route, job_id)
-            assert (reply.status_code == 401) == (route not in PUBLIC)
+            assert (reply.status_code == 401) == (route not in PUBLIC | {SIGNED})
+            assert route != SIGNED or reply.status_code == 403
 
 
 @every_route
 def test_to_another_owner_a_job_is_the_same_as_none(world, route):
     globex = world.service.as_("globex")
     none = attempt(world, globex, route, NO_JOB)
-    assert (none.status_code == 403) == (route in ADMINS_ONLY)
+    assert (none.status_code == 403) == (route in ADMINS_ONLY | {SIGNED})
     for job_id in world.ids if "<job_id>" in route else ():
         reply = attempt(world, globex, route, job_id)
-        assert (reply.status_code, reply.data, reply.headers) == (404, none.data, none.headers)
+        assert (reply.status_code, reply.data, reply.headers) == (
+            403 if route == SIGNED else 404,
+            none.data,
+            none.headers,
+        )
 
 
 @every_route
 def test_an_expired_altered_or_other_jobs_link_opens_nothing_and_a_good_one_only_its_file(world, route):
     nobody = world.service.with_key(None)
-    for token in world.bad_tokens if route == DOWNLOAD else [*world.bad_tokens, world.good_token]:
-        reply = attempt(world, nobody, route, world.ids[0], f"?token={token}")
-        assert route in PUBLIC or reply.status_code == (403 if route == DOWNLOAD else 401)
-    assert nobody("GET", f"/v1/jobs/{world.ids[0]}/file?token={world.good_token}").text.split() == ["id,note", "0,acme"]
+    for token in world.bad_tokens if route == SIGNED else [*world.bad_tokens, world.good_token]:
+        reply = attempt(world, nobody, route, world.ids[0], token)
+        assert route in PUBLIC or reply.status_code == (403 if route in LINKS else 401)
+    link = f"/v1/jobs/{world.ids[0]}/file/{world.good_token}/orders.csv"
+    assert nobody("GET", link).text.split() == ["id,note", "0,acme"]
 
 
 @pytest.mark.parametrize("route", [f"{route.method} {route.path}" for route in ROUTES if "<job_id>" in route.path])
 def test_an_admin_may_read_and_cancel_anothers_job_but_gets_no_link_file_or_retry(world, route):
     admin, (method, path) = world.service.as_("root", admin=True), route.split()
     for job_id in world.ids[:2]:
-        reply = admin(method, path.replace("<job_id>", job_id))
-        assert reply.status_code in ((200, 202) if route in ADMINS_TOO else (404,))
-        assert "token=" not in reply.text
+        reply = admin(method, path.replace("<job_id>", job_id).replace("<name>", "orders.csv"))
+        assert reply.status_code in ((200, 202) if route in ADMINS_TOO else (403,) if route == SIGNED else (404,))
+        assert "/file/" not in reply.text
 
 
 @pytest.mark.parametrize("route", [f"{route.method} {route.path}" for route in ROUTES if route.method != "GET"])
@@ -131,7 +144,7 @@ def test_only_an_admin_lists_or_cancels_anothers_jobs(world):
     assert admin("GET", "/v1/jobs").json["jobs"] == []
     for owner in ("*", "acme"):
         page = admin("GET", f"/v1/jobs?owner={owner}")
-        assert set(world.ids) <= {job["id"] for job in page.json["jobs"]} and "token=" not in page.text
+        assert set(world.ids) <= {job["id"] for job in page.json["jobs"]} and "/file/" not in page.text
     job = service.jobs.submit("sleep", owner="initech")
     assert admin("DELETE", f"/v1/jobs/{job.id}").status_code == 202
     assert service.jobs.wait(job.id, 30).status == "canceled"

@@ -15,7 +15,7 @@ from exportjobs import create_app
 from exportjobs.store import credentials
 from tests.support.processes import eventually
 from tests.support.service import EXPORTJOBS, environment, serve
-from tests.support.tenants import Tenants
+from tests.support.tenants import Tenants, token_of
 
 
 def test_a_revoked_key_is_refused_at_once_by_every_manager_on_the_store(store_url, tmp_path):
@@ -69,7 +69,7 @@ def test_a_real_service_keeps_keys_hashed_files_private_and_tokens_out_of_its_lo
         assert {stat.S_IMODE(path.stat().st_mode) for path in made} == {0o600, 0o700}
         assert not any(key[12:].encode() in path.read_bytes() for path in made if path.is_file())
         assert f"{job['id']}/file" in service.output
-        assert key not in service.output and job["result"].partition("token=")[2] not in service.output
+        assert key not in service.output and token_of(job["result"]) not in service.output
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def urls(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Any:
     request_started.connect(start_workers, weak=False)
     patterns = [
         re_path(r"^\Z", _view(mount), name="console"),
-        re_path(r"^(?P<path>v1/jobs/[^/]+/file)\Z", _view(mount, login_required=False), name="file"),
+        re_path(r"^(?P<path>v1/jobs/[^/]+/file(?:/.+)?)\Z", _view(mount, login_required=False), name="file"),
         re_path(rf"^(?P<path>(?:{'|'.join(map(re.escape, SECTIONS))})(?:/.*)?)\Z", _view(mount), name="api"),
     ]
     return _Urls(patterns, name)

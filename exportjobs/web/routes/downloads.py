@@ -2,17 +2,22 @@
 
 import base64
 import re
+import time
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 from urllib.parse import quote
 
-from werkzeug.exceptions import PreconditionFailed, RequestedRangeNotSatisfiable
+from werkzeug.exceptions import Forbidden, HTTPException, PreconditionFailed, RequestedRangeNotSatisfiable
 from werkzeug.wrappers import Request, Response
 from werkzeug.wsgi import ClosingIterator, wrap_file
 
-from exportjobs.web import links
+from exportjobs.errors import FileGone, JobNotFound
+from exportjobs.results import links
+from exportjobs.results.base import Results
+from exportjobs.store import Record
 from exportjobs.web.call import Call
+from exportjobs.web.dead_links import LinkExpired
 from exportjobs.web.replies import PRIVATE, Reply, problem
 from exportjobs.worker.ledger import file_of
 
@@ -34,21 +39,61 @@ _TYPES = {
 
 
 def download(call: Call, job_id: str) -> Reply | Response:
-    """Download a job's file, as its owner or with a signed link."""
-    jobs, request = call.jobs, call.request
-    if (token := request.args.get("token")) is not None:
-        links.verify(jobs, job_id, token)
-    job = call.job(job_id) if token is None else jobs.record(job_id)
-    file = file_of(job)
-    kind = _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
-    disposition, etag = _disposition(file.name), f'"{file.sha256}"'
+    """Download a job's file, as its owner."""
+    token = call.request.args.get("token")  # The links of version 1 have it here.
+    return _send(call, call.job(job_id) if token is None else _linked_job(call, job_id, None, token), None)
 
-    if "If-Match" in request.headers and not request.if_match.contains(file.sha256):
+
+def download_by_name(call: Call, job_id: str, name: str) -> Reply | Response:
+    """Download one of a job's files by its name, as the job's owner."""
+    return _send(call, call.job(job_id), name)
+
+
+def download_link(call: Call, job_id: str, token: str, name: str) -> Reply | Response:
+    """Download a file through a signed link. This is a job's `result`, and it needs no login until it expires."""
+    return _send(call, _linked_job(call, job_id, name, token), name)
+
+
+def erase(call: Call, job_id: str) -> Response:
+    """Erase a job's file now."""
+    call.jobs.erase(call.job(job_id).id)
+    return Response(status=204, headers=PRIVATE)
+
+
+def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record:
+    expires = links.expiry(call.jobs.store, job_id, name, token)
+    if expires is None:
+        raise Forbidden("this link is not valid; the job's status has a fresh one")
+    if expires >= time.time():
+        return call.jobs.record(job_id)
+    try:
+        return call.job(job_id)
+    except (HTTPException, JobNotFound):
+        raise LinkExpired("this link has expired; the job's status has a fresh one") from None
+
+
+def _send(call: Call, job: Record, name: str | None) -> Reply | Response:
+    jobs, request = call.jobs, call.request
+    file, key, results = file_of(job), jobs.files.key(job), jobs.files.results
+    if name not in (None, file.name):
+        raise JobNotFound("the job has no file of that name")
+    kind = _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
+    disposition = _disposition(file.name)
+
+    # A bucket sends its own ETag after a redirect, so that one is the file's. A caller may also name the SHA-256 in a
+    # condition, and is then served here, where that can be checked.
+    conditions = "".join(request.headers.get(header, "") for header in ("If-Match", "If-None-Match", "If-Range"))
+    by_digest = file.sha256 in conditions
+    url = results.direct_url(key, kind, disposition) if _may_redirect(request) and not by_digest else None
+    if url and not conditions:
+        return _redirect(url)
+    etag = (not by_digest and _etag_of_bucket(results, key)) or f'"{file.sha256}"'
+    if "If-Match" in request.headers and not request.if_match.contains(etag.strip('"')):
         raise PreconditionFailed("the file does not match If-Match")
-    if request.if_none_match.contains_weak(file.sha256):
+    if request.if_none_match.contains_weak(etag.strip('"')):
         return Response(status=304, headers=[*PRIVATE, ("ETag", etag)])
-    if request.method == "GET" and (url := jobs.files.results.direct_url(jobs.files.key(job), kind, disposition)):
-        return Response(status=302, headers=[*PRIVATE, ("Location", url)])
+    if url:
+        return _redirect(url)
 
     part = _asked_part(request, file.bytes, etag)
     if part is not None and not part:
@@ -65,18 +110,32 @@ def download(call: Call, job_id: str) -> Reply | Response:
         ("Repr-Digest", f"sha-256=:{base64.b64encode(bytes.fromhex(file.sha256)).decode()}:"),
     ]
     source = jobs.open(job.id)
-    if not part:
-        body = wrap_file(request.environ, source, _CHUNK) if request.method == "GET" else _read(source, range(0))
-        return Response(body, 200, headers, content_type=kind, direct_passthrough=True)
-    headers.append(("Content-Range", f"bytes {part[0]}-{part[-1]}/{file.bytes}"))
-    # Not the server's file wrapper: uWSGI's sends from the start of the file whatever its position.
-    return Response(_read(source, part), 206, headers, content_type=kind, direct_passthrough=True)
+    body: Iterable[bytes]
+    if part:
+        headers.append(("Content-Range", f"bytes {part[0]}-{part[-1]}/{file.bytes}"))
+        body = _read(source, part)  # uWSGI's file wrapper would send from the start of the file.
+    elif request.method == "GET":
+        body = wrap_file(request.environ, source, _CHUNK) if results.path else _read(source, range(file.bytes))
+    else:
+        body = _read(source, range(0))
+    return Response(body, 206 if part else 200, headers, content_type=kind, direct_passthrough=True)
 
 
-def erase(call: Call, job_id: str) -> Response:
-    """Erase a job's file now."""
-    call.jobs.erase(call.job(job_id).id)
-    return Response(status=204, headers=PRIVATE)
+def _may_redirect(request: Request) -> bool:
+    """wget and urllib would send their `Authorization` header on to the bucket, which would see it and refuse it."""
+    headers = request.headers
+    return request.method == "GET" and ("Authorization" not in headers or "redirect" in headers.get("Prefer", ""))
+
+
+def _redirect(url: str) -> Response:
+    return Response(status=302, headers=[*PRIVATE, ("Location", url)])
+
+
+def _etag_of_bucket(results: Results, key: str) -> str | None:
+    try:
+        return results.etag(key)
+    except FileNotFoundError:
+        raise FileGone("the job's file has expired or was erased") from None
 
 
 def _asked_part(request: Request, size: int, etag: str) -> range | None:

@@ -104,7 +104,9 @@ def _key(call: Call) -> str | None:
 
 
 def _accepted(call: Call, job: Job) -> Reply:
-    location = ("Location", call.link(f"/v1/jobs/{job.id}"))
+    path = f"/v1/jobs/{job.id}"
+    # A generic poller that has only `Location` takes its first 200 for the end. With the other, it reads `status`.
+    places = ("Location", call.link(path)), ("Operation-Location", call.url(path))
     if job.replayed:
-        return job_reply(call, msgspec.structs.replace(job, replayed=False), 200, location)
-    return job_reply(call, job, 202, location)
+        return job_reply(call, msgspec.structs.replace(job, replayed=False), 200, *places)
+    return job_reply(call, job, 202, *places)

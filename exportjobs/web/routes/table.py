@@ -1,41 +1,24 @@
 """Every route, who may use it, and what `/openapi.json` says of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
 
 from werkzeug.wrappers import Response
 
-from exportjobs.job import Job
+from exportjobs.web import openapi
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
 from exportjobs.web.routes import downloads, pages, probes, secrets, service, status, submits, waiting
-
-
-class Access(Enum):
-    PUBLIC = auto()
-    SIGNED_IN = auto()
-    SIGNED_IN_OR_LINK = auto()
-    ADMIN = auto()
-
-
-@dataclass(frozen=True, eq=False)
-class Route:
-    method: str
-    path: str
-    handler: Callable[..., Reply | Response]  # its docstring describes the operation
-    access: Access = Access.SIGNED_IN
-    body: type | None = None
-    takes: tuple[str, ...] = ()  # the names of its query and header parameters
-    reply: type | str = Job  # or a media type
-    statuses: tuple[int, ...] = (200,)  # beside the errors that follow from its access, method, path and body
+from exportjobs.web.routes.route import FILE, Access, Route
 
 
 def describe_api(call: Call) -> Reply:
     """Describe this API in OpenAPI 3.1."""
-    from exportjobs.web.openapi import document  # which reads the table below
+    return Reply(openapi.document(call, tuple(API)))
 
-    return Reply(document(call))
+
+def _download(path: str, handler: Callable[..., Reply | Response], access: Access) -> Route:
+    statuses = (200, 206, 302, 304, 409, 410, 412, 416)
+    return Route("GET", path, handler, access, takes=("Range",), reply=FILE, statuses=statuses)
 
 
 _KEY = ("Idempotency-Key",)
@@ -63,15 +46,9 @@ API = [
         reply="text/event-stream",
         statuses=(200, 204),
     ),
-    Route(
-        "GET",
-        "/v1/jobs/<job_id>/file",
-        downloads.download,
-        Access.SIGNED_IN_OR_LINK,
-        takes=("token", "Range"),
-        reply="*/*",
-        statuses=(200, 206, 302, 304, 409, 410, 412, 416),
-    ),
+    _download("/v1/jobs/<job_id>/file", downloads.download, Access.SIGNED_IN_OR_LINK),
+    _download("/v1/jobs/<job_id>/file/<name>", downloads.download_by_name, Access.SIGNED_IN),
+    _download("/v1/jobs/<job_id>/file/<token>/<name>", downloads.download_link, Access.SIGNED_IN_OR_LINK),
     Route("DELETE", "/v1/jobs/<job_id>/file", downloads.erase, statuses=(204, 409, 410)),
     Route("GET", "/v1/datasets", submits.list_datasets, reply=submits.Datasets),
     Route("GET", "/v1/webhook-secret", secrets.webhook_secret, reply=secrets.Secret),
