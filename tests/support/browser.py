@@ -64,6 +64,25 @@ class Tab:
         if value is not None:
             self.page.get_by_label("Value", exact=True).last.fill(value)
 
+    def more_options(self):
+        self.page.get_by_text("More options", exact=True).click()
+
+    def start(self):
+        """Start an export, and return the request that the page sent."""
+        with self.page.expect_request("**/v1/exports") as sent:
+            self.press("Start export")
+        return sent.value.post_data_json
+
+    def refused(self, field, words):
+        """Try to start an export, which must be refused with these words beside this field."""
+        start = self.field("Start export", "button")
+        expect(start).to_be_enabled()
+        start.press("Enter")
+        expect(self.alert).to_contain_text(words)
+        expect(field).to_be_focused()
+        expect(field).to_have_accessible_error_message(self.alert.inner_text())
+        assert abs(self.alert.bounding_box()["y"] - field.bounding_box()["y"]) < 160
+
     def download(self):
         """The name and bytes of the newest job's file."""
         return self.saved(self.rows.first.get_by_role("link", name="Download").click)

@@ -26,9 +26,9 @@ def test_a_person_signs_in_exports_and_downloads(visit, jobs, shop):
     expect(tab.field("Service", "link")).to_be_hidden()
 
     tab.field("placed", "checkbox").uncheck()
-    tab.field("Row limit", "spinbutton").fill("2")
+    tab.field("Row limit").fill("2")
     tab.choose("Compression", "gzip")
-    tab.page.get_by_text("More options", exact=True).click()
+    tab.more_options()
     tab.choose("Delimiter", "Semicolon")
     tab.press("Start export")
     name, data = tab.download()
@@ -100,8 +100,7 @@ def test_params_arrive_as_typed_and_a_blank_one_takes_its_default(visit, jobs, s
     tab.choose("paid", "false")
     tab.field("ids").fill("1,000")
     tab.press("Start export")
-    expect(tab.alert).to_have_text("params.ids[0] must be a whole number.")
-    tab.forgive("422")
+    expect(tab.alert).to_contain_text("“1,000” is not a whole number.")
     tab.field("ids").fill(f"7\n{BIG}")
     tab.press("Start export")
     assert repr((date(2026, 1, 31), [7, BIG], False, BIG)).encode() in tab.download()[1]
@@ -118,11 +117,10 @@ def test_markup_stays_text(visit, jobs):
     tab.choose("Whose jobs", "Everyone’s")
     expect(tab.field(MARKUP, "checkbox")).to_be_checked()
     tab.add_filter("__proto__", "is", MARKUP)
-    tab.press("Start export")
+    assert tab.start()["where"] == {"__proto__": {"eq": MARKUP}}
     expect(tab.rows.locator(".note:visible")).to_contain_text([MARKUP, MARKUP])
     expect(tab.rows.first.get_by_role("heading")).to_have_text(MARKUP)
     expect(tab.page.locator("b, img[src=x]")).to_have_count(0)
-    assert b"__proto__" in bytes(jobs.record(jobs.list()[0].id).request)
 
 
 @pytest.mark.parametrize("ending", ["", "/"])

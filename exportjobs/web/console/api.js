@@ -57,7 +57,8 @@ export class Api {
     skew = Math.abs(ahead) > 3000 ? ahead : 0; // The header has whole seconds only.
     const value = text && /json/.test(reply.headers.get("Content-Type")) ? parseJson(text) : null;
     if (reply.ok && (value || reply.status === 204 || method === "HEAD")) return value;
-    if (!value?.title) throw new ApiError(`The service gave an unexpected answer (HTTP ${reply.status}).`, reply.status);
+    if (!value?.title)
+      throw new ApiError(`The service gave an unexpected answer (HTTP ${reply.status}).`, reply.status);
     const advice = reply.headers.has("Retry-After") ? " Try again in a moment." : "";
     throw new ApiError(sentence(value.title) + advice, reply.status, value);
   }

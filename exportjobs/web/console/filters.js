@@ -1,79 +1,86 @@
-// The form's filters: each is a column, a test and a value.
+// The form's list of filters, which becomes the request's `where`.
 
-import { $, make } from "./dom.js";
-import { inputFor, options, valueOf } from "./inputs.js";
+import { $, settle } from "./dom.js";
+import { Filter, testsIn } from "./filter.js";
+import { FieldError, asTyped } from "./typed.js";
 
-const SAME = { eq: "is", ne: "is not" };
-const ORDERED = { gte: "is at least", lte: "is at most", gt: "is more than", lt: "is less than" };
-const IN_TIME = { gte: "is from", lte: "is up to", gt: "is after", lt: "is before" };
-const NULLS = { null: "has no value", notNull: "has a value" };
+const ADVICE = {
+  eq: "To match several values, use “is one of”.",
+  ne: "To leave out several values, use “is none of”.",
+};
 
-function testsFor(type) {
-  if (type === "json") return NULLS;
-  if (type === "boolean") return { eq: "is", ...NULLS };
-  return { ...SAME, in: "is one of", ...(/^(date|time)/.test(type) ? IN_TIME : ORDERED), ...NULLS };
-}
+export class Filters {
+  #columns = [];
+  #filters = [];
 
-export class Filter {
-  constructor(columns, onRemove) {
-    this.columns = columns;
-    this.column = make("select", { ariaLabel: "Column" }, ...options(columns.map(({ name }) => name)));
-    this.test = make("select", { ariaLabel: "Test" });
-    this.value = make("input");
-    this.hint = make("p", { className: "hint" }, "In UTC, or the time zone under More options.");
-    const remove = make("button", { type: "button", className: "quiet", ariaLabel: "Remove filter" }, "×");
-    this.element = make("div", { className: "filter" }, this.column, this.test, remove, this.value, this.hint);
-    this.column.onchange = () => this.offerTests();
-    this.test.onchange = () => this.offerValue();
-    remove.onclick = () => {
-      this.element.remove();
-      $("add-filter").focus();
-      onRemove();
+  constructor() {
+    $("add-filter").onclick = () => {
+      this.#add({}).column.focus();
+      this.#changed();
     };
-    this.offerTests();
   }
 
-  get type() {
-    return this.columns[this.column.selectedIndex].type;
+  /** `draft` holds the filters that were there before. */
+  show({ columns, defaults }, draft) {
+    this.#columns = columns ?? [];
+    this.#filters = [];
+    $("filters").replaceChildren();
+    const preset = testsIn(defaults?.where).map(({ value = [], ...rest }) => ({ ...rest, text: asTyped(value) }));
+    for (const each of draft ?? preset) this.#add(each);
   }
 
-  offerTests() {
-    const tests = Object.entries(testsFor(this.type));
-    this.test.replaceChildren(
-      ...tests.map(([test, words]) => new Option(words, test, false, test === this.test.value)),
-    );
-    this.offerValue();
+  get draft() {
+    return this.#filters.map((filter) => filter.draft);
   }
 
-  offerValue() {
-    const unused = this.test.value in NULLS;
-    const properties = { ariaLabel: "Value", className: "value", required: !unused, hidden: unused };
-    const input = inputFor(this.test.value === "in" ? "list" : this.type, properties);
-    if (!unused && input.type === this.value.type) input.value = this.value.value;
-    this.value.replaceWith(input);
-    this.value = input;
-    this.hint.hidden = unused || this.type !== "timestamptz";
+  get fields() {
+    return this.#filters.flatMap(({ column, operator, takesValue, test, value }) => [
+      [`where.${column.value}.${operator}`, takesValue ? value.control : test],
+      [`where.${column.value}`, column],
+    ]);
   }
 
-  /** The API's operator and operand. */
+  /** The types of the columns that are compared with a value. */
+  get types() {
+    return this.#filters.filter((filter) => filter.takesValue).map((filter) => filter.type);
+  }
+
+  update(zone) {
+    $("add-filter").hidden = !this.#columns.length;
+    $("filter-choice").hidden = !this.#columns.length && !this.#filters.length;
+    $("no-filters").hidden = this.#filters.length > 0;
+    for (const filter of this.#filters) filter.showZone(zone);
+  }
+
+  /** `where` has room for each test once in a column, so a repeat is refused and not dropped. */
   read() {
-    const test = this.test.value;
-    return test in NULLS ? ["null", test === "null"] : [test, valueOf(this.value)];
-  }
-}
-
-/** The request's `where`. It has room for each test once a column, so a repeat is refused and not dropped. */
-export function where(filters) {
-  const columns = new Map();
-  for (const filter of filters) {
-    const name = filter.column.value;
-    const tests = columns.get(name) ?? {};
-    const [operator, operand] = filter.read();
-    if (operator in tests) {
-      const advice = operator === "eq" ? "To match several values, use “is one of”." : "Remove one of them.";
-      throw new Error(`Two filters make the same test of ${name}. ${advice}`);
+    const columns = new Map();
+    for (const filter of this.#filters) {
+      const { column, operator, label } = filter;
+      const tests = columns.get(column.value) ?? {};
+      if (operator in tests) {
+        const advice = ADVICE[operator] ?? "Remove one of them.";
+        throw new FieldError(filter.test, `Two filters make the same test of ${label}. ${advice}`);
+      }
+      columns.set(column.value, { ...tests, [operator]: filter.read() });
     }
-    columns.set(name, { ...tests, [operator]: operand });
+    return Object.fromEntries(columns);
   }
-  return Object.fromEntries(columns);
+
+  #add(draft) {
+    const filter = new Filter(this.#columns, draft, () => {
+      this.#filters = this.#filters.filter((other) => other !== filter);
+      filter.element.remove();
+      $("add-filter").focus({ preventScroll: true });
+      settle($("export")); // The next filter's button, or Start, has moved under the pointer.
+      this.#changed();
+    });
+    this.#filters.push(filter);
+    $("filters").append(filter.element);
+    return filter;
+  }
+
+  #changed() {
+    $("filters").dispatchEvent(new Event("input", { bubbles: true }));
+  }
 }

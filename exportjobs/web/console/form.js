@@ -1,127 +1,130 @@
-// The form for a new export, made from `GET /v1/datasets`.
+// The form for a new export. What is typed is kept for each dataset, through reloads, until the tab is closed.
 
-import { $, act, announce, make, say } from "./dom.js";
-import { Filter, where } from "./filters.js";
-import { inputFor, options, valueOf } from "./inputs.js";
-import { api, submit } from "./session.js";
+import { Columns } from "./columns.js";
+import { allDatasets, findDataset, loadDatasets } from "./datasets.js";
+import { $, act, announce, say } from "./dom.js";
+import { clearFieldError, inField, showFieldError } from "./field-errors.js";
+import { Filters } from "./filters.js";
+import { options } from "./inputs.js";
+import { Notice } from "./notice.js";
+import { Params } from "./params.js";
+import { submit } from "./session.js";
+import { Settings } from "./settings.js";
+import { recall, remember } from "./storage.js";
+import { FieldError } from "./typed.js";
 
 export class Form {
-  #loading = null;
-  #datasets = [];
-  #filters = new Set();
+  #params = new Params();
+  #columns = new Columns();
+  #filters = new Filters();
+  #settings = new Settings();
+  #notice = new Notice($("export-error"));
+  #drafts = new Map(); // by the dataset's name
+  #dataset = null;
 
   constructor(onStart) {
-    $("zones").append(...options(Intl.supportedValuesOf("timeZone")));
-    $("dataset").onchange = () => this.#showDataset();
-    $("export").onchange = () => this.#showChoices();
-    $("add-filter").onclick = () => this.#addFilter();
-    $("all-columns").onclick = () => {
-      const checked = !this.#boxes.every((box) => box.checked);
-      for (const box of this.#boxes) box.checked = checked;
-      this.#showChoices();
-    };
+    $("dataset").oninput = () => this.#show(findDataset($("dataset").value));
+    $("export").oninput = () => this.#changed();
+    $("export").onkeydown = keepEnterLocal;
     $("export").onsubmit = (event) => {
       event.preventDefault();
-      act($("start"), (error) => say($("export-error"), error?.message), async () => {
-        const job = await submit("v1/exports", this.#read());
+      this.#send($("start"), async (request) => {
+        const job = await submit("v1/exports", request);
         announce(`The export of ${job.task} has started.`);
-        await onStart();
-        $("jobs").firstElementChild?.scrollIntoView({ block: "nearest" });
+        await onStart(job);
       });
     };
   }
 
-  /** After a failure, the next call tries again. */
-  loadOnce() {
-    this.#loading ??= this.#load().catch((error) => {
-      this.#loading = null;
-      throw error;
-    });
-    return this.#loading;
+  async load() {
+    await loadDatasets(this.#dataset);
+    this.#notice.serviceAnswered();
+    if (!this.#dataset) return this.#restore();
+    const latest = findDataset(this.#dataset.name);
+    if (latest?.columns && !this.#dataset.columns) this.#show(latest);
   }
 
-  async #load() {
-    this.#datasets = (await api.request("GET", "v1/datasets")).datasets;
-    $("dataset").replaceChildren(...options(this.#datasets.map(({ name }) => name)));
-    $("export").hidden = !this.#dataset;
-    $("no-datasets").hidden = !$("export").hidden;
-    if (this.#dataset) this.#showDataset();
+  #restore() {
+    const saved = recall("form");
+    const dataset = findDataset(saved?.dataset) ?? allDatasets()[0];
+    $("export").hidden = !dataset;
+    $("no-datasets").hidden = Boolean(dataset);
+    if (!dataset) return;
+    $("dataset").replaceChildren(...options(allDatasets().map(({ name }) => name)));
+    $("dataset").value = dataset.name;
+    this.#drafts = new Map(saved?.drafts);
+    this.#settings.draft = saved?.settings ?? {};
+    this.#show(dataset);
   }
 
-  get #dataset() {
-    return this.#datasets[$("dataset").selectedIndex];
+  #show(dataset) {
+    const draft = this.#drafts.get(dataset.name);
+    if (dataset.name !== this.#dataset?.name) this.#params.show(dataset, draft?.params);
+    this.#dataset = dataset;
+    this.#columns.show(dataset, draft?.columns);
+    this.#filters.show(dataset, draft?.filters);
+    this.#settings.show(dataset);
+    this.#update();
   }
 
-  get #boxes() {
-    return [...$("columns").querySelectorAll("input")];
+  #changed() {
+    const { name } = this.#dataset;
+    this.#drafts.set(name, { params: this.#params.draft, columns: this.#columns.draft, filters: this.#filters.draft });
+    remember("form", { dataset: name, drafts: [...this.#drafts], settings: this.#settings.draft });
+    this.#showError();
+    this.#update();
   }
 
-  get #format() {
-    return $("export").elements.format.value;
+  #update() {
+    const { columns, members } = this.#dataset;
+    const exported = columns ? this.#columns.chosen.map(({ type }) => type) : [undefined];
+    this.#columns.update();
+    this.#filters.update(this.#settings.zone);
+    this.#settings.update(exported, this.#filters.types);
+    say($("no-columns"), !columns && contents(members, this.#columns.draft));
   }
 
-  #showDataset() {
-    const { params, columns, max_rows } = this.#dataset;
-    $("params").replaceChildren(...params.map(paramField));
-    $("columns").replaceChildren(...(columns ?? []).map(columnChip));
-    $("filters").replaceChildren();
-    this.#filters.clear();
-    $("column-choice").hidden = $("filter-choice").hidden = !columns;
-    $("no-columns").hidden = Boolean(columns);
-    $("rows").max = Math.min(max_rows ?? Infinity, Number.MAX_SAFE_INTEGER);
-    say($("export-error"), "");
-    this.#showChoices();
+  #send(button, action) {
+    const parts = [this.#params, this.#columns, this.#filters, this.#settings];
+    const showError = (error) =>
+      this.#showError(
+        error &&
+          inField(
+            error,
+            parts.flatMap((part) => part.fields),
+          ),
+      );
+    act(button, showError, () =>
+      action({
+        dataset: this.#dataset.name,
+        params: this.#params.read(),
+        columns: this.#columns.read(),
+        where: this.#filters.read(),
+        ...this.#settings.read(),
+      }),
+    );
   }
 
-  #showChoices() {
-    $("all-columns").textContent = this.#boxes.every((box) => box.checked) ? "Select none" : "Select all";
-    $("no-filters").hidden = this.#filters.size > 0;
-    for (const field of $("export").querySelectorAll("[data-for]")) {
-      field.hidden = !field.dataset.for.split(" ").includes(this.#format);
-    }
-  }
-
-  #addFilter() {
-    const filter = new Filter(this.#dataset.columns, () => {
-      this.#filters.delete(filter);
-      this.#showChoices();
-    });
-    this.#filters.add(filter);
-    $("filters").append(filter.element);
-    filter.column.focus();
-    this.#showChoices();
-  }
-
-  #read() {
-    const given = (input) => input.value !== "" && !input.closest("[hidden]");
-    const params = [...$("params").children].map((label) => label.control).filter(given);
-    const columns = this.#boxes.filter((box) => box.checked).map((box) => box.value);
-    const settings = [...$("export").querySelectorAll("[data-option]")].filter(given);
-    if (this.#boxes.length && !columns.length) throw new Error("Choose at least one column.");
-    return {
-      dataset: this.#dataset.name,
-      format: this.#format,
-      compression: given($("compression")) ? $("compression").value : null,
-      rows: given($("rows")) ? $("rows").valueAsNumber : null,
-      params: Object.fromEntries(params.map((input) => [input.dataset.param, valueOf(input)])),
-      columns: columns.length < this.#boxes.length ? columns : null,
-      where: where(this.#filters),
-      options: Object.fromEntries(
-        settings.map((input) => [input.dataset.option, input.type === "checkbox" ? input.checked : input.value.trim()]),
-      ),
-    };
+  #showError(error) {
+    clearFieldError();
+    if (error instanceof FieldError) showFieldError(error);
+    else this.#notice.show(error);
+    if (error && !error.control) $("export-error").scrollIntoView({ block: "nearest" });
   }
 }
 
-/** A param that is left blank is not sent, so that its default is the server's own. */
-function paramField({ name, type, required, default: fallback }) {
-  const hint = [fallback ?? []].flat().join(", ");
-  const note = required ? "" : make("small", {}, hint ? ` optional, default ${hint}` : " optional");
-  const input = inputFor(type, { required });
-  input.dataset.param = name;
-  return make("label", { className: "field" }, make("span", {}, name, note), input);
+/** What an export holds, where there are no columns to choose from. */
+function contents(members, chosen) {
+  if (members) return `This bundle holds ${members.join(", ")}: a sheet for each in Excel, or else a ZIP of files.`;
+  const exported = chosen ? `these are exported: ${chosen.join(", ")}` : "all are exported";
+  return `This dataset’s columns are not known, so ${exported}. If its database is away, they will appear when it is back.`;
 }
 
-function columnChip({ name, type }) {
-  return make("label", { title: type ?? "" }, make("input", { type: "checkbox", value: name, checked: true }), name);
+/** A browser submits a form on Enter in almost any control. Here that is only for a box in which a value is typed. */
+function keepEnterLocal(event) {
+  const { key, target } = event;
+  if (key !== "Enter" || !(target.matches("select, [type=checkbox], [type=radio], [type=search]") || target.list))
+    return;
+  event.preventDefault();
+  if (target.type === "checkbox") target.click();
 }

@@ -30,6 +30,9 @@ export async function signIn() {
   const me = await identify(api);
   $("sign-in").hidden = me.signed_in;
   if (!me.signed_in) return askForLogin(me.login);
+  // What was typed and chosen in this tab is not for the next person who signs in to it.
+  if (recall("owner") !== me.owner) ["form", "list"].forEach(forget);
+  remember("owner", me.owner);
   say($("who"), me.owner ?? "Open access");
   $("sign-out").hidden = !recall("key");
   $("views").hidden = !me.admin;

@@ -8,47 +8,53 @@ import { showService } from "./service.js";
 
 const SOON = 500;
 const LATER = 4000;
+const SLOW = 3000;
 
 const jobs = new JobList(refresh);
-const form = new Form(() => jobs.showNewest());
+const form = new Form((job) => jobs.reveal(job));
 let me = null;
 let shown = false;
-let turn = 0;
+let latestCall = 0;
 let timer;
 
 /** Bring the page up to date now, and again soon or later. Replies to an earlier call are dropped. */
 async function refresh() {
-  const mine = ++turn;
-  const current = () => mine === turn;
-  let pause = LATER;
+  const call = ++latestCall;
+  const current = () => call === latestCall;
+  let delay = LATER;
   clearTimeout(timer);
+  timer = setTimeout(() => $("trouble").hidden && warn("The service is not answering."), SLOW);
   try {
     if (!me && (me = await signIn())) jobs.welcome(me);
-    if (!me || !current()) return say($("trouble"), "");
-    if (showView() === "service") {
-      await showService(current);
-    } else {
-      const [busy] = await Promise.all([jobs.load(current), form.loadOnce()]);
-      if (busy) pause = SOON;
-    }
-    shown = true;
-    say($("trouble"), "");
+    if (me && (await loadView(current))) delay = SOON;
+    shown ||= Boolean(me);
+    if (current()) warn("");
   } catch (error) {
     // A reload leaves nothing of this person's on the page. Before anything is shown, it could go on for ever.
     if (error.signedOut && shown) return location.reload();
-    if (current()) say($("trouble"), `${error.message} This page keeps trying.`);
+    if (current()) warn(error.message);
   }
-  if (current() && !document.hidden) timer = setTimeout(refresh, pause);
+  if (!current()) return;
+  clearTimeout(timer);
+  if ((me || !$("trouble").hidden) && !document.hidden) timer = setTimeout(refresh, delay);
 }
 
-function showView() {
+function warn(trouble) {
+  say($("trouble"), trouble && `${trouble} This page keeps trying, and may be out of date.`);
+}
+
+/** Returns whether the view is likely to change soon. */
+async function loadView(stillWanted) {
   const view = me.admin && location.hash === "#/service" ? "service" : "exports";
   for (const link of $("views").children) {
     const name = link.hash.slice(2);
     link.ariaCurrent = name === view ? "page" : null;
     $(name).hidden = name !== view;
   }
-  return view;
+  if (view === "service") return showService(stillWanted);
+  const [busy] = await Promise.all([jobs.load(stillWanted), form.load()]);
+  if (!shown) jobs.redraw();
+  return busy;
 }
 
 setUpLogin(refresh);

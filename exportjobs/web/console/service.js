@@ -12,11 +12,12 @@ export async function showService(stillWanted) {
   if (!stillWanted()) return;
   const { activity, processes, now } = service;
   const threads = sum(processes.filter((process) => !process.stopping).map((process) => process.threads));
+  const room = service.queue_size - service.queued;
   const ended = Object.fromEntries(ENDINGS.map((name) => [name, sum(activity.map((minute) => minute[name]))]));
 
   $("figures").replaceChildren(
     figure("Running", number(service.running), `on ${count(threads, "thread")}`),
-    figure("Queued", number(service.queued), `room for ${number(service.queue_size)}`),
+    figure("Queued", number(service.queued), room > 0 ? `room for ${number(room)} more` : "the queue is full"),
     figure("Longest wait", duration(service.oldest_wait_seconds), "in the queue now"),
     figure("Done", number(ended.succeeded), `in an hour; ${number(ended.failed)} failed`),
   );

@@ -54,5 +54,6 @@ export function plainly(message, hasForm) {
 }
 
 export function warnings(job, hasForm) {
-  return (job.warnings ?? []).map(({ detail, count: times }) => `${plainly(detail, hasForm)} (×${number(times)})`);
+  const worthShowing = (job.warnings ?? []).filter(({ quiet }) => !quiet);
+  return worthShowing.map(({ detail, count: times }) => `${plainly(detail, hasForm)} (×${number(times)})`);
 }

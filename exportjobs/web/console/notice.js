@@ -1,0 +1,24 @@
+// The place where an action's error is shown.
+
+import { say } from "./dom.js";
+
+const READING_TIME = 4000;
+
+export class Notice {
+  #expires = Infinity;
+
+  constructor(element) {
+    this.element = element;
+  }
+
+  /** Show an error, or with none, clear the last. */
+  show = (error) => {
+    say(this.element, error?.message);
+    this.#expires = error?.transient ? Date.now() + READING_TIME : Infinity;
+  };
+
+  /** The service has just answered, so an error about a passing fault is out of date once it has been read. */
+  serviceAnswered() {
+    if (Date.now() > this.#expires) this.show();
+  }
+}

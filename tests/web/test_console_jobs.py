@@ -1,0 +1,133 @@
+"""The console's list: a click does one thing to the job that it was aimed at, and each row tells the truth."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from exportjobs import Caller, create_app
+from tests.support.processes import eventually
+from tests.support.threaded import serving
+
+
+@pytest.fixture
+def store_url(tmp_path):
+    return f"sqlite:///{tmp_path}/jobs.db"
+
+
+def admin(request):
+    return Caller("ops", admin=True)
+
+
+def writes(tab):
+    return [(request.method, request.url.split("/v1/")[1]) for request in tab.requests if request.method != "GET"]
+
+
+def test_a_double_click_on_cancel_or_retry_is_one_action(visit, jobs):
+    job = jobs.submit("sleep")
+    tab = visit()
+    tab.double_click(tab.field("Cancel", "button"))
+    tab.double_click(tab.field("Retry", "button"))
+    expect(tab.rows).to_contain_text(["Running", "Canceled"])
+    assert writes(tab) == [("DELETE", f"jobs/{job.id}"), ("POST", f"jobs/{job.id}/retry")]
+
+
+def test_an_admin_confirms_another_owners_cancel_and_the_next_row_is_spared(visit, jobs):
+    busy = [jobs.submit("sleep", owner="initech") for _ in range(2)]
+    eventually(lambda: all(jobs.get(job.id).status == "running" for job in busy))
+    _, aimed_at = jobs.submit("sleep", owner="acme"), jobs.submit("sleep", owner="globex")
+    tab = visit(admin)
+    tab.choose("Whose jobs", "Everyone’s")
+    tab.choose("Status", "In progress")
+    asked = []
+    tab.page.on(
+        "dialog", lambda dialog: asked.append(dialog.message) or (dialog.accept if asked[1:] else dialog.dismiss)()
+    )
+    tab.field("Cancel", "button").first.click()
+    tab.double_click(tab.field("Cancel", "button").first)
+    expect(tab.rows).to_have_count(3)
+    assert asked == ["This job, sleep, belongs to globex. Cancel it?"] * 2
+    assert writes(tab) == [("DELETE", f"jobs/{aimed_at.id}")]
+
+
+def test_a_row_that_arrives_does_not_take_the_click(visit, jobs):
+    aimed_at = jobs.submit("sleep")
+    tab = visit()
+    cancel = tab.field("Cancel", "button")
+    cancel.hover()
+    tab.page.evaluate("""() => {
+        const {x, y} = document.querySelector(".actions").getBoundingClientRect();
+        window.underPointer = () => document.elementFromPoint(x + 20, y + 10);
+        window.aiming = setInterval(() => underPointer().dispatchEvent(new Event("pointermove", {bubbles: true})), 50);
+    }""")
+    jobs.submit("sleep")
+    for _ in range(2):
+        tab.page.wait_for_event("requestfinished")
+    tab.page.mouse.down()
+    tab.page.mouse.up()
+    eventually(lambda: jobs.get(aimed_at.id).status == "canceled")
+
+    # Once the pointer rests, rows do arrive. A click in the next instant does nothing.
+    tab.page.evaluate("""() => {
+        clearInterval(aiming);
+        const click = () => setTimeout(() => underPointer().click(), 100);
+        new MutationObserver(click).observe(document.getElementById("jobs"), {childList: true});
+    }""")
+    expect(tab.rows).to_contain_text(["Running", "Canceled"])
+    cancel.hover()
+    assert writes(tab) == [("DELETE", f"jobs/{aimed_at.id}")]
+
+
+def test_a_scrolled_list_shows_the_retry_the_next_page_and_a_hung_service(visit, jobs):
+    for task in ("echo", "fail", *["echo"] * 38):
+        jobs.wait(jobs.submit(task).id)
+    jobs.cancel(jobs.submit("sleep").id)
+    tab = visit(viewport={"width": 1000, "height": 500})
+    tab.press("Older")
+    expect(tab.field("Newer", "button")).to_be_enabled()
+    expect(tab.rows.first).to_be_in_viewport()
+    tab.page.reload()
+    tab.press("Retry")
+    expect(tab.rows.first).to_contain_text("fail")
+    expect(tab.rows.first).to_be_in_viewport()
+
+    held = []
+    tab.page.route("**/v1/jobs?*", held.append)
+    tab.rows.last.scroll_into_view_if_needed()
+    tab.page.evaluate("dispatchEvent(new Event('hashchange'))")
+    expect(tab.alert).to_contain_text("not answering", timeout=20_000)  # which is before the request gives up
+    expect(tab.alert).to_be_in_viewport()
+    for route in held:
+        route.continue_()
+    tab.page.unroute_all()
+    expect(tab.alert).to_have_count(0)
+
+
+def test_a_failed_download_is_told_and_a_passing_error_goes(visit, jobs, tmp_path):
+    jobs.wait(jobs.submit("write").id)
+    jobs.submit("sleep")
+    tab = visit()
+    tab.page.route(re.compile("/v1/jobs/"), lambda route: route.abort(), times=1)
+    tab.press("Cancel")
+    expect(tab.alert).to_have_text("The service cannot be reached.")
+    tab.page.clock.set_system_time(tab.page.evaluate("Date.now() / 1000 + 10"))
+    expect(tab.alert).to_have_count(0)
+
+    [file] = [path for path in (tmp_path / "results").rglob("*") if path.is_file() and path.read_text() == "hello"]
+    file.unlink()
+    tab.field("Download", "link").click()
+    expect(tab.alert).to_contain_text("The download failed.")
+    tab.forgive("ERR_FAILED", "410")
+
+
+def test_the_queues_room_is_what_is_left(manager, new_tab, stack):
+    jobs = stack.enter_context(manager(queue_size=3, workers=0))
+    jobs.task(lambda ctx: None, name="waits")
+    jobs.submit("waits")
+    tab = new_tab(stack.enter_context(serving(create_app(jobs, auth=admin))))
+    tab.field("Service", "link").click()
+    expect(tab.page.get_by_text("room for 2 more")).to_be_visible()
+    for _ in range(2):
+        jobs.submit("waits")
+    tab.page.reload()
+    expect(tab.page.get_by_text("the queue is full")).to_be_visible()
