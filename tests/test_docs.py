@@ -131,6 +131,16 @@ def demo_data():
     write_orders(Path("exportjobs-data/demo.db"), 40_001)
 
 
+@example("columns.md", "[datasets.orders]", "toml")
+@example("columns.md", "SqlDataset(")
+def test_declared_columns_and_defaults_shape_the_file(text, toml):
+    Path("jobs.toml").write_text(toml)
+    for dataset in (python(text)["orders"], config.load(Path("jobs.toml"))[0].tasks["orders"]):
+        result = testing.run(dataset, {"rows": 1})
+        assert re.fullmatch(r"orders-\d{4}-\d\d-\d\d\.xlsx", result.job.file.name)
+        assert read("xlsx", result.content) == [["id", "Amount"], [1, 500]]
+
+
 @example("README.md", "curl")
 def test_the_curl_exchange_downloads_the_demos_rows(text, demo_data, tmp_path):
     program("curl")

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports import SqlDataset
+from exportjobs.exports import Column, SqlDataset
 from exportjobs.manager import Manager
 from exportjobs.settings import Settings, anchored
 
@@ -19,12 +19,22 @@ class _Default(msgspec.Struct, forbid_unknown_fields=True):
     default: Any
 
 
+class _Column(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    label: str | None = None
+    type: str | None = None
+    format: str | None = None
+
+
 class _Dataset(msgspec.Struct):
     source: str
     table: str | None = None
     query: str | None = None
     params: dict[str, str | _Default] = {}
     order_by: str | list[str] | None = None
+    columns: list[str | _Column] = []
+    defaults: dict[str, Any] = {}
+    filename: str | None = None
     max_rows: int | None = None
     allow: list[str | int] | None = None
     admins: bool = False
@@ -68,6 +78,7 @@ def _dataset(name: str, table: dict[str, Any], folder: Path) -> SqlDataset:
         param: kind if isinstance(kind, str) else (kind.type, kind.default) for param, kind in dataset.params.items()
     }
     options: dict[str, Any] = table | {"source": anchored(dataset.source, folder), "params": params}
+    options["columns"] = [c if isinstance(c, str) else Column(**msgspec.structs.asdict(c)) for c in dataset.columns]
     return SqlDataset(name, **options)
 
 

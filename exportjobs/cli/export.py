@@ -14,7 +14,7 @@ import msgspec
 from exportjobs.cli import Failure, one_line
 from exportjobs.cli.display import Display
 from exportjobs.cli.pickup import kept_key
-from exportjobs.cli.request import COMPRESSIONS, FORMATS, file_kind, parse_list, parse_params, parse_where
+from exportjobs.cli.request import COMPRESSIONS, FORMATS, UNCOMPRESSED, file_kind, parse_list, parse_params, parse_where
 from exportjobs.client import Client, JobCanceled, JobFailed, RemoteJob, ServiceError, TimedOut
 from exportjobs.client.files import destination
 from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
@@ -37,8 +37,8 @@ EXIT_CODES = {
 }
 
 
-def _choice(names: dict[str, str]) -> "click.Choice[str]":
-    return click.Choice(list(dict.fromkeys(names.values())), case_sensitive=False)
+def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
+    return click.Choice([*dict.fromkeys(names.values()), *more], case_sensitive=False)
 
 
 @click.command(
@@ -53,12 +53,13 @@ def _choice(names: dict[str, str]) -> "click.Choice[str]":
 @click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
 @click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
 @click.option("--rows", type=int, metavar="N", help="At most this many rows.")
-@click.option("--format", type=_choice(FORMATS), help="[default: from the output's name, or csv]")
-@click.option("--compression", type=_choice(COMPRESSIONS), help="[default: from the output's name]")
+@click.option("--format", type=_choice(FORMATS), help="[default: from the output's name, or the dataset's]")
+@click.option("--compression", type=_choice(COMPRESSIONS, UNCOMPRESSED), help="[default: from the output's name]")
+@click.option("--locale", metavar="TAG", help="CSV for a spreadsheet in that locale, such as de-DE.")
 @click.option("--delimiter", metavar="CHAR", help="Of CSV: one character, or 'tab'.")
-@click.option("--bom", flag_value=True, default=None, help="Start CSV with a byte order mark, for Excel.")
+@click.option("--bom/--no-bom", default=None, help="Start CSV with a byte order mark, for Excel.")
 @click.option("--escape-formulas/--no-escape-formulas", default=None, help="Guard CSV text like =1+1.  [default: on]")
-@click.option("--timezone", metavar="ZONE", help="For zoned timestamps.  [default: UTC]")
+@click.option("--timezone", metavar="ZONE", help="For zoned timestamps.  [default: the dataset's, or UTC]")
 @click.option("--truncate", flag_value=True, default=None, help="Cut text that is too long for an XLSX cell.")
 @click.option("--webhook-url", metavar="URL", help="Where the service announces the job's end.")
 @click.option("--timeout", type=float, default=math.inf, metavar="SECONDS", help="Limit the whole run.")

@@ -12,6 +12,7 @@ from exportjobs.errors import ConfigError
 
 FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "xlsx": "xlsx"}
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
+UNCOMPRESSED = "none"
 # Other extensions, such as .txt, promise nothing. These promise what no export is.
 MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "zip", "bz2", "xz"})
 
@@ -33,11 +34,12 @@ def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[
     packed = COMPRESSIONS.get(extension)
     extension = inner if packed else extension
     named = FORMATS.get(extension)
+    packed = packed or (named and UNCOMPRESSED)  # The name overrides a dataset's default compression.
     if extension in MISLEADING and not format:
         raise ConfigError(f"no format is written as .{extension}; use .csv, .jsonl, .parquet or .xlsx, or --format")
     if format and named and format != named:
         raise ConfigError(f"--format {format} does not fit the name {path.name}")
-    if compression and (named or packed) and compression != packed:
+    if compression and packed and compression != packed:
         raise ConfigError(f"--compression {compression} does not fit the name {path.name}")
     return format or named, compression or packed, extension == "tsv"
 

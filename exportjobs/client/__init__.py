@@ -60,7 +60,7 @@ class Client:
         webhook_url: str | None = None,
         idempotency_key: str | None = None,
     ) -> RemoteJob:
-        """Start an export, and return as soon as it is accepted."""
+        """Start an export, and return as soon as it is accepted. What is left out takes the dataset's default."""
         request = {
             "dataset": dataset,
             "format": format,
@@ -90,7 +90,7 @@ class Client:
         return self._transport.call("GET", job_path(job_id.strip()), RemoteJob)[0].on(self._transport)
 
     def datasets(self) -> list[dict[str, Any]]:
-        """What the caller may export, each with its `name`, `params`, `columns` and `max_rows`."""
+        """What the caller may export, each with its `name`, `params`, `columns`, `defaults` and `max_rows`."""
         return self._transport.call("GET", "/v1/datasets", _Datasets)[0].datasets
 
     def list(self, *, status: str | None = None, owner: str | None = None) -> Iterator[RemoteJob]:

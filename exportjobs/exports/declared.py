@@ -1,12 +1,13 @@
 """The public `Column`: what a dataset's author says about a column. `columns.Column` is what a source finds."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.exports import columns
 from exportjobs.exports.columns import MAX_PRECISION, Kind, unique_names
+from exportjobs.exports.formats import Layout
 
 MAX_FORMAT = 255  # the longest number format that Excel takes
 
@@ -66,3 +67,12 @@ def declare(given: Iterable[str | Column] | None) -> dict[str, Column]:
     if not all(isinstance(column, Column) for column in declared):
         raise wrong
     return dict(zip(unique_names([column.name for column in declared]), declared, strict=True))
+
+
+def layout(title: str, declared: Mapping[str, Column]) -> Layout:
+    labels = {name: heading for name, column in declared.items() if (heading := column.heading()) is not None}
+    return Layout(title, labels, {name: column.format for name, column in declared.items() if column.format})
+
+
+def types(declared: Mapping[str, Column]) -> dict[str, columns.Column]:
+    return {name: replace(typed, name=name) for name, column in declared.items() if (typed := column.typed())}

@@ -1,6 +1,6 @@
 """The pipeline that every export follows: plan it, write a source's rows to a file, and finish that file."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
@@ -23,6 +23,7 @@ class Plan:
     request: ExportRequest
     max_rows: int | None = None
     layout: formats.Layout = field(default_factory=formats.Layout)
+    types: Mapping[str, Column] = field(default_factory=dict)  # The columns whose types are declared, by name.
 
     @property
     def file_name(self) -> str:
@@ -32,6 +33,17 @@ class Plan:
     def limit(self) -> int | None:
         """The most rows to read. One more than `max_rows` tells a result that is too large from one that just fits."""
         return self.request.rows or (self.max_rows and self.max_rows + 1)
+
+    def typed(self, rows: "Rows") -> "Rows":
+        """Return the same rows, with the declared types."""
+        if not self.types:
+            return rows
+        from exportjobs.exports.casts import cast_frames  # This loads polars.
+
+        columns = [self.types.get(column.name, column) for column in rows.columns]
+        return rows._replace(
+            columns=columns, frames=cast_frames(rows.frames, self.types, self.request.options.timezone)
+        )
 
     def target(self, file: BinaryIO, warn: formats.Warn) -> formats.Target:
         return formats.Target(file, self.request.compression, self.request.options, warn, self.layout)
@@ -53,8 +65,8 @@ class Progress:
         self._rows, self._percent = 0, 0.0  # These count only the reads that have ended.
 
     def track(self, plan: Plan, rows: Rows, share: float = 1) -> Rows:
-        """Return the same rows, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job."""
-        return rows._replace(frames=self._frames(plan, rows, share))
+        """Return the rows typed, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job."""
+        return plan.typed(rows._replace(frames=self._frames(plan, rows, share)))
 
     def _frames(self, plan: Plan, rows: Rows, share: float) -> Iterator["Frame"]:
         ctx, done = self._ctx, 0

@@ -18,6 +18,7 @@ from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes
 MAX_COLUMNS = 4096
 MAX_FILTERS = 100
+UNCOMPRESSED = "none"  # It turns off a dataset's default compression, for clients that cannot send a null.
 LIST_OPERATORS = ("in", "not_in")
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -47,7 +48,7 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """What to export, and how. Every field is optional."""
 
     format: Annotated[str, Meta(extra_json_schema={"enum": [*FORMATS]})] = "csv"
-    compression: Annotated[str, Meta(extra_json_schema={"enum": [*COMPRESSIONS]})] | None = None
+    compression: Annotated[str, Meta(extra_json_schema={"enum": [*COMPRESSIONS, UNCOMPRESSED]})] | None = None
     rows: Annotated[int, Meta(ge=1, description="At most this many rows, counted after filtering.")] | None = None
     params: dict[str, Any] = {}
     columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_COLUMNS)] | None = None
@@ -57,9 +58,11 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
 
 def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:
     fields = {name: value for name, value in body.items() if value is not None}
-    for name, choices in (("format", FORMATS), ("compression", COMPRESSIONS)):
+    for name, choices in (("format", FORMATS), ("compression", [*COMPRESSIONS, UNCOMPRESSED])):
         if name in fields:
             fields[name] = _choice(name, fields[name], choices)
+    if fields.get("compression") == UNCOMPRESSED:
+        del fields["compression"]
     if "rows" in fields:
         _check_rows(fields["rows"], max_rows or MOST_ROWS)
     if "columns" in fields:

@@ -83,7 +83,7 @@ def test_a_repeated_param_is_a_list():
 @pytest.mark.parametrize(
     ("name", "given", "kind"),
     [
-        ("a.b.PARQUET", (None, None), ("parquet", None, False)),
+        ("a.b.PARQUET", (None, None), ("parquet", "none", False)),
         ("a.ndjson.zst", (None, None), ("jsonl", "zstd", False)),
         ("a.tsv.gz", ("csv", "gzip"), ("csv", "gzip", True)),
         ("a.gz", (None, None), (None, "gzip", False)),

@@ -89,7 +89,7 @@ def test_a_silent_source_is_waited_for_once_and_never_at_build(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}/shop"
         datasets = [SqlDataset(name, source=url, table=name) for name in "abc"]
-        assert all(dataset.validate({"columns": ["x"]}, None).columns == ["x"] for dataset in datasets)
+        assert all(dataset.validate({"columns": ["x"]}, None)["columns"] == ["x"] for dataset in datasets)
         with silent.accept()[0], pytest.raises(BlockingIOError):
             silent.setblocking(False)
             silent.accept()

@@ -29,7 +29,7 @@ ORDERS = RowsDataset("orders", orders, columns=["id", "total"], max_rows=1_000_0
         ({"rows": "10"}, "rows must be a whole number between 1 and 1000000"),
         ({"formt": "csv"}, "no field 'formt'; did you mean 'format'?"),
         ({"format": "pdf"}, "no format 'pdf'; choose from 'csv', 'jsonl', 'parquet', 'xlsx'"),
-        ({"compression": "zip"}, "no compression 'zip'; choose from 'gzip', 'zstd'"),
+        ({"compression": "zip"}, "no compression 'zip'; choose from 'gzip', 'zstd', 'none'"),
         ({"format": "xlsx", "compression": "gzip"}, "compression is for csv and jsonl; xlsx is compressed already"),
         ({"params": []}, "params must be an object"),
         ({"params": {"since": "soon"}}, "params.since must be a date such as 2026-01-31"),
@@ -69,12 +69,12 @@ def test_a_mistake_is_named(body, message):
 
 def test_every_field_is_optional_and_may_be_null():
     nulls = dict.fromkeys(ExportRequest.__struct_fields__)
-    assert ORDERS.validate({}, None) == ORDERS.validate(nulls, None) == ExportRequest()
+    assert ORDERS.validate({}, None) == ORDERS.validate(nulls, None) == {}
 
 
 def test_format_names_take_any_letter_case():
     request = ORDERS.validate({"format": "JSONL", "compression": "GZip"}, None)
-    assert (request.format, request.compression) == ("jsonl", "gzip")
+    assert request == {"format": "jsonl", "compression": "gzip"}
 
 
 WORDS = st.sampled_from(["id", "total", "since", "eq", "in", "null", "bom", "timezone", "csv", "2026-01-01", "\ud800"])

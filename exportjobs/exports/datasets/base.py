@@ -10,7 +10,8 @@ import msgspec
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports import declared
 from exportjobs.exports.columns import Column
-from exportjobs.exports.formats import Layout
+from exportjobs.exports.defaults import Defaults, as_given, with_host_zone
+from exportjobs.exports.filenames import FileName
 from exportjobs.exports.pipeline import Plan, Rows, export
 from exportjobs.exports.polars_fork import require_working_polars
 from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
@@ -21,8 +22,10 @@ from exportjobs.tasks.task import Task, TaskOptions
 
 class DatasetOptions(TaskOptions, total=False):
     columns: Sequence[str | declared.Column] | None
-    max_rows: int | None  # refuses a larger `rows`, and fails a larger result
-    admins: bool  # admins may use it, whatever `allow` says
+    defaults: Mapping[str, Any] | None  # The fields of a request that the caller may leave out.
+    filename: str | None  # The file's name, with `{date}` and params in braces.
+    max_rows: int | None  # A larger `rows` is refused, and a larger result fails.
+    admins: bool  # Admins may use it, whatever `allow` says
 
 
 class ParamInfo(msgspec.Struct, frozen=True):
@@ -35,6 +38,7 @@ class ParamInfo(msgspec.Struct, frozen=True):
 class ColumnInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     type: str | None = None
+    label: str | None = None
 
 
 class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -44,6 +48,8 @@ class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     params: list[ParamInfo]
     columns: list[ColumnInfo] | None = None
     max_rows: int | None = None
+    defaults: dict[str, Any] = {}
+    members: list[str] | None = None  # The datasets of a bundle, which has no columns of its own.
 
 
 class Dataset(Task):
@@ -51,36 +57,59 @@ class Dataset(Task):
         for option in options.keys() - DatasetOptions.__annotations__:
             raise ConfigError(f"{name}: {unknown('option', option, DatasetOptions.__annotations__)}")
         self.params = params
-        try:
-            self.declared = declared.declare(options.pop("columns", None))
-        except ConfigError as error:
-            raise ConfigError(f"{name}: {error}") from None
         self.max_rows, self._admins = options.pop("max_rows", None), options.pop("admins", False)
         if self.max_rows is not None and not (type(self.max_rows) is int and 1 <= self.max_rows < MOST_ROWS):
             raise ConfigError(f"{name}: max_rows must be a whole number, 1 or more")
         if not isinstance(self._admins, bool):
             raise ConfigError(f"{name}: admins must be true or false")
+        try:
+            self.declared = declared.declare(options.pop("columns", None))
+            filename = options.pop("filename", None)
+            self._filename = None if filename is None else FileName(filename, params)
+            self.defaults = Defaults(options.pop("defaults", None) or {}, params, self.max_rows)
+            if self.declared:
+                check_names(parse_request(self.defaults, self.max_rows), self.declared)
+        except InvalidRequest as error:
+            raise ConfigError(f"{name}: defaults: {error}") from None
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
         super().__init__(name, **options)  # type: ignore[misc]
 
     def allows(self, owner: str | None, admin: bool = False) -> bool:
         return (admin and self._admins) or super().allows(owner, admin)
 
-    def describe(self) -> DatasetInfo:
-        params = [
-            ParamInfo(name, param.type_name, param.required, msgspec.UNSET if param.required else param.default)
-            for name, param in self.params.items()
-        ]
-        return DatasetInfo(self.name, params, self.known_columns(), self.max_rows)
+    def describe(self, context: Mapping[str, Any] = {}) -> DatasetInfo:
+        params = []
+        for name, param in self.params.items():
+            default = self.defaults.get("params", {}).get(name, msgspec.UNSET if param.required else param.default)
+            params.append(ParamInfo(name, param.type_name, default is msgspec.UNSET, default))
+        columns = [self._as_declared(column) for column in self.known_columns() or ()] or None
+        return DatasetInfo(self.name, params, columns, self.max_rows, dict(with_host_zone(self.defaults, context)))
 
-    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> ExportRequest:
-        parsed = parse_request(request, self.max_rows)
+    def _as_declared(self, column: ColumnInfo) -> ColumnInfo:
+        if not (own := self.declared.get(column.name)):
+            return column
+        typed = own.typed()
+        return msgspec.structs.replace(column, type=typed.kind if typed else column.type, label=own.heading())
+
+    def validate(
+        self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}
+    ) -> dict[str, Any]:
+        filled = self.defaults.fill(request)
+        parsed = parse_request(filled, self.max_rows)
         values = self.params.parse(parsed.params)
         if parsed.columns or parsed.where:
             self.check_choice(parsed)
-        return msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params})
+        return as_given(msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params}), filled)
 
     def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
-        return Plan(self.name, parse_request(request, self.max_rows), self.max_rows, Layout(self.name))
+        """Settle the export for a request that `validate` returned. Lazy labels are read here, on the job's thread."""
+        parsed = parse_request(with_host_zone(request, ctx.context), self.max_rows)
+        stem = self.name
+        if self._filename:
+            stem = self._filename.stem(self.params.parse(parsed.params), parsed.options.timezone)
+        layout, types = declared.layout(self.name, self.declared), declared.types(self.declared)
+        return Plan(stem, parsed, self.max_rows, layout, types)
 
     def run(self, ctx: Context, request: Mapping[str, Any]) -> None:
         require_working_polars()
@@ -107,6 +136,7 @@ class Dataset(Task):
 
 
 def check_names(request: ExportRequest, names: Collection[str]) -> None:
-    for name in (*(request.columns or ()), *request.where):
+    fields = {f"columns[{index}]": name for index, name in enumerate(request.columns or ())}
+    for field, name in (fields | {f"where.{name}": name for name in request.where}).items():
         if name not in names:
-            raise InvalidRequest(unknown("column", name, names))
+            raise InvalidRequest(unknown("column", name, names), field=field)

@@ -61,7 +61,9 @@ class SqlDataset(Dataset):
             raise ConfigError(f"{name}: the default of {error}") from None
         self._catalog = catalog_of(self.source, self)
 
-    def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> ExportRequest:
+    def validate(
+        self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}
+    ) -> dict[str, Any]:
         self._check_owner(owner)
         return super().validate(request, owner, context)
 

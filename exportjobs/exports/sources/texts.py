@@ -62,7 +62,7 @@ def frame_of(columns: tuple[Column, ...], values: pl.DataFrame, texts: pl.DataFr
     """Make a frame in which a cell that has a text but no value is a misfit."""
     for position, column in enumerate(columns):
         if column.kind is Kind.JSON:
-            values = values.with_columns(_valid_json(values.to_series(position)))
+            values = values.with_columns(valid_json(values.to_series(position)))
     nulls = zip(columns, values.columns, values.null_count().row(0), texts.null_count().row(0), strict=True)
     misfits = {
         column.name: texts[key].set(values[key].is_not_null(), None)
@@ -81,7 +81,7 @@ def _trimmed(text: pl.Expr, whole: int) -> pl.Expr:
     )
 
 
-def _valid_json(texts: pl.Series) -> pl.Series:
+def valid_json(texts: pl.Series) -> pl.Series:
     return texts.set(pl.Series([text is not None and not _is_json(text) for text in texts.to_list()]), None)
 
 
