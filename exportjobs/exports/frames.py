@@ -1,6 +1,6 @@
 """The typed frames that every source yields and every format consumes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -39,3 +39,14 @@ class Frame:
     values: pl.DataFrame
     misfits: dict[str, pl.Series] = field(default_factory=dict)
     bad_bytes: int = 0  # in its text, that were no part of UTF-8 and are spelled out
+    keys: "Frame | None" = None  # The `resume_by` column, as the source holds it.
+
+    def slice(self, start: int, length: int | None = None) -> "Frame":
+        misfits = {name: series.slice(start, length) for name, series in self.misfits.items()}
+        return replace(
+            self,
+            values=self.values.slice(start, length),
+            misfits={name: series for name, series in misfits.items() if series.count()},
+            bad_bytes=0 if start else self.bad_bytes,
+            keys=self.keys and self.keys.slice(start, length),
+        )

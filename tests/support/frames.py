@@ -103,7 +103,7 @@ def export(format, source, compression=None, layout=None, **options):
     is_final = formats.write(format, columns, iter(frames), target)
     while not is_final:
         draft, target, passes = io.BytesIO(target.file.buffer.getvalue()), replace(target, file=Pipe()), passes + 1
-        is_final = formats.rewrite(draft, target)
+        is_final = formats.write(format, columns, formats.frames_in(draft), target)
     return Written(format, compression, target.file.buffer.getvalue(), warnings, passes)
 
 

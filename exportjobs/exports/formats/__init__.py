@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from exportjobs.exports.columns import Column
 from exportjobs.exports.formats.options import Options
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from exportjobs.exports.frames import Frame
 
-__all__ = ["COMPRESSIONS", "FORMATS", "Layout", "Options", "Target", "Types", "Warn"]
+__all__ = ["COMPRESSIONS", "FORMATS", "Layout", "Options", "Pause", "Target", "Types", "Warn"]
 
 
 class Warn(Protocol):
@@ -29,13 +29,14 @@ class Format:
     extension: str
     compressible: bool
     typed: bool = False  # A column has one type in the whole file, so a late value can make a rewrite necessary.
+    pausable: bool = True  # Its writer heeds `Target.pause`.
 
 
 FORMATS = {
     "csv": Format("csv", "csv", compressible=True),
     "jsonl": Format("jsonl", "jsonl", compressible=True),
     "parquet": Format("parquet.writer", "parquet", compressible=False, typed=True),
-    "xlsx": Format("xlsx.writer", "xlsx", compressible=False),
+    "xlsx": Format("xlsx.writer", "xlsx", compressible=False, pausable=False),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
 
@@ -59,7 +60,29 @@ class Types:
     widened: dict[str, bool] = field(
         default_factory=dict
     )  # The columns that became text, and whether that was reported.
-    changes: int = 0  # A file that was finished before this last grew needs a `rewrite`.
+    changes: int = 0  # A file that was finished before this last grew must be written again.
+
+    def dump(self) -> Any:
+        """The same as plain values and bytes. An empty table carries the schema."""
+        import polars as pl
+
+        schema = pl.DataFrame(schema=self.schema).write_ipc(None).getvalue() if self.schema else b""
+        return [schema, sorted(self.filled), self.digits, self.widened, self.changes]
+
+    @classmethod
+    def load(cls, dumped: Any) -> "Types":
+        import polars as pl
+
+        schema, filled, digits, widened, changes = dumped
+        return cls(dict(pl.read_ipc(schema).schema) if schema else {}, set(filled), digits, widened, changes)
+
+
+@dataclass
+class Pause:
+    """Lets several calls of `write`, in any processes, make one file. Each call but the last leaves it unfinished."""
+
+    wanted: bool = False  # Set this before the frames end, if more will follow in another call.
+    state: Any = None  # What the next call needs, as plain values and bytes. It is None while the file is empty.
 
 
 @dataclass(frozen=True)
@@ -72,6 +95,7 @@ class Target:
     warn: Warn
     layout: Layout = field(default_factory=Layout)
     types: Types = field(default_factory=Types)
+    pause: Pause = field(default_factory=Pause)
 
 
 def file_name(stem: str, format: str, compression: str | None) -> str:
@@ -82,18 +106,18 @@ def file_name(stem: str, format: str, compression: str | None) -> str:
 def write(format: str, columns: Sequence[Column], frames: Iterator["Frame"], target: Target) -> bool:
     """Write a file, which need not be seekable. `frames` is drawn on this thread, and its errors pass through.
 
-    Return whether the file is final. It is only a draft, which needs a `rewrite`, if a Parquet column changed its type
-    after some of it was written.
+    Return whether the file is final. It is only a draft if a Parquet column changed its type after some of it was
+    written. Then write `frames_in(draft)` to a new file, with the same `types`.
     """
     writer: Callable[..., bool] = importlib.import_module(f"{__name__}.{FORMATS[format].module}").write
     return writer(tuple(columns), frames, target)
 
 
-def rewrite(draft: BinaryIO, target: Target) -> bool:
-    """Write a Parquet file again, with the types in `target`. It reads `draft` in order, and returns like `write`."""
+def frames_in(draft: BinaryIO) -> Iterator["Frame"]:
+    """The rows of a Parquet file of ours, from its start or from where an earlier reading of them stood."""
     from exportjobs.exports.formats.parquet import writer
 
-    return writer.rewrite(draft, target)
+    return writer.frames_in(draft)
 
 
 def write_final(format: str, columns: Sequence[Column], frames: Iterator["Frame"], target: Target) -> None:
@@ -108,6 +132,6 @@ def write_final(format: str, columns: Sequence[Column], frames: Iterator["Frame"
             with draft as old:
                 old.seek(0)
                 draft = stack.enter_context(tempfile.TemporaryFile())
-                is_final = rewrite(old, replace(target, file=draft))
+                is_final = write(format, columns, frames_in(old), replace(target, file=draft))
         draft.seek(0)
         shutil.copyfileobj(draft, target.file, 1 << 20)

@@ -18,9 +18,10 @@ NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date 
 
 
 def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
-    with stream(target.file.write, target.compression) as out:
-        out(codecs.BOM_UTF8 if target.options.has_bom else b"")
-        out(_encode(header(columns, target.layout.labels), target))
+    with stream(target.file.write, target.compression, target.pause) as out:
+        if target.pause.state is None:
+            out(codecs.BOM_UTF8 if target.options.has_bom else b"")
+            out(_encode(header(columns, target.layout.labels), target))
         for frame in frames:
             out(_encode(frame, target))
     return True

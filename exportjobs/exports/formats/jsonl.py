@@ -18,7 +18,7 @@ NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
     unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
-    with stream(target.file.write, target.compression) as out:
+    with stream(target.file.write, target.compression, target.pause) as out:
         for frame in frames:
             table, fields = unpack(frame)
             texts = [field.key for field in fields if field.column.kind is Kind.TEXT and field.key not in unsafe]

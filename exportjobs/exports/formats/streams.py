@@ -2,42 +2,106 @@
 
 import io
 import queue
+import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 import zstandard
 from isal import isal_zlib
 
+from exportjobs.exports.formats import Pause
+
 BLOCK_BYTES = 3 << 20
+GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # Deflated, with no name, time or operating system.
 
 T = TypeVar("T")
 Write = Callable[[bytes], object]
 Piece = tuple[str, pl.Expr]  # a template with one `{}`, and the text that goes there, which is never null
 
 
-class Compressor(Protocol):
-    def compress(self, data: bytes, /) -> bytes: ...
-    def flush(self) -> bytes: ...
+class _Compressor:
+    """This one leaves the bytes as they are. `state` is what an earlier one's `pause` gave, if the file has begun."""
+
+    def __init__(self, write: Write, state: Any) -> None:
+        self._out = write
+
+    def write(self, data: bytes) -> None:
+        self._out(data)
+
+    def finish(self) -> None:
+        pass
+
+    def pause(self) -> Any:
+        self.finish()
+        return []
 
 
-COMPRESSORS: dict[str, Callable[[], Compressor]] = {
-    "deflate": lambda: isal_zlib.compressobj(1, wbits=-15),
-    "gzip": lambda: isal_zlib.compressobj(1, wbits=31),
-    "zstd": lambda: zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(),
-}
+class _Zstd(_Compressor):
+    """A new compressor cannot go on with a frame, so a pause ends one. A file may hold any number of them."""
+
+    def __init__(self, write: Write, state: Any) -> None:
+        self._out, self._zstd = write, zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj()
+
+    def write(self, data: bytes) -> None:
+        self._out(self._zstd.compress(data))
+
+    def finish(self) -> None:
+        self._out(self._zstd.flush())
+
+
+class _Deflate(_Compressor):
+    def __init__(self, write: Write, state: Any) -> None:
+        self._out, self._deflate = write, isal_zlib.compressobj(1, wbits=-15)
+
+    def write(self, data: bytes) -> None:
+        self._out(self._deflate.compress(data))
+
+    def finish(self) -> None:
+        self._out(self._deflate.flush())
+
+    def pause(self) -> Any:
+        self._out(self._deflate.flush(isal_zlib.Z_FULL_FLUSH))
+        return []
+
+
+class _Gzip(_Deflate):
+    """The file has one member however often it is paused, since some readers stop after the first."""
+
+    def __init__(self, write: Write, state: Any) -> None:
+        super().__init__(write, state)
+        self._crc: int = state[0] if state else 0
+        self._size: int = state[1] if state else 0
+        if state is None:
+            write(GZIP_HEADER)
+
+    def write(self, data: bytes) -> None:
+        self._crc, self._size = isal_zlib.crc32(data, self._crc), self._size + len(data)
+        super().write(data)
+
+    def finish(self) -> None:
+        super().finish()
+        self._out(struct.pack("<2L", self._crc, self._size % 2**32))
+
+    def pause(self) -> Any:
+        super().pause()
+        return [self._crc, self._size]
+
+
+COMPRESSORS = {None: _Compressor, "deflate": _Deflate, "gzip": _Gzip, "zstd": _Zstd}
 
 
 @contextmanager
-def stream(write: Write, compression: str | None) -> Iterator[Write]:
-    compressor = COMPRESSORS[compression]() if compression else None
-    consume: Write = (lambda block: write(compressor.compress(block))) if compressor else write
-    with behind(consume) as put:
+def stream(write: Write, compression: str | None, pause: Pause | None = None) -> Iterator[Write]:
+    compressor = COMPRESSORS[compression](write, pause and pause.state)
+    with behind(compressor.write) as put:
         yield put
-    if compressor:
-        write(compressor.flush())
+    if pause and pause.wanted:
+        pause.state = compressor.pause()
+    else:
+        compressor.finish()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ does not point to, and `tables_in` can read the row groups back in order, even i
 
 import io
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 
@@ -33,17 +33,23 @@ class Group(NamedTuple):
 
 
 class RowGroups:
-    def __init__(self, write: Write) -> None:
+    def __init__(self, write: Write, state: Any = None) -> None:
+        """With an earlier writer's `state`, go on with its file."""
         self._write = write
-        self._groups: list[tuple[bytes, bool]] = []  # each one's part of the footer, and whether it may hold UNKNOWN
-        self._types: set[tuple[str, pl.DataType]] = set()  # Each type that each column was written with.
-        self._written, self._rows = len(MAGIC), 0
-        write(MAGIC)
+        saved: Any = state or ([], [], len(MAGIC), 0)
+        groups, types, self._written, self._rows = saved
+        self._groups: list[tuple[bytes, bool]] = groups  # Each one's part of the footer, and whether it has UNKNOWN.
+        self._types: set[tuple[str, str]] = set(map(tuple, types))  # Each type that each column was written with.
+        if not state:
+            write(MAGIC)
+
+    def state(self) -> Any:
+        return [self._groups, sorted(self._types), self._written, self._rows]
 
     def add(self, rows: Group) -> None:
         table, unknown = rows
         data, footer = _encode(table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown))
-        self._types |= {(name, type) for name, type in table.schema.items() if name not in unknown}
+        self._types |= {(name, str(type)) for name, type in table.schema.items() if name not in unknown}
         self._write(len(data).to_bytes(LENGTH_BYTES, "little"))
         self._written += LENGTH_BYTES
         for group in footer[ROW_GROUPS]:
@@ -61,7 +67,7 @@ class RowGroups:
 
     def has_only(self, schema: dict[str, pl.DataType]) -> bool:
         """Whether every row group has these types. If one has not, only `tables_in` can read the file."""
-        return self._types <= set(schema.items())
+        return self._types <= {(name, str(type)) for name, type in schema.items()}
 
     def finish(self, schema: dict[str, pl.DataType]) -> None:
         _, footer = _encode(pl.DataFrame(schema=schema))
@@ -87,7 +93,8 @@ class RowGroups:
 
 def tables_in(file: BinaryIO) -> Iterator[pl.DataFrame]:
     """Read back the row groups that `RowGroups` wrote, without seeking."""
-    file.read(len(MAGIC))
+    if not file.tell():
+        file.read(len(MAGIC))
     while length := int.from_bytes(file.read(LENGTH_BYTES), "little"):
         yield pl.read_parquet(file.read(length))
 

@@ -21,27 +21,27 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
         if renamed := [f"{column.name!r} is {name!r}" for name, column in names.items() if name != column.name]:
             detail = f"Names that differ only by letter case got a suffix: {', '.join(renamed)}."
             target.warn("columns_renamed", detail, len(renamed))
-    return _write(_groups(frames), target)
-
-
-def rewrite(draft: BinaryIO, target: Target) -> bool:
-    return _write(([frame_of(table)] for table in tables_in(draft)), target)
-
-
-def _write(groups: Iterator[list[Frame]], target: Target) -> bool:
-    file, types = RowGroups(target.file.write), target.types
+    types, pause = target.types, target.pause
+    file = RowGroups(target.file.write, pause.state)
     with behind(file.add) as add:
-        for group in groups:
+        for group in _groups(frames):
             table = typed_table(group, types)
             group.clear()
             add(Group(table, unknown=types.schema.keys() - types.filled))
             del table
+    if pause.wanted:
+        pause.state = file.state()
+        return False
     file.finish(types.schema)
-    if names := [repr(name) for name in types.schema if types.widened.get(name) is False]:
-        detail = f"Written as text, to keep values that the column's type cannot hold: {', '.join(names)}."
-        target.warn("columns_widened", detail, len(names))
+    if widened := [repr(name) for name in types.schema if types.widened.get(name) is False]:
+        detail = f"Written as text, to keep values that the column's type cannot hold: {', '.join(widened)}."
+        target.warn("columns_widened", detail, len(widened))
         types.widened = dict.fromkeys(types.widened, True)
     return file.has_only(types.schema)
+
+
+def frames_in(draft: BinaryIO) -> Iterator[Frame]:
+    return map(frame_of, tables_in(draft))
 
 
 def _groups(frames: Iterator[Frame]) -> Iterator[list[Frame]]:
