@@ -82,7 +82,9 @@ def _look_up(source: Source, lookups: Sequence[_Lookup]) -> None:
     """Errors are dropped here, since a job meets the same ones and reports them."""
     try:
         with suppress(ConfigError), for_operator(source.connect) as session:
-            tables = session.describe_tables([lookup.relation.table for lookup in lookups if lookup.relation.table])
+            tables = {}
+            with suppress(JobError):
+                tables = session.describe_tables([each.relation.table for each in lookups if each.relation.table])
             for lookup in sorted(lookups, key=lambda lookup: lookup.relation.table not in tables):
                 with suppress(JobError):
                     lookup.columns = tables.get(lookup.relation.table) or session.describe(lookup.relation)

@@ -1,14 +1,33 @@
 """A block of COPY's CSV as a frame. Most of PostgreSQL's text is already a frame's text form, and stays as it is."""
 
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.frames import Frame
+from exportjobs.exports.sources.texts import valid_json
 
 
-def decode(columns: tuple[Column, ...], data: bytearray, rows: int) -> Frame:
+def decode(columns: tuple[Column, ...], data: bytearray, rows: int, codec: str) -> Frame:
+    if codec == "utf-8":
+        with suppress(pl.exceptions.ComputeError):  # The block holds bytes that are not UTF-8.
+            return _parsed(columns, data, rows)
+    text = data.decode(codec, "backslashreplace")
+    frame = _parsed(columns, text.encode(), rows)
+    bad_bytes = (len(text) - len(data.decode(codec, "ignore"))) // 4  # Each has become four characters.
+    for column in columns if bad_bytes else ():
+        if column.kind is Kind.JSON:  # A byte that is spelled out is no escape that JSON knows.
+            texts = frame.values[column.name]
+            if (valid := valid_json(texts)).null_count() > texts.null_count():
+                misfits = frame.misfits | {column.name: texts.set(valid.is_not_null(), None)}
+                frame = Frame(columns, frame.values.with_columns(valid), misfits)
+    return replace(frame, bad_bytes=bad_bytes)
+
+
+def _parsed(columns: tuple[Column, ...], data: bytes | bytearray, rows: int) -> Frame:
     schema, conversions, fits = _plan(columns)
     # With no header, polars would take a value's first bytes for a BOM, or for the mark of a compressed file.
     table = pl.read_csv(f"{','.join(schema)}\n".encode() + data, schema=schema)

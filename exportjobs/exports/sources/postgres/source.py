@@ -1,66 +1,50 @@
 """PostgreSQL as a source: one read-only transaction, and COPY for the rows."""
 
-import os
-import select as polling
-import socket
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from datetime import date, datetime
-from decimal import Decimal
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
-from uuid import UUID
+from typing import TYPE_CHECKING, Any
 
-from exportjobs.errors import needs_extra
+import msgspec
+
+from exportjobs.errors import JobError, needs_extra
 from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import (
-    BLOCK_CELLS,
-    BLOCK_SECONDS,
-    CONNECT_TIMEOUT,
-    Block,
-    Session,
-    Source,
-    bad_query,
-    bad_value,
-    block_bytes,
-    source_down,
-)
-from exportjobs.exports.sources.postgres.types import CATALOG, CastColumn, column_of
-from exportjobs.exports.sources.sql import POSTGRES, Condition, Relation, Select, Sql, Value
-from exportjobs.store.db.postgres import options_of
+from exportjobs.exports.sources.base import Block, Session, Source
+from exportjobs.exports.sources.postgres.sql import PostgresSql
+from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
+from exportjobs.exports.sources.sql import POSTGRES, Relation, Select, Value
 
 with needs_extra("postgres"):
     import psycopg
-    from psycopg.pq import ExecStatus, TransactionStatus
 
-TURN_BYTES = 256 << 10  # psycopg keeps the GIL while rows are ready, so other threads get a turn this often
+    from exportjobs.exports.sources.postgres.errors import connect_error
+    from exportjobs.exports.sources.postgres.transaction import Transaction
+    from exportjobs.exports.sources.postgres.url import parse_url
+    from exportjobs.exports.sources.postgres.wire import Wire
 
-DEFAULTS = {
-    "connect_timeout": CONNECT_TIMEOUT,
-    "fallback_application_name": "exportjobs",
-    # A database that vanishes without a word is noticed in a minute.
-    "keepalives_idle": 30,
-    "keepalives_interval": 10,
-    "keepalives_count": 3,
-}
-# All of it is local to the transaction, so that nothing stays behind on a pooler's connection.
-BEGIN = """
-    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-    SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL IntervalStyle = postgres;
-    SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL standard_conforming_strings = on;
-    SET LOCAL synchronize_seqscans = off
-"""
+if TYPE_CHECKING:
+    from exportjobs.exports.frames import Frame
+
 TABLES = """
     SELECT CASE WHEN pg_table_is_visible(c.oid) THEN ARRAY[relname] ELSE ARRAY[nspname, relname] END::text[]
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND nspname !~ '^(pg_|information_schema$)'
-        AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+        AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')
     ORDER BY 1
 """
-# SQLSTATEs: the connection, a conflict on a standby or a deadlock, resources, a lock's timeout, a shutdown.
-PASSING = ("08", "40", "53", "55P03", "57P")
-SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date", datetime: "timestamptz", UUID: "uuid"}
+GRANTED_COLUMNS = """
+    SELECT place, attname, atttypid::bigint, atttypmod
+    FROM (SELECT to_regclass(name) AS id, place FROM unnest({names}::text[]) WITH ORDINALITY AS t(name, place) OFFSET 0)
+        AS tables JOIN pg_attribute ON attrelid = id
+    WHERE attnum > 0 AND NOT attisdropped AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY place, attnum
+"""
+# In these encodings a column may hold bytes that the server cannot convert, so its rows are read as they are stored.
+CODECS = {
+    "SQL_ASCII": "utf-8",
+    "LATIN3": "iso8859-3",
+    **{f"ISO_8859_{part}": f"iso8859-{part}" for part in (6, 7, 8)},
+    **{f"WIN{page}": f"cp{page}" for page in (874, *range(1250, 1259))},
+}
 
 
 class PostgresSource(Source):
@@ -68,149 +52,93 @@ class PostgresSource(Source):
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
-        self._options: dict[str, Any] = DEFAULTS | options_of(url, "the source")
+        self._options, self._search_path = parse_url(url)
 
-    def connect(self) -> Session:
-        with _errors():
-            return PostgresSession(psycopg.connect(**self._options, autocommit=True, prepare_threshold=None))
+    def connect(self) -> "PostgresSession":
+        try:
+            connection = psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
+        except psycopg.Error as error:
+            raise connect_error(error) from error
+        return PostgresSession(connection, self._search_path)
 
 
 class PostgresSession(Session):
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self._connection = connection
-        self._sql = _Sql(POSTGRES, self._literal)
+    def __init__(self, connection: psycopg.Connection[Any], search_path: str | None = None) -> None:
+        self._wire = Wire(connection)
+        self._transaction = Transaction(self._wire, search_path)
+        self._sql = PostgresSql(self._wire.quote)
+        self._types: dict[int, Type] = {}
+        stored_in = connection.info.parameter_status("server_encoding")
+        self._encoding = stored_in if stored_in in CODECS else "UTF8"
+
+    def begin(self, relations: Sequence[Relation]) -> None:
+        def lock() -> None:
+            self._types.clear()
+            for relation in relations:
+                self.describe(relation)
+
+        self._transaction.take_snapshot(lock)
 
     def tables(self) -> list[tuple[str, ...]]:
-        return [tuple(name) for (name,) in self._execute(TABLES)]
+        return [tuple(name) for (name,) in self._transaction.rows(TABLES)]
 
     def describe(self, relation: Relation) -> list[Column]:
-        result = self._execute(f"SELECT * FROM ({self._sql.relation(relation)}) AS q LIMIT 0").pgresult
+        """This also locks the tables that the relation names."""
+        try:
+            result = self._transaction.run(f"SELECT * FROM ({self._sql.relation(relation)}) AS q LIMIT 0")
+        except JobError:  # The user may have been granted only some of a table's columns.
+            if not (relation.table and (granted := self.describe_tables([relation.table]))):
+                raise
+            self._transaction.run(f"SELECT FROM {POSTGRES.quote(*relation.table)} LIMIT 0")
+            return granted[relation.table]
         assert result is not None
-        fields = [(result.fname(at) or b"", result.ftype(at), result.fmod(at)) for at in range(result.nfields)]
-        oids = ",".join({str(oid) for _, oid, _ in fields})
-        catalog = {oid: facts for oid, *facts in self._execute(CATALOG.format(oids=oids))}
-        return [column_of(name.decode(), modifier, *catalog[oid]) for name, oid, modifier in fields]
+        names = [(result.fname(at) or b"").decode() for at in range(result.nfields)]
+        return self._columns([(name, result.ftype(at), result.fmod(at)) for at, name in enumerate(names)])
+
+    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
+        names = self._sql.bind(Value([POSTGRES.quote(*table) for table in tables], str))
+        rows = self._transaction.rows(GRANTED_COLUMNS.format(names=names))
+        found = defaultdict(list)
+        for (place, *_), column in zip(rows, self._columns([row[1:] for row in rows]), strict=True):
+            found[place].append(column)
+        return {tables[place - 1]: columns for place, columns in found.items()}
 
     def estimate(self, select: Select) -> int | None:
-        self._execute("SAVEPOINT estimate")
-        try:
-            [(plans,)] = self._execute(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}")
-        finally:
-            self._execute("ROLLBACK TO estimate")
-        return int(plans[0]["Plan"]["Plan Rows"])
+        [explained] = msgspec.json.decode(self._transaction.value(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}"))
+        return int(explained["Plan"]["Plan Rows"])
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        expressions = [self._sql.value(select, column) for column in select.columns]
-        with _errors():
-            self._connection.pgconn.send_query(f"COPY ({self._sql.select(select, expressions)}) TO STDOUT CSV".encode())
-            self._await_result(ExecStatus.COPY_OUT)
-            more = True
-            while more:
-                data = bytearray()
-                rows, more = self._receive(data, len(expressions))
-                if rows:
-                    from exportjobs.exports.sources.postgres.frames import decode  # which loads polars
-
-                    emit(partial(decode, select.columns, data, rows))
-            self._await_result(ExecStatus.COMMAND_OK)
-            self._await_result(None)
+        query = self._sql.select(select, [self._sql.value(select, column) for column in select.columns])
+        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{self._encoding}')"
+        self._transaction.open()
+        for data, rows in self._wire.copy(statement, len(select.columns)):
+            emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8")))
+        self._transaction.check_late_tables()
 
     def interrupt(self) -> None:
-        try:
-            self._connection.cancel_safe(timeout=CONNECT_TIMEOUT)
-        except psycopg.OperationalError:  # the server cannot be told, so stop waiting for it
-            with socket.socket(fileno=os.dup(self._connection.fileno())) as link:
-                link.shutdown(socket.SHUT_RDWR)
+        self._wire.interrupt()
 
     def close(self) -> None:
-        with suppress(psycopg.Error, OSError):
-            if self._connection.info.transaction_status is TransactionStatus.ACTIVE:
-                self.interrupt()  # or the server would work on until it next had a row to send
-            else:
-                self._connection.rollback()  # or a pooler would drop its own connection
-        self._connection.close()
+        self._wire.close()
 
-    def _execute(self, statement: str) -> psycopg.Cursor[Any]:
-        with _errors():
-            if self._connection.info.transaction_status is TransactionStatus.IDLE:
-                self._connection.execute(BEGIN)
-            return self._connection.execute(statement.encode())
-
-    def _receive(self, data: bytearray, width: int) -> tuple[int, bool]:
-        """Add rows to `data` until it is a block. Return their number, and whether more are to come."""
-        pgconn = self._connection.pgconn
-        next_row, rows, turn = pgconn.get_copy_data, 0, TURN_BYTES
-        most_bytes, deadline = block_bytes(width), time.monotonic() + BLOCK_SECONDS
-        while len(data) < most_bytes and rows * width < BLOCK_CELLS:
-            size, row = next_row(1)
-            if size == 0:
-                pgconn.consume_input()
-                size, row = next_row(1)
-            while size > 0:  # all that the last read brought
-                data += row
-                rows += 1
-                size, row = next_row(1)
-            if size < 0:
-                return rows, False
-            if not self._is_readable(0):
-                if rows and time.monotonic() > deadline:
-                    break
-                time.sleep(0.0005)  # waking for each of the server's packets costs more than reading them
-                self._is_readable(BLOCK_SECONDS)
-            elif len(data) > turn:
-                turn = len(data) + TURN_BYTES
-                time.sleep(0)
-        return rows, True
-
-    def _is_readable(self, seconds: float) -> bool:
-        poll = polling.poll()
-        poll.register(self._connection.fileno(), polling.POLLIN)
-        return bool(poll.poll(seconds * 1000))
-
-    def _await_result(self, status: ExecStatus | None) -> None:
-        pgconn = self._connection.pgconn
-        while pgconn.flush() or pgconn.is_busy():
-            self._is_readable(0.01)
-            pgconn.consume_input()
-        if (result := pgconn.get_result()) and result.status != status:
-            raise psycopg.errors.error_from_result(result)
-
-    def _literal(self, value: Value) -> str:
-        """COPY takes no bound values, so libpq quotes each. Text has no type, and takes that of what it meets."""
-        given, kind, many = value
-        if kind is int and given is not None and not many:
-            return f"({given:d})"
-        items = given if isinstance(given, list) else [given]
-        texts = [None if item is None else rf"\x{item.hex()}" if kind is bytes else str(item) for item in items]
-        literal = psycopg.sql.Literal(texts if isinstance(given, list) else texts[0]).as_string(self._connection)
-        name = SQL_TYPES.get(kind)
-        if kind is int:
-            name = "bigint" if many else "integer"
-        elif kind is datetime and not many and given and given.tzinfo is None:
-            name = "timestamp"
-        return f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})"
+    def _columns(self, fields: Sequence[Sequence[Any]]) -> list[Column]:
+        """Return a column for each name, type and modifier."""
+        missing = {oid for _, oid, _ in fields} - self._types.keys()
+        while missing:
+            rows = self._transaction.rows(TYPES.format(oids=",".join(map(str, missing))))
+            # A type that is newer than the snapshot has no row. The snapshot's check will find its table changed.
+            found = dict.fromkeys(missing, Type("", None, 0, -1, "", False, 0, [], None))
+            self._types |= found | {oid: Type(*facts) for oid, *facts in rows}
+            missing = {type.base for type in self._types.values() if type.base} - self._types.keys()
+        columns = []
+        for name, oid, modifier in fields:
+            while (type := self._types[oid]).base:
+                oid, modifier = type.base, type.base_modifier
+            columns.append(column_of(name, modifier, type))
+        return columns
 
 
-class _Sql(Sql):
-    def value(self, select: Select, column: Column) -> str:
-        name = self.column(select, column)
-        return column.template.format(name) if isinstance(column, CastColumn) else name
+def _decode(*block: Any) -> "Frame":
+    from exportjobs.exports.sources.postgres.frames import decode  # which loads polars
 
-    def condition(self, select: Select, condition: Condition) -> str:
-        column, operator, operand = condition
-        if operand.kind is float:  # as text it takes the column's own width: 0.1 as a double equals no `real`
-            operand = operand._replace(kind=str)
-        return self.compare(self.value(select, column), operator, operand)
-
-
-@contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except psycopg.Error as error:
-        state = error.sqlstate
-        if state.startswith(PASSING) if state else not isinstance(error, psycopg.ProgrammingError | psycopg.DataError):
-            raise source_down() from error
-        if state and state.startswith("22") and error.diag.statement_position:  # a bad literal, not a bad row
-            raise bad_value() from error
-        raise bad_query() from error
+    return decode(*block)

@@ -1,0 +1,60 @@
+"""PostgreSQL's statements and filters. COPY takes no bound values, so each value is a literal that libpq quotes."""
+
+from collections.abc import Callable, Iterable
+from datetime import date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+from exportjobs.exports.columns import Column
+from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
+from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Select, Sql, Value
+
+SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date", datetime: "timestamptz", UUID: "uuid"}
+
+
+class PostgresSql(Sql):
+    def __init__(self, quote: Callable[[str], str]) -> None:
+        super().__init__(POSTGRES, self._literal)
+        self._quote = quote
+
+    def value(self, select: Select, column: Column) -> str:
+        name = self.column(select, column)
+        return column.template.format(name) if isinstance(column, CastColumn) else name
+
+    def condition(self, select: Select, condition: Condition) -> str:
+        column, operator, operand = condition
+        cell = self.value(select, column)
+        if isinstance(column, CustomColumn) and operator != "null":
+            return self._custom(cell, column, operator, operand)
+        if operand.kind is float:  # As text it takes the column's own width: 0.1 as a double equals no `real`.
+            operand = operand._replace(kind=str)
+        return self.compare(cell, operator, operand)
+
+    def _custom(self, cell: str, column: CustomColumn, operator: str, operand: Value) -> str:
+        """Name the type's operator in full. Where that is not allowed, compare arrays, which find it by themselves."""
+        items = self._quote(_array(operand.value if operator == "in" else [operand.value]))
+        if column.type is None:
+            return f"({cell} IS NOT NULL AND ARRAY[{cell}] {COMPARISONS.get(operator, '<@')} {items})"
+        other = f"ANY({items})" if operator == "in" else self.bind(operand)
+        return f"CAST({cell} AS {column.type}) OPERATOR({column.schema}.{COMPARISONS.get(operator, '=')}) {other}"
+
+    def _literal(self, value: Value) -> str:
+        """Text has no type, and takes that of what it meets."""
+        given, kind, many = value
+        if kind is int and given is not None and not many:
+            return f"({given:d})"
+        items = given if isinstance(given, list) else [given]
+        texts = [None if item is None else rf"\x{item.hex()}" if kind is bytes else str(item) for item in items]
+        text = _array(texts) if isinstance(given, list) else texts[0]
+        literal = "NULL" if text is None else self._quote(text)
+        name = SQL_TYPES.get(kind)
+        if kind is int:
+            name = "bigint" if many else "integer"
+        elif kind is datetime and given and all(item.tzinfo is None for item in items):
+            name = "timestamp"
+        return f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})"
+
+
+def _array(texts: Iterable[str | None]) -> str:
+    items = ("NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts)
+    return "{" + ",".join(items) + "}"
