@@ -62,7 +62,7 @@ def at_frame(monkeypatch):
                     action()
                 yield frame
 
-        monkeypatch.setattr(formats, "write", lambda *given: write(*given[:3], watched(given[3]), *given[4:]))
+        monkeypatch.setattr(formats, "write", lambda *given: write(*given[:2], watched(given[2]), *given[3:]))
 
     return arrange
 
@@ -294,7 +294,7 @@ def test_blocks_are_bounded_in_bytes(db, monkeypatch):
     query = f"select case when n > 1000 then {cell} else '' end as v from ({db.numbers(1064)}) as numbers"
     sizes = []
     monkeypatch.setattr(
-        formats, "write", lambda *given: sizes.extend(f.values["v"].str.len_bytes().sum() for f in given[3])
+        formats, "write", lambda *given: sizes.extend(f.values["v"].str.len_bytes().sum() for f in given[2]) or True
     )
     testing.run(dataset(db, query))
     assert sum(sizes) == 64_000_000
