@@ -45,7 +45,9 @@ _MEANINGS = {
     410: "The file has expired or was erased.",
     422: "The request is wrong; `title` says how.",
     429: "The owner has too many unfinished jobs. Try again after `Retry-After` seconds.",
+    500: "The dataset could not be read; `title` and `code` are what a failed job would show.",
     503: "The queue is full, or the service cannot do this now. Try again after `Retry-After` seconds.",
+    504: "The first rows did not come in time.",
 }
 _REFUSALS = {
     Access.PUBLIC: (),

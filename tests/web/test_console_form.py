@@ -198,3 +198,17 @@ def test_a_very_long_key_leaves_the_way_to_sign_in(visit, jobs):
     tab.page.reload()
     tab.sign_in(credentials.create_key(jobs.store, "acme"))
     expect(tab.page.get_by_text("No jobs yet")).to_be_visible()
+
+
+def test_the_preview_shows_the_rows_that_the_form_asks_for(visit, jobs, sales):
+    tab = visit()
+    tab.field("total", "checkbox").uncheck()
+    tab.add_filter("country", "is", "DE")
+    tab.press("Preview")
+    dialog = tab.field("Preview", "dialog")
+    expect(dialog).to_contain_text("1 row in all")
+    expect(dialog.get_by_role("columnheader")).to_have_text(["id", "country", "at"])
+    expect(dialog.get_by_role("cell")).to_have_text(["3", "DE", "no value"])
+    tab.page.keyboard.press("Escape")
+    expect(tab.field("Preview", "button")).to_be_focused()
+    assert jobs.list() == []

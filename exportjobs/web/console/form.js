@@ -8,6 +8,7 @@ import { Filters } from "./filters.js";
 import { options } from "./inputs.js";
 import { Notice } from "./notice.js";
 import { Params } from "./params.js";
+import { showPreview } from "./preview.js";
 import { submit } from "./session.js";
 import { Settings } from "./settings.js";
 import { recall, remember } from "./storage.js";
@@ -26,6 +27,7 @@ export class Form {
     $("dataset").oninput = () => this.#show(findDataset($("dataset").value));
     $("export").oninput = () => this.#changed();
     $("export").onkeydown = keepEnterLocal;
+    $("show-preview").onclick = () => this.#send($("show-preview"), showPreview);
     $("export").onsubmit = (event) => {
       event.preventDefault();
       this.#send($("start"), async (request) => {

@@ -96,7 +96,7 @@ export class Settings {
       compression: (isShown("compression") && this.#value("compression")) || null,
       rows: readCount(control("rows"), this.#dataset.max_rows),
       part_mb: partSize ?? (this.#default("part_mb") ? null : undefined),
-      options: Object.fromEntries(changed.map(([path, value]) => [path.split(".")[1], value === "" ? null : value])),
+      options: Object.fromEntries(changed.map(([path, value]) => [path.split(".")[1], value])),
     };
   }
 

@@ -34,6 +34,12 @@ class Datasets(msgspec.Struct):
 
 def submit_export(call: Call) -> Reply:
     """Start an export."""
+    dataset, body, webhook_url = read_export(call)
+    return _submit(call, {"task": dataset.name, "params": body, "webhook_url": webhook_url})
+
+
+def read_export(call: Call) -> tuple[Dataset, dict[str, Any], Any]:
+    """Return the dataset that the body names, if the caller may use it, its export request and its webhook URL."""
     for field in call.request.args.keys() & DatasetRequest.__struct_fields__:
         raise InvalidRequest(f"{field} goes in the JSON body, not in the URL")
     body = read_object(call.request)
@@ -41,13 +47,14 @@ def submit_export(call: Call) -> Reply:
     caller = call.caller
     task = call.jobs.tasks.get(name) if isinstance(name, str) else None
     if not (isinstance(task, Dataset) and task.allows(caller.owner, caller.admin)):
-        names = [dataset.name for dataset in _datasets(call)]
+        datasets = _datasets(call)
+        names = [dataset.name for dataset in datasets]
         if name is not None:
             raise InvalidRequest(unknown("dataset", name, names))
         if len(names) != 1:
             raise InvalidRequest(f"dataset is required; {one_of(names)}")
-        name = names[0]
-    return _submit(call, {"task": name, "params": body, "webhook_url": webhook_url})
+        task = datasets[0]
+    return task, body, webhook_url
 
 
 def submit_job(call: Call) -> Reply:

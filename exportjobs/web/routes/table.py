@@ -7,7 +7,7 @@ from werkzeug.wrappers import Response
 from exportjobs.web import openapi
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
-from exportjobs.web.routes import downloads, pages, probes, secrets, service, status, submits, waiting
+from exportjobs.web.routes import downloads, pages, previews, probes, secrets, service, status, submits, waiting
 from exportjobs.web.routes.route import FILE, Access, Route
 
 
@@ -50,6 +50,14 @@ API = [
     _download("/v1/jobs/<job_id>/file/<name>", downloads.download_by_name, Access.SIGNED_IN),
     _download("/v1/jobs/<job_id>/file/<token>/<name>", downloads.download_link, Access.SIGNED_IN_OR_LINK),
     Route("DELETE", "/v1/jobs/<job_id>/file", downloads.erase, statuses=(204, 409, 410)),
+    Route(
+        "POST",
+        "/v1/previews",
+        previews.preview_export,
+        body=submits.DatasetRequest,
+        reply=previews.Preview,
+        statuses=(200, 500, 504),
+    ),
     Route("GET", "/v1/datasets", submits.list_datasets, reply=submits.Datasets),
     Route("GET", "/v1/webhook-secret", secrets.webhook_secret, reply=secrets.Secret),
     Route("GET", "/v1/me", pages.show_me, Access.PUBLIC, reply=pages.Me),

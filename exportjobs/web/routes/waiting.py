@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import threading
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -17,30 +16,13 @@ from exportjobs.store import Record
 from exportjobs.web.auth import ApiKeys, identify
 from exportjobs.web.call import Call
 from exportjobs.web.replies import PRIVATE
+from exportjobs.web.slots import wait_slot
 
 MAX_WAIT = 30
 HEARTBEAT = 5  # a client that has gone shows only at a write
 
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 _FINAL_EVENT = "end"
-
-# For the whole process, since the apps in it share one server's threads.
-_waiters: set[object] = set()
-_counting = threading.Lock()
-
-
-@contextlib.contextmanager
-def _place(call: Call) -> Iterator[bool]:
-    """Whether this request may wait. Half of the server's threads are kept for those that do not."""
-    environ, me = call.request.environ, object()
-    most = hosts.request_threads(environ) // 2 if environ.get("wsgi.multithread") else 0
-    with _counting:
-        if len(_waiters) < most and not call.jobs.closing.is_set():
-            _waiters.add(me)
-    try:
-        yield me in _waiters
-    finally:
-        _waiters.discard(me)
 
 
 def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None, None]:
@@ -63,7 +45,7 @@ def long_poll(call: Call, job_id: str) -> tuple[Record, float] | None:
     """If the caller prefers to wait and may, the job after the wait, and the seconds that were granted."""
     if preference := _WAIT.search(call.request.environ.get("HTTP_PREFER", "")):
         seconds = min(float(preference[1]), MAX_WAIT, hosts.current().longest_wait)
-        with _place(call) as granted:
+        with wait_slot(call) as granted:
             if granted:
                 return deque(_states(call, job_id, seconds), maxlen=1)[0], seconds
     return None
@@ -80,7 +62,7 @@ def stream_events(call: Call, job_id: str) -> Response:
 
 def _events(call: Call, job_id: str) -> Iterator[bytes]:
     shown, sent_at = None, 0.0
-    with _place(call) as granted, contextlib.suppress(ExportJobsError, Unauthorized):
+    with wait_slot(call) as granted, contextlib.suppress(ExportJobsError, Unauthorized):
         for job in _states(call, job_id, float("inf") if granted else 0):
             if (snapshot := job.snapshot()) != shown:
                 fields = f"id: {_FINAL_EVENT}" if job.finished else "retry: 1000"

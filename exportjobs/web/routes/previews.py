@@ -1,0 +1,134 @@
+"""The preview route. Rows are read on a thread of their own, so that the request can give up on them in time."""
+
+import contextlib
+import importlib
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from typing import Any
+
+import msgspec
+
+from exportjobs import hosts
+from exportjobs.errors import ExportJobsError, InvalidRequest, JobError, Unavailable
+from exportjobs.exports import Dataset
+from exportjobs.exports.polars_fork import require_working_polars
+from exportjobs.exports.preview import Table, first_rows
+from exportjobs.manager import Manager
+from exportjobs.tasks.context import Context
+from exportjobs.web.call import Call
+from exportjobs.web.replies import Reply
+from exportjobs.web.routes.submits import read_export
+from exportjobs.web.slots import slot_count, wait_slot
+
+TIMEOUT = 5.0
+ONE_THREAD_TIMEOUT = 2.0
+MAX_READERS = 4  # in a process
+MAX_OWNER_READERS = 2
+
+log = logging.getLogger("exportjobs")
+
+_readers: dict[threading.Thread, str | None] = {}  # each with its owner
+_starting = threading.Lock()
+_rested_at = 0.0  # when a server's only thread will have been free of previews for as long as they have held it
+
+
+class Preview(msgspec.Struct):
+    """A table for the dataset, or for each member of a bundle."""
+
+    tables: list[Table]
+
+
+class PreviewTimeout(ExportJobsError):
+    status, code = 504, "preview_timeout"
+
+
+class _PreviewContext(Context):
+    def save_checkpoint(self, value: Any) -> None:
+        self.checkpoint = value  # A preview has no next attempt to keep it for.
+
+
+def preview_export(call: Call) -> Reply:
+    """Show the first rows of an export. It takes the same request, needs the same rights, and makes no job."""
+    dataset, body, _ = read_export(call)
+    caller = call.caller
+    # A job's request and context reach it through the store as JSON, and a dataset may count on that.
+    validated = dataset.validate(body, caller.owner, caller.context)
+    request, context = msgspec.json.decode(msgspec.json.encode([validated, caller.context]))
+    if dataset.attempts == 1:
+        raise InvalidRequest(f"dataset {dataset.name!r} has no preview, since its rows may be read only once")
+    require_working_polars()
+    importlib.import_module("polars")  # The first import is slow, and should not use up the preview's time.
+    ctx = _PreviewContext(f"preview_{secrets.token_hex(16)}", caller.owner, context, threading.Event())
+    with _time_allowed(call) as seconds:
+        tables = _start_reader(call.jobs, dataset, ctx, request)
+        if not wait([tables], seconds).done:
+            ctx._stop()
+            raise PreviewTimeout(f"the first rows did not come within {seconds:g} seconds; the export may still work")
+    if error := tables.exception():
+        raise _for_caller(error, caller.admin)
+    return Reply(Preview(tables.result()))
+
+
+@contextlib.contextmanager
+def _time_allowed(call: Call) -> Iterator[float]:
+    """Previews share half of the server's threads with long polls. Of a single thread they get half of the time."""
+    global _rested_at
+    if slot_count(call):
+        with wait_slot(call) as granted:
+            if not granted:
+                raise _busy()
+            yield min(TIMEOUT, hosts.current().longest_wait)
+        return
+    started = time.monotonic()
+    if _rested_at - started > ONE_THREAD_TIMEOUT / 2:  # A few quick previews may follow each other at once.
+        raise _busy()
+    try:
+        yield ONE_THREAD_TIMEOUT
+    finally:
+        _rested_at = max(_rested_at, started) + 2 * (time.monotonic() - started)
+
+
+def _start_reader(jobs: Manager, dataset: Dataset, ctx: Context, request: dict[str, Any]) -> Future[list[Table]]:
+    """A reader that ignores its stop counts against the limits until it ends, so such threads cannot pile up."""
+    tables: Future[list[Table]] = Future()
+
+    def read() -> None:
+        try:
+            try:
+                with jobs.surround(ctx):
+                    result = first_rows(dataset, ctx, request)
+            finally:
+                with _starting:
+                    del _readers[thread]
+            tables.set_result(result)
+        except BaseException as error:
+            if not ctx.canceled.is_set() and not isinstance(error, InvalidRequest):
+                log.warning("a preview of %r failed", dataset.name, exc_info=error)
+            tables.set_exception(error)
+
+    thread = threading.Thread(target=read, name="exportjobs-preview", daemon=True)
+    with _starting:
+        if len(_readers) >= MAX_READERS or list(_readers.values()).count(ctx.owner) >= MAX_OWNER_READERS:
+            raise _busy()
+        thread.start()
+        _readers[thread] = ctx.owner
+    return tables
+
+
+def _busy() -> Unavailable:
+    return Unavailable("the service is too busy for a preview just now")
+
+
+def _for_caller(error: BaseException, admin: bool) -> ExportJobsError:
+    """The caller is told what a failed job would tell them. An admin gets the database's own words too."""
+    if not isinstance(error, JobError | InvalidRequest | Unavailable):
+        return JobError("the preview failed with an unexpected error; the service's log has it", code="internal_error")
+    if isinstance(error, JobError) and error.code == InvalidRequest.code:
+        return InvalidRequest(str(error))
+    if admin and error.__cause__:
+        error.args = (f"{error}\n{str(error.__cause__).strip()}",)
+    return error
