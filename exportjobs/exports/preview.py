@@ -34,13 +34,14 @@ def _table(dataset: Dataset, ctx: Context, plan: Plan) -> Table:
     most = min(MAX_ROWS, plan.max_rows or MAX_ROWS)
     limit = min(most + 1, plan.request.rows or most + 1)  # The extra row shows whether there are more.
     values: list[tuple[str | None, ...]] = []
-    with dataset.read(ctx, plan.request, limit) as rows:
+    with dataset.read(ctx, plan.request, limit) as untyped:
+        rows = plan.typed(untyped)
         columns = rows.columns
         for frame in rows.frames:
             ctx.check()
             columns = frame.columns  # Python rows learn their types from their values.
             values += _as_text(frame, plan.request.options.timezone)
-    infos = [ColumnInfo(column.name, column.kind) for column in columns]
+    infos = [ColumnInfo(column.name, column.kind, plan.layout.labels.get(column.name)) for column in columns]
     return Table(dataset.name, infos, values[:most], len(values) > most)
 
 
