@@ -11,7 +11,7 @@ from exportjobs.errors import ConfigError, ExportJobsError
 COMMANDS = {
     "serve": "Run the service.",
     "worker": "Run jobs, with no HTTP.",
-    "export": "Export from a service to a verified file.",
+    "export": "Export to a file, from a service or a database.",
     "jobs": "List, show, cancel and retry jobs.",
     "keys": "Create, list and revoke API keys.",
     "check": "Check the settings, the store and the datasets.",
@@ -21,6 +21,15 @@ COMMANDS = {
 def one_line(message: object) -> str:
     """Text that may come from elsewhere, with nothing in it that a terminal would obey."""
     return "".join(char if char.isprintable() else "?" for char in " ".join(str(message).split()))
+
+
+def at_most_one(**options: object) -> None:
+    if len(given := [f"--{name}" for name, value in options.items() if value]) > 1:
+        raise click.UsageError(f"{' and '.join(given)} cannot be used together")
+
+
+class Interrupted(ExportJobsError):
+    code = "interrupted"
 
 
 class Failure(click.ClickException):

@@ -1,4 +1,4 @@
-"""`exportjobs export`: submit, wait, download and verify. It loads nothing of the server."""
+"""`exportjobs export`: submit, wait, download and verify. With a service, it loads nothing of the server."""
 
 import math
 import sys
@@ -6,25 +6,26 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
+from click.core import ParameterSource
 
-from exportjobs.cli import Failure, one_line
+from exportjobs.cli import Failure, Interrupted, at_most_one, one_line
 from exportjobs.cli.display import Display
 from exportjobs.cli.pickup import kept_key
 from exportjobs.cli.request import COMPRESSIONS, FORMATS, UNCOMPRESSED, file_kind, parse_list, parse_params, parse_where
 from exportjobs.client import Client, JobCanceled, JobFailed, RemoteJob, ServiceError, TimedOut
 from exportjobs.client.files import destination
 from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
+from exportjobs.job import Job
+
+if TYPE_CHECKING:
+    from exportjobs.cli.local import LocalRun
 
 OTHER, MISUSE, FAILED, CANCELED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 4, 5, 130
 CANCEL_TIMEOUT = 3.0
-
-
-class Interrupted(ExportJobsError):
-    code = "interrupted"
 
 
 EXIT_CODES = {
@@ -46,8 +47,12 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
     epilog="Exit codes: 0 saved, 1 other error, 2 misuse, 3 job failed, 4 job canceled, 5 timed out, 130 Ctrl-C.",
 )
 @click.argument("dataset", required=False)
-@click.option("--url", envvar="EXPORTJOBS_URL", show_envvar=True, required=True, metavar="URL", help="The service.")
+@click.option("--url", envvar="EXPORTJOBS_URL", show_envvar=True, metavar="URL", help="The service.")
 @click.option("--token", envvar="EXPORTJOBS_TOKEN", show_envvar=True, default="", metavar="KEY", help="An API key.")
+@click.option("--source", metavar="URL", help="With no service: the database whose table DATASET is.")
+@click.option("--query", metavar="SQL", help="With --source: a query in place of a table.")
+@click.option("--config", type=Path, metavar="FILE", help="With no service: a TOML file that declares DATASET.")
+@click.option("--owner", metavar="NAME", help="With no service: the job's owner, for :owner and allow.")
 @click.option("-o", "--output", default=".", metavar="FILE", help="A file or a folder.  [default: this folder]")
 @click.option("-p", "--param", multiple=True, metavar="NAME=VALUE", help="A param. Repeat a name to make a list.")
 @click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
@@ -65,19 +70,19 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--timeout", type=float, default=math.inf, metavar="SECONDS", help="Limit the whole run.")
 @click.option("--progress/--no-progress", default=None, help="[default: on a terminal]")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
-def export(
-    url: str, token: str, output: str, timeout: float, progress: bool | None, as_json: bool, **words: Any
-) -> None:
-    """Export DATASET from a service to a verified file.
+def export(output: str, timeout: float, progress: bool | None, as_json: bool, **words: Any) -> None:
+    """Export DATASET to a file: from a service, or straight from a database with --source or --config.
 
-    Killed and run again within the hour, it picks up the same job. Ctrl-C cancels the job.
+    A service's file is verified. Killed and run again within the hour, the command picks up the same job there. Ctrl-C
+    cancels the job.
     """
-    run = Run(url.strip(), token.strip(), time.monotonic() + timeout)
+    place = {name: words.pop(name) for name in ("url", "token", "source", "query", "config", "owner")}
+    run = _run(time.monotonic() + timeout, **place)
     try:
         if not timeout > 0:
             raise ConfigError("--timeout must be more than 0 seconds")
         if output == "-":
-            raise ConfigError("the output must be a file or a folder, since it is verified before it appears")
+            raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
         target = destination(output)
         request = _request(Path("" if target.is_dir() else output), **words)
         with Display(sys.stderr.isatty() if progress is None else progress) as display:
@@ -92,7 +97,32 @@ def export(
     else:
         count = run.job.file.rows
         rows = "" if count is None else "1 row, " if count == 1 else f"{count:,} rows, "
-        click.echo(f"Saved {click.format_filename(saved)} ({rows}{run.job.file.bytes:,} bytes, SHA-256 verified)")
+        verified = ", SHA-256 verified" if isinstance(run, Run) else ""
+        click.echo(f"Saved {click.format_filename(saved)} ({rows}{run.job.file.bytes:,} bytes{verified})")
+
+
+def _run(
+    deadline: float,
+    url: str | None,
+    token: str,
+    source: str | None,
+    query: str | None,
+    config: Path | None,
+    owner: str | None,
+) -> "Run | LocalRun":
+    url_is_typed = click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE
+    at_most_one(url=url_is_typed, source=source, config=config)
+    if query is not None and not source:
+        raise click.UsageError("--query goes with --source")
+    if source or config:
+        from exportjobs.cli.local import LocalRun
+
+        return LocalRun(source, query, config, owner, deadline)
+    if not url:
+        raise click.UsageError("say where to export from: --url, --source or --config")
+    if owner:
+        raise click.UsageError("--owner goes with --source or --config; a service takes the owner from the key")
+    return Run(url.strip(), token.strip(), deadline)
 
 
 @dataclass
@@ -159,7 +189,9 @@ def _request(
     }
 
 
-def _advice(error: Exception, run: Run) -> str:
+def _advice(error: Exception, run: "Run | LocalRun") -> str:
+    if not isinstance(run, Run):
+        return ""
     if run.job and isinstance(error, TimedOut):
         return f"; run the same command again to pick up {run.job.id}"
     if isinstance(error, ServiceError) and error.status == 401 and not run.token:
@@ -173,7 +205,7 @@ def _exit_code(error: Exception) -> int:
     return EXIT_CODES.get(type(error), OTHER)
 
 
-def _print_json(job: RemoteJob | None, **outcome: str) -> None:
+def _print_json(job: Job | None, **outcome: str) -> None:
     fields = msgspec.to_builtins(job) if job else {}
     fields.pop("result", None)  # anyone who has the signed link has the file, and this line ends up in logs
     click.echo(msgspec.json.encode(fields | outcome).decode())

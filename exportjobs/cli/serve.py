@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from exportjobs.cli import config
+from exportjobs.cli import at_most_one, config
 from exportjobs.cli.loopback import is_loopback, local_only
 from exportjobs.cli.server import Server
-from exportjobs.cli.target import app_option, at_most_one, config_option, import_app, log_to_stderr
+from exportjobs.cli.target import app_option, config_option, import_app, log_to_stderr
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.exports import tables_of
 from exportjobs.exports.demo import demo_dataset

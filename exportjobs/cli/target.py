@@ -11,18 +11,13 @@ from typing import Any
 
 import click
 
-from exportjobs.cli import config, django
+from exportjobs.cli import at_most_one, config, django
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.manager import Manager
 from exportjobs.web import App
 
 config_option = click.option("--config", "config_path", type=Path, metavar="FILE", help="A TOML file of settings.")
 app_option = click.option("--app", metavar="MODULE:NAME", help="A Manager, or what create_app returned.")
-
-
-def at_most_one(**options: object) -> None:
-    if len(given := [f"--{name}" for name, value in options.items() if value]) > 1:
-        raise click.UsageError(f"{' and '.join(given)} cannot be used together")
 
 
 def import_app(spec: str) -> Manager | App:

@@ -23,6 +23,12 @@ def job_path(job_id: str) -> str:
     return f"/v1/jobs/{quote(job_id, safe='')}"
 
 
+def log_warnings(job: Job, name: str) -> None:
+    for warning in job.warnings:
+        say = log.info if warning.quiet else log.warning
+        say("%s: %s (%s, count %d)", name, warning.detail, warning.code, warning.count)
+
+
 class RemoteJob(Job, frozen=True, dict=True):
     """A job as the service last described it. It never changes: its methods return a newer one."""
 
@@ -54,9 +60,7 @@ class RemoteJob(Job, frozen=True, dict=True):
             return self._transport.call("GET", job_path(job.id), RemoteJob, pace)[0]._link
 
         Download(self._transport, job.file, job._link, fresh_link, pace, progress).save(target)
-        for warning in job.warnings:
-            say = log.info if warning.quiet else log.warning
-            say("%s: %s (%s, count %d)", target.name, warning.detail, warning.code, warning.count)
+        log_warnings(job, target.name)
         return target
 
     def cancel(self, timeout: float | None = None) -> Self:

@@ -1,0 +1,123 @@
+"""`exportjobs export` with no server: a manager with a temporary store runs the one job in this process."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from exportjobs.cli import Interrupted, config
+from exportjobs.cli.display import Display
+from exportjobs.client import JobFailed, TimedOut
+from exportjobs.client.files import plain_name
+from exportjobs.client.remote import SHORT_POLL, log_warnings
+from exportjobs.errors import ConfigError, InvalidRequest, Unavailable, one_of, unknown
+from exportjobs.exports import Dataset, SqlDataset
+from exportjobs.job import Job, State
+from exportjobs.manager import Manager
+
+_YEAR = 365 * 86400
+
+
+@dataclass
+class LocalRun:
+    source: str | None
+    query: str | None
+    config_path: Path | None
+    owner: str | None
+    deadline: float
+    job: Job | None = None  # as last seen, for the report
+
+    def export(self, request: dict[str, Any], target: Path, display: Display) -> Path:
+        fields = {name: value for name, value in request.items() if value is not None}
+        if "webhook_url" in fields:
+            raise ConfigError("--webhook-url needs a service, so it goes with --url")
+        if self.source and "params" in fields:
+            raise ConfigError("--param needs the param's type, so it goes with --config or --url")
+        asked = fields.pop("dataset", None)
+        try:
+            with self._manager(asked, target if target.is_dir() else target.parent) as jobs:
+                dataset = _chosen(jobs, asked)
+                _check(dataset)
+                self.job = jobs.submit(dataset, fields, owner=self.owner, admin=True)
+                with jobs:
+                    return _save(jobs, self._wait(jobs, self.job, display), target)
+        except KeyboardInterrupt:
+            raise Interrupted("interrupted; nothing was saved") from None
+
+    @contextmanager
+    def _manager(self, table: str | None, folder: Path) -> Iterator[Manager]:
+        """The results are beside the output, so that a finished file needs only a new name."""
+        settings: dict[str, Any] = {"timeout": _YEAR}
+        if self.config_path:
+            configured = config.load(self.config_path)[0]
+            settings, datasets = msgspec.structs.asdict(configured.settings), list(configured.tasks.values())
+        elif self.source and self.query:
+            datasets = [SqlDataset(table or "query", source=self.source, query=self.query)]
+        elif self.source and table:
+            datasets = [SqlDataset(table, source=self.source, table=table)]
+        else:
+            raise ConfigError("name the table to export, or give --query")
+        with TemporaryDirectory() as store, TemporaryDirectory(prefix=".exportjobs-", dir=folder) as results:
+            settings.update(store=f"sqlite:///{store}/jobs.db", results=results)
+            settings.update(workers=1, shutdown_deadline=0, min_free_mb=0)
+            jobs = Manager(**settings)
+            for dataset in datasets:
+                jobs.register(dataset)
+            yield jobs
+
+    def _wait(self, jobs: Manager, job: Job, display: Display) -> Job:
+        while not job.finished:
+            if (left := self.deadline - time.monotonic()) <= 0:
+                raise TimedOut("the export did not finish in time")
+            self.job = job = jobs.wait(job.id, min(left, SHORT_POLL))
+            if display.watched:
+                display.show_job(job)
+        if job.status is not State.SUCCEEDED:
+            # Whoever runs this command has the database's URL, so its own words hide nothing from them.
+            detail = f" ({job.error_detail})" if job.error_detail else ""
+            raise JobFailed(msgspec.structs.replace(job, error=f"{job.error}{detail}"))
+        return job
+
+
+def _chosen(jobs: Manager, name: str | None) -> Dataset:
+    datasets = {task.name: task for task in jobs.tasks.values() if isinstance(task, Dataset)}
+    if name is None and len(datasets) == 1:
+        (name,) = datasets
+    if name is None:
+        raise InvalidRequest(f"name the dataset to export; {one_of([*datasets])}")
+    if name not in datasets:
+        raise InvalidRequest(unknown("dataset", name, datasets))
+    return datasets[name]
+
+
+def _check(dataset: Dataset) -> None:
+    """Report a wrong table or query at once, in the database's own words. A database that is away is no misuse."""
+    try:
+        dataset.check()
+    except ConfigError as error:
+        if isinstance(error.__cause__, Unavailable):
+            raise Unavailable(str(error)) from None
+        raise
+
+
+def _save(jobs: Manager, job: Job, target: Path) -> Path:
+    assert job.file
+    if target.is_dir():
+        target /= plain_name(job.file.name)
+    with jobs.open(job.id) as file:
+        os.fchmod(file.fileno(), target.stat().st_mode & 0o777 if target.exists() else 0o666 & ~_umask())
+        os.replace(file.name, target)
+    log_warnings(job, target.name)
+    return target
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
