@@ -1,6 +1,7 @@
 """The console's form: what is typed stays, and is read rightly or questioned."""
 
 import contextlib
+import gzip
 import sqlite3
 from datetime import date
 from uuid import UUID
@@ -8,9 +9,10 @@ from uuid import UUID
 import pytest
 from playwright.sync_api import expect
 
-from exportjobs import RowsDataset, SqlDataset, api_keys
+from exportjobs import Column, RowsDataset, SqlDataset, api_keys
 from exportjobs.exports.datasets import sql
 from exportjobs.store import credentials
+from tests.support.browser import MARKUP
 from tests.support.processes import eventually
 
 
@@ -212,3 +214,41 @@ def test_the_preview_shows_the_rows_that_the_form_asks_for(visit, jobs, sales):
     tab.page.keyboard.press("Escape")
     expect(tab.field("Preview", "button")).to_be_focused()
     assert jobs.list() == []
+
+
+def test_labels_and_defaults_fill_the_form_and_each_can_be_turned_off(visit, jobs, tmp_path):
+    make_sales(tmp_path / "sales.db")
+    columns = ["id", Column("country", label=MARKUP), Column("total", label="Amount")]
+    defaults = {
+        "columns": ["total", "id"],
+        "where": {"country": {"in": ["FR ", "DE"]}},
+        "rows": 1,
+        "compression": "gzip",
+        "options": {"locale": "de-AT"},
+    }
+    source = f"sqlite:///{tmp_path}/sales.db"
+    eventually(
+        jobs.register(
+            SqlDataset("sales", source=source, table="sales", columns=columns, defaults=defaults)
+        ).known_columns
+    )
+    tab = visit()
+    expect(tab.field("Value")).to_have_value('"FR "\nDE')
+    tab.press("Preview")
+    expect(tab.page.get_by_role("columnheader")).to_have_text(["Amount", "id"])
+    tab.press("Close")
+    tab.start()
+    assert gzip.decompress(tab.download()[1]).decode("utf-8-sig").split() == ["Amount;id", "5000,00;2"]
+    words = f'{MARKUP} is one of "FR ", DE · Columns: Amount, id · CSV · at most 1 row · gzip · for German (Austria)'
+    expect(tab.rows).to_contain_text([words])
+
+    tab.field(MARKUP, "checkbox").check()
+    tab.press("Remove filter")
+    tab.field("Row limit").fill("")
+    tab.choose("Compression", "None")
+    tab.more_options()
+    expect(tab.field("Delimiter", "combobox")).to_be_hidden()
+    tab.choose("Numbers and dates", "Standard, for programs")
+    tab.start()
+    expect(tab.rows).to_have_count(2)
+    assert tab.download()[1].decode().splitlines()[1:] == ["1,FR,5.00", "2,FR ,5000.00", "3,DE,7.00"]

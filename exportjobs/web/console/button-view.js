@@ -3,6 +3,7 @@
 import { address } from "./api.js";
 import { make, setText, settle } from "./dom.js";
 import { downloadLink, filesOf } from "./download.js";
+import { Notice } from "./notice.js";
 import { isStopping, plainly, progress, showProgressBar, state, warnings } from "./status.js";
 import { sentence } from "./words.js";
 
@@ -15,6 +16,7 @@ export class ButtonView {
   #files = make("span", { className: "export-files" });
   #warnings = make("span", { className: "export-warnings", role: "status" });
   #error = make("span", { className: "export-error", role: "alert" });
+  notice = new Notice(make("span", { className: "export-error", role: "alert", hidden: true })); // for a click's error
 
   constructor(host, onDownload) {
     this.#host = host;
@@ -24,7 +26,8 @@ export class ButtonView {
     this.start.type = "button";
     this.cancel = make("button", { type: "button", className: `${this.start.className} export-cancel` }, "Cancel");
     const parts = [this.cancel, this.#bar, this.#state, this.#detail, this.#files, this.#warnings, this.#error];
-    host.append(make("span", { className: "export-status" }, ...parts.flatMap((part) => [" ", part])));
+    const spaced = [...parts, this.notice.element].flatMap((part) => [" ", part]);
+    host.append(make("span", { className: "export-status" }, ...spaced));
   }
 
   /** Show a job, or with none, the button alone. `busy` is true from the click until the job ends. */
@@ -35,6 +38,8 @@ export class ButtonView {
     const status = job?.status ?? (busy ? "starting" : "idle");
     // The buttons move, or become ready again, as a job begins and ends. A double click must not land on them.
     if (job && (job.finished_at || canCancel === (this.cancel.style.display === "none"))) settle(this.#host);
+    if (status !== this.#host.getAttribute("state")) this.notice.show();
+    this.notice.serviceAnswered();
     display(this.start, canStart);
     display(this.cancel, canCancel);
     display(this.#bar, busy);

@@ -12,6 +12,8 @@ const PROPERTIES = [...TEXT_FIELDS, ...JSON_FIELDS, "job"];
 const FIRST_POLL = 200;
 const SLOWEST_POLL = 2000;
 
+const save = (pending) => pending.names.forEach((name) => remember(name, pending));
+
 class ExportButton extends HTMLElement {
   static observedAttributes = ["job", "dataset"];
 
@@ -43,13 +45,12 @@ class ExportButton extends HTMLElement {
       delete this[name];
       this[name] = value;
     }
-    const showError = (error) => this.#view.showError(error?.message);
     this.#view = new ButtonView(this, (link, job, index) =>
-      act(link, showError, () => download(this.#api, job.id, index)),
+      act(link, this.#view.notice.show, () => download(this.#api, job.id, index)),
     );
     this.#view.start.addEventListener("click", () => this.#start());
-    const { cancel } = this.#view;
-    cancel.onclick = () => act(cancel, showError, () => this.#api.request("DELETE", jobPath(this.#job.id)));
+    const { cancel, notice } = this.#view;
+    cancel.onclick = () => act(cancel, notice.show, () => this.#api.request("DELETE", jobPath(this.#job.id)));
     this.#firstName = this.#name;
   }
 
@@ -72,6 +73,7 @@ class ExportButton extends HTMLElement {
     try {
       const body = this.#body();
       const key = this.#unanswered?.body === body ? this.#unanswered.key : newIdempotencyKey();
+      this.#unanswered = null;
       // After a reload the attributes may be those of the page's HTML again, or those that a script has set since.
       this.#follow({ body, key, names: [this.#firstName, this.#name] });
     } catch (error) {
@@ -95,45 +97,54 @@ class ExportButton extends HTMLElement {
     return `{${members.join(", ")}}`;
   }
 
-  /** Follow a job to its end. `pending` has the job's `id`, or the `body` and idempotency `key` that make it. */
+  /**
+   * Follow a job to its end. `pending` has the job's `id`, or the `body` and idempotency `key` that make it, and the
+   * `names` to remember it under.
+   */
   async #follow(pending) {
     const call = (this.#following = {});
-    const save = () => pending.names.forEach((name) => remember(name, pending));
-    let job, failure;
-    save();
+    save(pending);
     this.#show(null);
-    for (let delay = FIRST_POLL; !job?.finished_at && !failure; delay = Math.min(delay * 1.3, SLOWEST_POLL)) {
-      const reply = await this.#ask(pending).catch((error) => error);
-      if (call !== this.#following) return;
-      if (!(reply instanceof Error)) {
-        job = reply;
-        pending = { id: job.id, names: pending.names };
-        save();
-        if (!job.finished_at) this.#show(job);
-      } else if (pending.id && reply.transient) this.#view.showError(`${reply.message} Still trying.`);
-      else failure = reply;
-      if (!job?.finished_at && !failure) await pause(delay);
-      if (call !== this.#following) return;
+    for (let delay = FIRST_POLL; call === this.#following; delay = Math.min(delay * 1.3, SLOWEST_POLL)) {
+      try {
+        const job = await this.#ask(pending);
+        if (call !== this.#following) return;
+        if (job.finished_at) return this.#finish(pending, job);
+        save((pending = { id: job.id, names: pending.names }));
+        this.#show(job);
+      } catch (error) {
+        if (call !== this.#following) return;
+        if (!(pending.id && error.transient)) return this.#giveUp(pending, error);
+        this.#view.showError(`${error.message} Still trying.`);
+      }
+      await pause(delay);
     }
-    this.#following = null;
-    this.#unanswered = failure?.transient ? pending : null;
-    // A job is still there for its owner after they have signed in again.
-    if (!(failure?.signedOut && pending.id)) pending.names.forEach(forget);
-    if (failure) this.#fail(failure);
-    else await this.#finish(job);
   }
 
   #ask({ id, body, key }) {
     return id ? this.#api.request("GET", jobPath(id)) : this.#api.post("v1/exports", body, key);
   }
 
-  async #finish(job) {
+  #giveUp(pending, error) {
+    const wasRemembered = pending.id && pending.names.length && !this.#job;
+    this.#following = null;
+    if (error.transient) this.#unanswered = pending;
+    // A job is still there for its owner after they have signed in again.
+    if (!(error.signedOut && pending.id)) pending.names.forEach(forget);
+    // A remembered job may have expired, or be that of whoever used this tab before.
+    if (wasRemembered && error.status === 404) this.#show(null);
+    else this.#fail(error);
+  }
+
+  async #finish(pending, job) {
     const files = filesOf(job);
+    this.#following = null;
+    pending.names.forEach(forget);
     this.#show(job);
     // Browsers block a run of downloads that nobody clicked for, so several parts are left as links.
     if (files.length !== 1 || !files[0].result || recall(`downloaded ${job.id}`)) return;
     remember(`downloaded ${job.id}`, true);
-    await download(this.#api, job.id, 0).catch((error) => this.#view.showError(error.message));
+    await download(this.#api, job.id, 0).catch(this.#view.notice.show);
   }
 
   #show(job) {

@@ -14,7 +14,14 @@ const RETRYING = {
 export function failure({ status, error, error_detail, retryable }) {
   if (!error) return "";
   const advice = status === "failed" && RETRYING[retryable];
-  return [[plainly(error, true), advice].filter(Boolean).join(" "), error_detail].filter(Boolean).join("\n");
+  const reason = error
+    .replace(/^where\.(.+?)\.[a-z_]+(\[\d+\])?(?=[ :])/, "a value in the filter on $1")
+    .replace(/^params\./, "")
+    .replace(
+      /; the service's log has [a-z ]+$/,
+      error_detail ? "" : ". Whoever runs this service can see why in its log",
+    );
+  return [[plainly(reason, true), advice].filter(Boolean).join(" "), error_detail].filter(Boolean).join("\n");
 }
 
 /** Why the job waits, who canceled it, or what became of its file. */

@@ -91,7 +91,10 @@ export class JobRow {
   }
 
   async #retry() {
-    const job = await submit(`${jobPath(this.job.id)}/retry`);
+    const job = await submit(`${jobPath(this.job.id)}/retry`).catch((error) => {
+      const isPrivate = error.status === 403 && !this.job.request;
+      throw isPrivate ? new Error("Only the application that made this job can start it again.") : error;
+    });
     announce(`${job.task} has started again.`);
     (await this.list.reveal(job))?.summary.focus({ preventScroll: true });
   }

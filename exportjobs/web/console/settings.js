@@ -49,7 +49,7 @@ export class Settings {
     for (const path of Object.keys(STANDARD)) {
       const [element, value] = [control(path), this.draft[path] ?? this.#default(path)];
       if (element.options && ![...element.options].some((option) => option.value === value)) {
-        element.append(...options([value]));
+        element.append(new Option(path === "options.locale" ? localeName(value) : value, value));
       }
       element[element.type === "checkbox" ? "checked" : "value"] = value;
     }
