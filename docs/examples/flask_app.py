@@ -4,7 +4,7 @@
     flask --app flask_app seed
     gunicorn --threads 8 flask_app:app
 
-Open http://127.0.0.1:8000/login and sign in as acme or globex. Each one's password is its name.
+Open http://127.0.0.1:8000 and sign in as acme or globex. Each one's password is its name.
 """
 
 import os
@@ -37,6 +37,17 @@ app.register_blueprint(blueprint(jobs, owner=lambda: session.get("tenant")), url
 FORM = """<form method="post"><input type="hidden" name="csrf_token" value="{{ csrf_token() }}">
 <input name="username" placeholder="Name"> <input name="password" type="password"> <button>Sign in</button></form>"""
 
+# And this is the button.
+PAGE = """<!doctype html><title>Orders</title><h1>Orders of {{ session.tenant }}</h1>
+<script type="module" src="/exports/console/button.js"></script>
+<export-button dataset="orders" format="xlsx">Export orders</export-button>
+<p><a href="{{ url_for('exportjobs.console') }}">More options, and earlier exports</a>"""
+
+
+@app.get("/")
+def orders():
+    return render_template_string(PAGE) if "tenant" in session else redirect(url_for("login"))
+
 
 @app.route("/login", methods=["GET", "POST"])
 def login():
@@ -47,7 +58,7 @@ def login():
     if not (found and check_password_hash(found[0], request.form["password"])):
         abort(403)
     session["tenant"] = request.form["username"]
-    return redirect(url_for("exportjobs.console"))
+    return redirect(url_for("orders"))
 
 
 @app.cli.command()

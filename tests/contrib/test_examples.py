@@ -59,8 +59,9 @@ def browser(shop, tenant=None):
     session.trust_env = False
     if tenant:
         field, token = re.search(r'name="(csrf\w+)" value="(.+?)"', session.get(f"{shop.url}/login").text).groups()
-        console = session.post(f"{shop.url}/login", {field: token, "username": tenant, "password": tenant})
-        assert (console.status_code, console.url) == (200, f"{shop.url}/exports/")
+        landing = session.post(f"{shop.url}/login", {field: token, "username": tenant, "password": tenant})
+        assert (landing.status_code, "/login" in landing.url) == (200, False)
+        assert session.get(f"{shop.url}/exports/", allow_redirects=False).status_code == 200
     return lambda method, path, **options: session.request(method, shop.url + path, allow_redirects=False, **options)
 
 
