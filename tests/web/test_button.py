@@ -97,8 +97,7 @@ def test_it_survives_a_reload_and_an_outage(host, jobs, gate):
     expect(tab.alert).to_have_text("The service cannot be reached. Still trying.")
     tab.page.unroute_all(behavior="wait")
     assert b"set by a script" in tab.saved(gate.set)[1]
-    expect(tab.alert).to_have_count(1)
-    expect(tab.alert).to_be_empty()
+    expect(tab.alert).to_have_count(0)
     tab.page.reload()
     expect(tab.page.locator("export-button")).to_have_attribute("state", "idle")
     assert len(jobs.list()) == 1

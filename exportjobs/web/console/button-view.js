@@ -1,7 +1,7 @@
 // What an <export-button> shows. Its elements are in the host's own page, so that the host's styles apply to them.
 
 import { address } from "./api.js";
-import { make, setText, settle } from "./dom.js";
+import { make, say, setText, settle } from "./dom.js";
 import { downloadLink, filesOf } from "./download.js";
 import { Notice } from "./notice.js";
 import { isStopping, plainly, progress, showProgressBar, state, warnings } from "./status.js";
@@ -49,13 +49,13 @@ export class ButtonView {
     setText(this.#state, job ? sentence(state(job)) : busy && "Starting.");
     setText(this.#detail, job && (job.waiting_for ? sentence(job.waiting_for) : progress(job)));
     setText(this.#warnings, job && warnings(job, false).join(" "));
-    setText(this.#error, job?.status === "failed" && plainly(job.error, false));
+    say(this.#error, job?.status === "failed" && plainly(job.error, false));
     this.#files.replaceChildren(...(job ? filesOf(job) : []).flatMap((file, index) => this.#link(job, file, index)));
     if (hadFocus && !canCancel) (canStart ? this.start : this.#state).focus();
   }
 
   showError(message) {
-    setText(this.#error, message);
+    say(this.#error, message);
   }
 
   #link(job, { name, result }, index) {
