@@ -1,0 +1,155 @@
+"""`resume_by`: reading in the order of a key, from any row on, and making sure that the key can be trusted."""
+
+import base64
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from exportjobs.errors import JobError
+from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.pipeline import Rows
+from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
+from exportjobs.exports.sources.sql import SQLITE, Condition, Dialect, Select, Value
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from exportjobs.exports.frames import Frame
+
+SORTED_PREFIX = 255  # MySQL sorts long text by its start alone.
+TWIN_ROWS = 10_000  # How far after a restart to look for a key that the database takes to equal the starting one.
+
+_PARSERS: dict[Kind, Callable[[str], Any]] = {
+    Kind.INTEGER: int,
+    Kind.TEXT: str,
+    Kind.BYTES: base64.b64decode,
+    Kind.DECIMAL: Decimal,
+    Kind.DATE: date.fromisoformat,
+    Kind.TIME: time.fromisoformat,
+    Kind.TIMESTAMP: datetime.fromisoformat,
+    Kind.TIMESTAMPTZ: datetime.fromisoformat,
+}
+_EXACT_IN_SQLITE = (Kind.INTEGER, Kind.TEXT, Kind.BYTES)  # It stores the others in any of several spellings.
+
+
+class Start(msgspec.Struct, frozen=True):
+    """Where a read goes on. It is the first key that was not written, so that no row with an equal key is passed."""
+
+    kind: Kind
+    key: str
+    previous: str  # The last key that was written.
+
+    @classmethod
+    def between(cls, written: "Frame", unwritten: "Frame") -> "Start":
+        assert written.keys and unwritten.keys
+        return cls(unwritten.keys.columns[0].kind, _text(unwritten.keys, 0), _text(written.keys, -1))
+
+
+class ResumedRequest(ExportRequest, frozen=True, kw_only=True):
+    """The rest of a request. No caller can send one."""
+
+    start: Start
+
+
+class CannotResume(Exception):
+    """The rows that the source has now would not follow on from those that were written."""
+
+
+def check_key(key: Column, dialect: Dialect) -> None:
+    kinds = _EXACT_IN_SQLITE if dialect is SQLITE else _PARSERS
+    if key.kind not in kinds or isinstance(key, EnumColumn | OpaqueColumn):
+        raise _bad_key(key, "has a type that cannot mark an exact place; use an integer, a UUID or text")
+
+
+@contextmanager
+def read_by_key(
+    fetch: Callable[[Select], AbstractContextManager[Rows]], select: Select, dialect: Dialect, start: Start | None
+) -> Iterator[Rows]:
+    """Run a statement that is ordered by its key, and give each frame its `keys`."""
+    [(key, _)] = select.order
+    is_hidden = key not in select.columns
+    keyed = replace(select, columns=(*select.columns, key)) if is_hidden else select
+    if start:
+        value = _PARSERS[start.kind](start.key)
+        # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
+        column = Column(key.name, Kind.TEXT) if dialect is SQLITE else key
+        keyed = replace(keyed, where=(*select.where, Condition(column, "gte", Value(value, type(value)))))
+
+    def frames() -> Iterator["Frame"]:
+        count = 0
+        for frame in _checked(rows.frames, key, is_hidden, dialect, start):
+            count += frame.values.height
+            yield frame
+        if start and count != select.limit:  # PostgreSQL sorts NULL last, where a comparison does not reach it.
+            reading.close()
+            is_null = Condition(key, "null", Value(True, bool))
+            with fetch(replace(select, columns=(key,), where=(*select.where, is_null), order=(), limit=1)) as nulls:
+                if sum(frame.values.height for frame in nulls.frames):
+                    raise _bad_key(key, "holds a NULL")
+
+    with ExitStack() as reading:
+        rows = reading.enter_context(fetch(keyed))
+        yield Rows(select.columns, frames(), rows.estimate)
+
+
+def _checked(
+    frames: Iterator["Frame"], key: Column, is_hidden: bool, dialect: Dialect, start: Start | None
+) -> Iterator["Frame"]:
+    # Any other key may not read back as it is stored. That it does is proved by finding its row again.
+    is_exact = isinstance(key, UuidColumn) or (key.kind is Kind.INTEGER and not isinstance(key, UntypedColumn))
+    must_begin_with = start.key if start and not is_exact else None
+    last, count = None, 0
+    for frame in frames:
+        if not frame.values.height:
+            continue
+        keys = _only(frame, lambda name: name == key.name)
+        values = keys.values.to_series()
+        check_key(keys.columns[0], dialect)
+        if values.has_nulls():
+            raise _bad_key(key, "holds a value of another type" if keys.misfits else "holds a NULL")
+        if keys.columns[0].kind is Kind.TEXT:
+            values = values.str.head(SORTED_PREFIX)
+        first = _text(keys, 0)
+        if (
+            (values.head(-1) == values.tail(-1)).any()
+            or (last is not None and first[:SORTED_PREFIX] == last[:SORTED_PREFIX])
+            or (start and count < TWIN_ROWS and (_texts(keys) == start.previous).any())
+        ):
+            raise _bad_key(key, "is not unique")
+        if must_begin_with not in (None, first):
+            raise CannotResume
+        must_begin_with, last, count = None, _text(keys, -1), count + len(values)
+        yield replace(_only(frame, lambda name: name != key.name) if is_hidden else frame, keys=keys)
+    if must_begin_with is not None:
+        raise CannotResume
+
+
+def _only(frame: "Frame", is_wanted: Callable[[str], bool]) -> "Frame":
+    positions = [position for position, column in enumerate(frame.columns) if is_wanted(column.name)]
+    return replace(
+        frame,
+        columns=tuple(frame.columns[position] for position in positions),
+        values=type(frame.values)([frame.values.to_series(position) for position in positions]),
+        misfits={name: series for name, series in frame.misfits.items() if is_wanted(name)},
+    )
+
+
+def _texts(keys: "Frame") -> "pl.Series":
+    from exportjobs.exports.fields import unpack  # This loads polars.
+
+    table, [field] = unpack(keys)
+    return table.select(field.text("UTC")).to_series()
+
+
+def _text(keys: "Frame", row: int) -> str:
+    return str(_texts(keys.slice(row, 1)).item())
+
+
+def _bad_key(key: Column, fault: str) -> JobError:
+    return JobError(f"the dataset's resume_by column {key.name!r} {fault}", code="bad_resume_key")
