@@ -85,6 +85,8 @@ def test_enter_on_a_choice_starts_nothing_and_a_double_click_starts_one_job(visi
     tab.field("Parquet", "radio").press("Enter")
     tab.double_click(tab.field("Start export", "button"))
     expect(tab.field("Start export", "button")).to_be_enabled()
+    tab.field("Start export", "button").dispatch_event("click", {"detail": 2})  # the end of a slow double click
+    expect(tab.field("Start export", "button")).to_be_enabled()
     assert len([request for request in tab.requests if request.method == "POST"]) == len(jobs.list()) == 1
 
 

@@ -1,7 +1,7 @@
 // What an <export-button> shows. Its elements are in the host's own page, so that the host's styles apply to them.
 
 import { address } from "./api.js";
-import { make, say, setText, settle } from "./dom.js";
+import { ignoreSecondClicks, make, say, setText, settle } from "./dom.js";
 import { downloadLink, filesOf } from "./download.js";
 import { Notice } from "./notice.js";
 import { isStopping, plainly, progress, showProgressBar, state, warnings } from "./status.js";
@@ -22,6 +22,7 @@ export class ButtonView {
     this.#host = host;
     this.#onDownload = onDownload;
     host.querySelector(".export-status")?.remove(); // A copy of the page, such as Turbo's, has the old one.
+    ignoreSecondClicks(host);
     this.start = host.querySelector("button") ?? ownButton(host);
     this.start.type = "button";
     this.cancel = make("button", { type: "button", className: `${this.start.className} export-cancel` }, "Cancel");

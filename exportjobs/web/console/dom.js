@@ -40,6 +40,16 @@ export function settle(element) {
   );
 }
 
+/** A person may have set their double click to be slower than ours, and the browser knows one when it sees it. */
+export function ignoreSecondClicks(element) {
+  const ignore = (event) => {
+    if (event.detail < 2 || !event.target.closest("button, a")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  element.addEventListener("click", ignore, { capture: true });
+}
+
 /**
  * Run a button's action once, however fast it is pressed again. `showError` is called with nothing as the action
  * starts, and with the error if it fails. The button is not `disabled`, which would lose the keyboard's focus.

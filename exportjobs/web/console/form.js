@@ -2,7 +2,7 @@
 
 import { Columns } from "./columns.js";
 import { allDatasets, findDataset, loadDatasets } from "./datasets.js";
-import { $, act, announce, say } from "./dom.js";
+import { $, act, announce, ignoreSecondClicks, say } from "./dom.js";
 import { clearFieldError, inField, showFieldError } from "./field-errors.js";
 import { Filters } from "./filters.js";
 import { options } from "./inputs.js";
@@ -27,6 +27,7 @@ export class Form {
     $("dataset").oninput = () => this.#show(findDataset($("dataset").value));
     $("export").oninput = () => this.#changed();
     $("export").onkeydown = keepEnterLocal;
+    ignoreSecondClicks($("start"));
     $("show-preview").onclick = () => this.#send($("show-preview"), showPreview);
     $("export").onsubmit = (event) => {
       event.preventDefault();

@@ -1,6 +1,6 @@
 // The list of jobs. One request serves all that are on the page.
 
-import { $, settle } from "./dom.js";
+import { $, ignoreSecondClicks, settle } from "./dom.js";
 import { JobRow } from "./job.js";
 import { api } from "./session.js";
 import { isDelayed } from "./status.js";
@@ -20,6 +20,7 @@ export class JobList {
     $("whose").onchange = $("status").onchange = () => this.#go([]);
     $("older").onclick = () => this.#next && this.#turnTo([...this.#trail, this.#next]);
     $("newer").onclick = () => this.#turnTo(this.#trail.slice(0, -1));
+    ignoreSecondClicks($("jobs"));
     $("jobs").onpointermove = () => (this.#aimingUntil = Date.now() + AIMING_TIME);
     $("jobs").onpointerleave = () => (this.#aimingUntil = 0);
   }

@@ -2,13 +2,15 @@
 
 import { labelOf } from "./columns.js";
 import { $, make } from "./dom.js";
+import { describeRequest } from "./request-words.js";
 import { api } from "./session.js";
-import { count } from "./words.js";
+import { count, phrase } from "./words.js";
 
 const NUMBERS = ["integer", "decimal", "float"];
 
 export async function showPreview(request) {
   const { tables } = await api.post("v1/previews", JSON.stringify(request));
+  $("preview-request").textContent = phrase(...describeRequest({ task: request.dataset, request }, 4));
   $("preview-tables").replaceChildren(...tables.flatMap(table));
   $("close-preview").onclick = () => $("preview").close();
   $("preview").onclose = () => $("preview-tables").replaceChildren();
