@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import pytest
 import requests
+from playwright.sync_api import expect
 
 from exportjobs import Manager
 from tests.support import tasks
+from tests.support.browser import Tab
 from tests.support.processes import eventually
 from tests.support.service import ROOT, Service, environment
 
@@ -54,7 +56,7 @@ def shop(example, folder):
         yield service
 
 
-def browser(shop, tenant=None):
+def http_client(shop, tenant=None):
     session = requests.Session()
     session.trust_env = False
     if tenant:
@@ -66,7 +68,7 @@ def browser(shop, tenant=None):
 
 
 def test_each_tenant_exports_its_own_rows_and_sees_no_others_job(shop):
-    acme, globex, visitor = browser(shop, "acme"), browser(shop, "globex"), browser(shop)
+    acme, globex, visitor = http_client(shop, "acme"), http_client(shop, "globex"), http_client(shop)
     for tenant, other, rows in [(acme, globex, "2,anvil,2 3,anvil,3"), (globex, acme, "5,globe,2 6,globe,3")]:
         place = tenant("POST", "/exports/v1/exports", json={"where": {"quantity": {"gte": 2}}}).headers["Location"]
         link = tenant("GET", place, headers={"Prefer": "wait=30"}).json()["result"]
@@ -79,7 +81,7 @@ def test_each_tenant_exports_its_own_rows_and_sees_no_others_job(shop):
 
 
 def test_a_cookie_makes_a_job_only_from_the_sites_own_pages(shop):
-    acme = browser(shop, "acme")
+    acme = http_client(shop, "acme")
     for headers, status in [
         ({"Origin": shop.url}, 202),
         ({"Sec-Fetch-Site": "same-origin"}, 202),
@@ -87,6 +89,32 @@ def test_a_cookie_makes_a_job_only_from_the_sites_own_pages(shop):
         ({"Sec-Fetch-Site": "cross-site"}, 403),
     ]:
         assert acme("POST", "/exports/v1/exports", data="{}", headers=headers).status_code == status
+
+
+def test_the_console_works_under_the_login_and_clears_itself_when_that_ends(shop, browser):
+    with browser.new_context() as context:
+        tab = Tab(context.new_page())
+        tab.page.goto(f"{shop.url}/login")
+        for field in ("username", "password"):
+            tab.page.fill(f"[name={field}]", "globex")
+        with tab.page.expect_navigation():
+            tab.press("Sign in")
+        tab.page.goto(f"{shop.url}/exports/")
+        tab.field("CSV", "radio").check()
+        tab.add_filter("quantity", "is at least", "3")
+        tab.press("Preview")
+        expect(tab.page.get_by_role("cell")).to_contain_text(["6", "globe", "3"])
+        tab.press("Close")
+        tab.start()
+        expect(tab.rows.first).to_contain_text("is at least 3")
+        assert tab.download()[1].split()[-1].startswith(b"6,globe,3")
+        tab.forgive("404")  # The examples have no favicon.
+        assert tab.errors == []
+
+        context.clear_cookies()
+        tab.choose("Status", "Done")
+        expect(tab.page.get_by_role("button", name=re.compile("Sign in|I have signed in"))).to_be_visible()
+        assert "orders" not in tab.page.content()
 
 
 def test_under_gunicorn_a_job_from_before_a_restart_runs_with_no_request(example, folder, tmp_path):

@@ -1,4 +1,4 @@
-"""The console and the button where they are deployed: behind a host's login, and with results in S3."""
+"""The console and the button with parts of the service on other origins."""
 
 import pytest
 from playwright.sync_api import expect
