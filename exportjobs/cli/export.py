@@ -18,8 +18,9 @@ from exportjobs.cli.pickup import kept_key
 from exportjobs.cli.request import COMPRESSIONS, FORMATS, UNCOMPRESSED, file_kind, parse_list, parse_params, parse_where
 from exportjobs.client import Client, JobCanceled, JobFailed, RemoteJob, ServiceError, TimedOut
 from exportjobs.client.files import destination
+from exportjobs.client.parts import holder
 from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
-from exportjobs.job import Job
+from exportjobs.job import Job, JobFile
 
 if TYPE_CHECKING:
     from exportjobs.cli.local import LocalRun
@@ -58,6 +59,7 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
 @click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
 @click.option("--rows", type=int, metavar="N", help="At most this many rows.")
+@click.option("--part-mb", type=int, metavar="N", help="Save a folder of files of about this size.")
 @click.option("--format", type=_choice(FORMATS), help="[default: from the output's name, or the dataset's]")
 @click.option("--compression", type=_choice(COMPRESSIONS, UNCOMPRESSED), help="[default: from the output's name]")
 @click.option("--locale", metavar="TAG", help="CSV for a spreadsheet in that locale, such as de-DE.")
@@ -83,22 +85,33 @@ def export(output: str, timeout: float, progress: bool | None, as_json: bool, **
             raise ConfigError("--timeout must be more than 0 seconds")
         if output == "-":
             raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
-        target = destination(output)
-        request = _request(Path("" if target.is_dir() else output), **words)
+        target = destination(Path(output) if words["part_mb"] else output)
+        request = _request(Path("" if holder(target) == target else output), **words)
         with Display(sys.stderr.isatty() if progress is None else progress) as display:
             saved = run.export(request, target, display)
     except (ExportJobsError, OSError) as error:
         if as_json:
             _print_json(run.job, error=one_line(error), error_code=getattr(error, "code", "local_error"))
         raise Failure(f"{error}{_advice(error, run)}", _exit_code(error)) from None
-    assert run.job and run.job.file
+    assert run.job
     if as_json:
         _print_json(run.job, path=click.format_filename(saved))
     else:
-        count = run.job.file.rows
-        rows = "" if count is None else "1 row, " if count == 1 else f"{count:,} rows, "
         verified = ", SHA-256 verified" if isinstance(run, Run) else ""
-        click.echo(f"Saved {click.format_filename(saved)} ({rows}{run.job.file.bytes:,} bytes{verified})")
+        click.echo(f"Saved {click.format_filename(saved)} ({_summary(run.job)}{verified})")
+
+
+def _files(job: Job) -> tuple[JobFile, ...]:
+    return (job.file,) if job.file else job.files
+
+
+def _summary(job: Job) -> str:
+    files = _files(job)
+    counts = {"part": len(job.files)} if job.files else {}
+    if files[0].rows is not None:
+        counts["row"] = sum(file.rows or 0 for file in files)
+    words = [f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items()]
+    return ", ".join([*words, f"{sum(file.bytes for file in files):,} bytes"])
 
 
 def _run(
@@ -140,7 +153,7 @@ class Run:
             try:
                 self.job = client.export(**request, idempotency_key=key)
                 self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
-                show_bytes = partial(display.show_bytes, total=self.job.file.bytes) if self.job.file else None
+                show_bytes = partial(display.show_bytes, total=sum(file.bytes for file in _files(self.job)))
                 return self.job.save(target, self._left(), progress=show_bytes if display.watched else None)
             except KeyboardInterrupt:
                 raise Interrupted(f"interrupted; {self._cancel(request, key)}") from None
@@ -168,6 +181,7 @@ def _request(
     where: tuple[str, ...],
     columns: tuple[str, ...],
     rows: int | None,
+    part_mb: int | None,
     format: str | None,
     compression: str | None,
     webhook_url: str | None,
@@ -181,6 +195,7 @@ def _request(
         "format": format,
         "compression": compression,
         "rows": rows,
+        "part_mb": part_mb,
         "params": parse_params(param) or None,
         "columns": parse_list(",".join(columns)) if columns else None,
         "where": parse_where(where) or None,
@@ -207,5 +222,6 @@ def _exit_code(error: Exception) -> int:
 
 def _print_json(job: Job | None, **outcome: str) -> None:
     fields = msgspec.to_builtins(job) if job else {}
-    fields.pop("result", None)  # anyone who has the signed link has the file, and this line ends up in logs
+    for linked in (fields, *fields.get("files", ())):
+        linked.pop("result", None)  # Anyone who has a signed link has the file, and this line ends up in logs.
     click.echo(msgspec.json.encode(fields | outcome).decode())

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from exportjobs.client.files import held_beside
+from exportjobs.client.parts import holder
 
 # From the first run's start, not the last one's, so that no chain of reruns can keep old rows alive.
 KEY_LIFE = 3600
@@ -19,7 +20,7 @@ KEY_LIFE = 3600
 def kept_key(target: Path, *bound_to: object) -> Iterator[str]:
     """Yield the key kept beside `target` if it is recent and for the same things, else a new one."""
     binding = hashlib.sha256(json.dumps(bound_to, default=str, sort_keys=True).encode()).hexdigest()
-    with held_beside(target / binding[:16] if target.is_dir() else target, "key", 0o600) as file:
+    with held_beside(target / binding[:16] if holder(target) == target else target, "key", 0o600) as file:
         kept_binding, _, key = file.read(200).decode(errors="replace").partition(" ")
         age = abs(time.time() - os.fstat(file.fileno()).st_mtime)
         if kept_binding != binding or len(key) != 32 or age > KEY_LIFE:

@@ -1,5 +1,6 @@
 """A job on a service, and what can be done with it."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from exportjobs.client.download import Download
 from exportjobs.client.errors import JobCanceled, JobFailed
 from exportjobs.client.files import destination, plain_name
 from exportjobs.client.pace import Pace, retry_after
+from exportjobs.client.parts import save_parts
 from exportjobs.client.transport import Transport, log
 from exportjobs.errors import FileGone
 from exportjobs.job import Job, State
@@ -45,21 +47,22 @@ class RemoteJob(Job, frozen=True, dict=True):
     ) -> Path:
         """Wait for the job, and put its verified file at `path`, or in it if it is a folder.
 
-        `progress` gets the count of bytes downloaded. The job's warnings are logged.
+        A job's parts are saved in the same way, as one folder. `progress` gets the count of bytes downloaded. The
+        job's warnings are logged.
         """
-        target, pace = destination(path), self._transport.pace(timeout)
+        in_parts = self.files or (self.request or {}).get("part_mb")
+        target, pace = destination(Path(path) if in_parts else path), self._transport.pace(timeout)
         job = self._wait(pace, None)
         if job.status is not State.SUCCEEDED:
             raise JobFailed(job) if job.status is State.FAILED else JobCanceled(job)
-        if job.file is None:
+        if job.files:
+            target = job._save_parts(target, pace, progress)
+        elif job.file:
+            if target.is_dir():
+                target /= plain_name(job.file.name)
+            Download(self._transport, job.file, job._link, lambda: job._again(pace)._link, pace, progress).save(target)
+        else:
             raise FileGone(f"{job.id} has no file")
-        if target.is_dir():
-            target /= plain_name(job.file.name)
-
-        def fresh_link() -> str:
-            return self._transport.call("GET", job_path(job.id), RemoteJob, pace)[0]._link
-
-        Download(self._transport, job.file, job._link, fresh_link, pace, progress).save(target)
         log_warnings(job, target.name)
         return target
 
@@ -89,6 +92,28 @@ class RemoteJob(Job, frozen=True, dict=True):
     @property
     def _link(self) -> str:
         return self.result or f"{job_path(self.id)}/file"  # with no link, that route says why
+
+    def _again(self, pace: Pace) -> "RemoteJob":
+        """The job with newly signed links."""
+        return self._transport.call("GET", job_path(self.id), RemoteJob, pace)[0]
+
+    def _save_parts(self, target: Path, pace: Pace, progress: Callable[[int], object] | None) -> Path:
+        latest: RemoteJob = self
+        offsets = list(itertools.accumulate((part.bytes for part in self.files), initial=0))
+
+        def link(index: int, renew: bool = False) -> str:
+            nonlocal latest
+            latest = self._again(pace) if renew else latest
+            signed = latest.files[index].result if latest.files else None
+            return signed or f"{job_path(self.id)}/file/{quote(self.files[index].name, safe='')}"
+
+        def download(index: int, path: Path) -> None:
+            report = (lambda size: progress(offsets[index] + size)) if progress else None
+            Download(self._transport, self.files[index], link(index), lambda: link(index, True), pace, report).save(
+                path
+            )
+
+        return save_parts(target, self.files, download)
 
     def _wait(self, pace: Pace, progress: Callable[[Self], object] | None) -> Self:
         prefer = {"Prefer": f"wait={SHORT_POLL if progress else LONG_POLL:g}"}

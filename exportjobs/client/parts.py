@@ -1,0 +1,96 @@
+"""A job's parts as one folder, which gets its name only when every part in it is verified."""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from exportjobs.client.errors import CorruptFile
+from exportjobs.client.files import held_beside, plain_name
+from exportjobs.errors import ConfigError, Unavailable
+from exportjobs.job import JobFile
+
+MARKER = "_SUCCESS"  # Readers of partitioned data skip an empty file of this name, or wait for it.
+_NUMBERED = re.compile(r"(.+)-[0-9]{5}(\.\w+){1,2}")
+
+
+def is_saved_set(path: Path) -> bool:
+    """Whether this is a folder of parts and nothing else, so that replacing it loses nothing but an earlier export."""
+    return (path / MARKER).is_file() and all(
+        entry.is_file() and (entry.name == MARKER or _NUMBERED.fullmatch(entry.name)) for entry in path.iterdir()
+    )
+
+
+def holder(target: Path) -> Path:
+    """The folder that will hold what is saved to `target`."""
+    return target if target.is_dir() and not is_saved_set(target) else target.parent
+
+
+def _folder_for(target: Path, parts: Sequence[JobFile]) -> Path:
+    """Like a file, the set goes inside `target` if that is some other folder, and replaces an earlier set."""
+    if holder(target) == target:
+        target = (target / plain_name(_NUMBERED.sub(r"\1", parts[0].name))).resolve()
+    if target.exists() and not (target.is_dir() and (is_saved_set(target) or not any(target.iterdir()))):
+        raise ConfigError(f"cannot save parts to {target}: it exists, and is not a folder of parts alone")
+    return target
+
+
+def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, Path], None]) -> Path:
+    """Return the folder. `download` saves the part with an index, unless an earlier run has saved it already."""
+    folder = _folder_for(target, parts)
+    names = [plain_name(part.name) for part in parts]
+    if len({*names, MARKER}) <= len(parts):
+        raise CorruptFile("two of the job's parts have the same name; nothing saved")
+    staging, retired = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("parts", "old"))
+    with held_beside(folder, "lock", 0o600):
+        _make_staging(staging, like=folder)
+        try:
+            for index, (name, part) in enumerate(zip(names, parts, strict=True)):
+                if not _matches(staging / name, part):
+                    download(index, staging / name)
+            for name in set(os.listdir(staging)).difference(names):  # These are of an earlier run's job.
+                (staging / name).unlink()
+            (staging / MARKER).touch()
+            _sync(staging)
+            shutil.rmtree(retired, ignore_errors=True)
+            if folder.exists():
+                folder.rename(retired)
+            staging.rename(folder)
+        except (OSError, Unavailable):  # The next run can go on from here.
+            raise
+        except BaseException:
+            shutil.rmtree(staging, ignore_errors=True)
+            raise
+        _sync(folder.parent)
+        shutil.rmtree(retired, ignore_errors=True)
+    return folder
+
+
+def _make_staging(staging: Path, like: Path) -> None:
+    """A folder that is replaced keeps its permissions, so a private one stays private throughout."""
+    mode = stat.S_IMODE(like.stat().st_mode) | 0o700 if like.exists() else None
+    staging.mkdir(0o777 if mode is None else mode, exist_ok=True)
+    # The name can be guessed, so in a shared folder it may be someone else's link or folder.
+    if staging.is_symlink() or (staging.parent.stat().st_mode & stat.S_ISVTX and staging.stat().st_uid != os.geteuid()):
+        raise PermissionError(errno.EPERM, "it is a link, or belongs to another user", str(staging))
+    if mode is not None:
+        staging.chmod(mode)
+
+
+def _matches(path: Path, part: JobFile) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == part.sha256
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
