@@ -66,7 +66,7 @@ def demo_dataset(folder: Path) -> SqlDataset:
             draft.unlink(missing_ok=True)
             write_orders(draft, ROWS)
             draft.rename(path)
-    return SqlDataset("orders", source=f"sqlite:///{path}", table="orders", max_rows=ROWS)
+    return SqlDataset("orders", source=f"sqlite:///{path}", table="orders", source_timezone="UTC", max_rows=ROWS)
 
 
 def write_orders(path: Path, rows: int) -> None:

@@ -341,7 +341,7 @@ def test_a_filter_refuses_to_guess_what_moment_a_cell_is(db, t, declared, operat
     fill(db, declared, ["2026-01-31", None])
     db.execute("CREATE INDEX i ON t(v)")
     texts = ["01/31/2026", "19.01.2026", "20-01-2026", "31 Jan 2026", "Jan 31, 2026", "2026/01/31", "2026-1-31"]
-    for unclear in (1769860800, 2461071.5, *texts):
+    for unclear in (1769860800, 20260131, 2026, *texts):
         db.execute(f"UPDATE t SET v = {unclear!r} WHERE rowid = 2")
         with pytest.raises(JobError, match=r"where\.v cannot be used: the column holds numbers, or text that is not"):
             testing.run(t, {"where": {"v": {operator: "2026-01-31"}}})

@@ -17,6 +17,7 @@ from exportjobs.exports.source_timezone import checked_timezone, zoned_columns, 
 from exportjobs.exports.sources import open_source
 from exportjobs.exports.sources.base import Session, Source, UntypedColumn, bad_query
 from exportjobs.exports.sources.catalog import catalog_of, for_operator
+from exportjobs.exports.sources.comparisons import Zones, with_comparisons
 from exportjobs.exports.sources.reading import connected, fetched
 from exportjobs.exports.sources.sql import Owner, Relation, Select, Value
 from exportjobs.tasks.context import Context
@@ -115,6 +116,8 @@ class SqlDataset(Dataset):
         session.begin([relation])
         if not (columns := _named(session.describe(relation))):
             raise bad_query("the dataset has no columns, so there is nothing to export")
+        zones = Zones(request.options.timezone, self.source_timezone)
+        relation = with_comparisons(session, self.source.dialect, relation, zones)
         return replace(self._choice(relation, columns, request), order=self._order(columns), limit=limit)
 
     def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:

@@ -39,6 +39,14 @@ class AnyOf(NamedTuple):
     negated: bool = False
 
 
+class Comparison(NamedTuple):
+    """A filter that stands in a query, as the value of a param. `cell` is the query's own name for the column."""
+
+    cell: str
+    test: AnyOf
+    timezone: str | None
+
+
 @dataclass(frozen=True)
 class Relation:
     """A table, or a query with the values of its params."""
@@ -57,6 +65,7 @@ class Select:
     order: tuple[tuple[Column, bool], ...] = ()  # true for descending
     limit: int | None = None  # 0 reads no rows
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known
+    cell: str = ""  # the SQL for the column, in a `Comparison`
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -80,6 +89,7 @@ class Dialect:
     in_nothing: str  # `IN` and `NOT IN` with an empty list
     not_in_nothing: str
     has_arrays: bool = False
+    folds_names: bool = False  # to lower case, unless they are quoted
     nests_comments: bool = False
     names_subquery_columns: bool = False
 
@@ -113,6 +123,7 @@ POSTGRES = Dialect(
     in_nothing="= ANY('{}')",
     not_in_nothing="<> ALL('{}')",
     has_arrays=True,
+    folds_names=True,
     nests_comments=True,
     names_subquery_columns=True,
 )
@@ -157,7 +168,10 @@ class Sql:
             value = relation.params[tokens[at][1:]]
             enclosed = words[index - 1 : index + 2 : 2] == ["(", ")"]
             first = index - enclosed - 1
-            if first > 0 and words[first] == "in":
+            if value.kind is Comparison:
+                cell, test, timezone = value.value
+                tokens[at] = f"({self.test(Select(relation, (), (), timezone=timezone, cell=cell), test)})"
+            elif first > 0 and words[first] == "in":
                 negated = words[first - 1] == "not"
                 start, end = code[first - negated], code[index + enclosed] + 1
                 tokens[start:end] = [self.among(value, negated), *[""] * (end - start - 1)]
@@ -192,6 +206,8 @@ class Sql:
         return self.relation(select.relation)
 
     def column(self, select: Select, column: Column) -> str:
+        if select.cell:
+            return select.cell
         if select.relation.table:
             return f"q.{self.dialect.quote(column.name)}"
         return f"q.{self.alias(select, column)}"

@@ -98,7 +98,7 @@ class Scan:
                 if self._cells[cell].kind is Kind.INTEGER:
                     self._whole.add(cell)
         for cell in list(self._whole):
-            if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' LIMIT 1"):
+            if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' COLLATE BINARY LIMIT 1"):
                 self._cells[cell] = Column(self._cells[cell].name, Kind.FLOAT)
                 self._whole.remove(cell)
 

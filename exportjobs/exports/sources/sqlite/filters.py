@@ -4,29 +4,34 @@ import base64
 import re
 import sqlite3
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from exportjobs.errors import InvalidRequest
+from exportjobs.errors import ExportJobsError
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import Char32Column, UntypedColumn
+from exportjobs.exports.request import invalid
+from exportjobs.exports.sources.base import NUMBER, Char32Column, UntypedColumn, is_number_or_moment
 from exportjobs.exports.sources.sql import ORDERINGS, Condition, Value
 
-NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
-DAY_AND_TIME = r"\d{4}-\d\d-\d\d[ T]\d"
-HAS_DIGIT = "@ GLOB '*[0-9]*'"  # which a blank or a word has not
+DAY, DAY_AND_TIME = r"\d{4}-\d\d-\d\d", r"\d{4}-\d\d-\d\d[ T]\d"
+HAS_DIGIT = "@ GLOB '*[0-9]*'"  # A blank or a word has none.
 NO_MOMENTS = "the column holds numbers, or text that is not an ISO 8601 date or time"
 BOOLEAN = """CASE WHEN +@ < '' THEN @
     WHEN lower(@) IN ('true', 't') THEN 1 WHEN lower(@) IN ('false', 'f') THEN 0 ELSE @ END"""
 # Programs write the same moment in several ways. Cut or filled out to one length, they compare as moments do.
 MOMENTS = {
     Kind.DATE: "WHEN @ GLOB '????-??-??*' THEN substr(@, 1, 10)",
-    Kind.TIME: "WHEN @ GLOB '??:??*' AND @ NOT GLOB '*[^0-9:.]*' THEN @ || substr('00:00:00.000000', length(@) + 1)",
+    Kind.TIME: """WHEN @ GLOB '??:??*' AND @ NOT GLOB '*[^0-9:.]*'
+        THEN substr(@, 1, 15) || substr('00:00:00.000000', length(@) + 1)""",
     Kind.TIMESTAMP: """
-        WHEN @ GLOB '????-??-??[ T]??:??*' AND substr(@, 17) NOT GLOB '*[^0-9:.]*' OR @ GLOB '????-??-??'
-        THEN replace(@, 'T', ' ') || substr('0000-00-00 00:00:00.000000', length(@) + 1)""",
+        WHEN @ GLOB '????-??-??[ T]??:??*' AND substr(@, 17) NOT GLOB '*[^0-9:.]*' AND substr(@, 12, 2) <> '24'
+            OR @ GLOB '????-??-??'
+        THEN replace(substr(@, 1, 26), 'T', ' ') || substr('0000-00-00 00:00:00.000000', length(@) + 1)""",
 }
+# A cell for SQLite's own date functions, which read a number as a Julian day. These are the years 1 to 9999.
+READABLE = "CASE WHEN +@ >= '' OR +@ BETWEEN 1721425.5 AND 5373484.5 THEN @ END"
 # As ranges of an index: all that does not begin with a year from 1900 to 2099.
 YEARLESS = "@ BETWEEN -9e999 AND '1900-' OR @ BETWEEN '1999~' AND '2000-' OR @ BETWEEN '2099~' AND x''"
 
@@ -38,12 +43,18 @@ class Filters:
         self, connection: sqlite3.Connection, bind: Callable[[Value], str], compare: Callable[[str, str, Value], str]
     ) -> None:
         self._bind, self._compare = bind, compare
-        self.refusal: InvalidRequest | None = None  # why a filter stopped its statement, which `sqlite3` would not say
-        connection.create_function("exportjobs_utc", 1, _in_utc, deterministic=True)
-        connection.create_function("exportjobs_refuse", 1, self._refuse)
+        self.refusal: ExportJobsError | None = None  # Why a statement was stopped, which `sqlite3` would not say.
+        connection.create_function("exportjobs_moment", 3, _moment, deterministic=True)
+        connection.create_function("exportjobs_refuse", 2, self._refuse)
 
-    def template(self, condition: Condition) -> str:
-        """The SQL, with `@` for the cell. A bare cell beside a bound can use an index."""
+    def sort_key(self, column: Column, timezone: str | None) -> str:
+        """Return the SQL, with `@` for the cell, that sorts timestamps as a filter compares them."""
+        if column.kind is not Kind.TIMESTAMP:
+            return "@"
+        return f"CASE {MOMENTS[column.kind]} ELSE coalesce({self._unusual(column.kind, timezone)}, @) END"
+
+    def template(self, condition: Condition, timezone: str | None) -> str:
+        """Return the SQL, with `@` for the cell. A bare cell beside a bound can use an index."""
         column, operator, operand = condition
         if operator == "null":
             return self._compare("@", operator, operand)
@@ -64,10 +75,10 @@ class Filters:
             case Kind.BOOLEAN:
                 return test(BOOLEAN, items)
             case Kind.DATE:
-                return f"{self._years(operator, items)} AND {test(self._moment(column, operator), items)}"
+                return f"{self._years(operator, items)} AND {test(self._moment(column, operator, timezone), items)}"
             case Kind.TIME | Kind.TIMESTAMP:
                 filled = [item.isoformat(timespec="microseconds").replace("T", " ") for item in items]
-                return test(self._moment(column, operator), filled)
+                return test(self._moment(column, operator, timezone), filled)
             case _:
                 return test("@", items)
 
@@ -75,24 +86,33 @@ class Filters:
         """Read the operands as each cell's own type."""
         numbers = list(map(_number, items))
         on_numbers, on_text = test("@", numbers), test("@", items)
-        if items and all(re.match(DAY_AND_TIME, item) and _in_utc(item) for item in items):
-            moment = f"CASE {MOMENTS[Kind.TIMESTAMP]} ELSE coalesce(exportjobs_utc(@), @) END"
-            on_text = test(moment, list(map(_in_utc, items)))
+        if items and all(re.fullmatch(DAY, item) for item in items):
+            on_text = test("CASE WHEN @ GLOB '????-??-??[ T]??:??*' THEN substr(@, 1, 10) ELSE @ END", items)
+        elif items and all(re.match(DAY_AND_TIME, item) and _moment(item) for item in items):
+            moment = f"CASE {MOMENTS[Kind.TIMESTAMP]} ELSE coalesce(exportjobs_moment(@, NULL, NULL), @) END"
+            on_text = test(moment, list(map(_moment, items)))
         if operator in ORDERINGS and isinstance(numbers[0], str):
-            refusal = self._refusing(f"where.{column.name}.{operator} must be a number, as the column holds numbers")
+            refusal = self._refusing(f"where.{column.name}.{operator}", "must be a number, as the column holds numbers")
             on_numbers = f"CASE WHEN @ < '' THEN {refusal} END"
-        elif operator in ORDERINGS:
+        if operator in ORDERINGS and is_number_or_moment(items[0]):
             on_text += f" AND {HAS_DIGIT}"
         return f"""({on_numbers} AND @ < '' OR {on_text} AND @ >= '' AND @ < x''
             OR {test("@", list(map(_blob, items)))} AND @ >= x'')"""
 
-    def _moment(self, column: Column, operator: str) -> str:
-        """Nothing says what a number counts, or whether 01/02 is in January. A blank or a word is no moment at all."""
-        unusual = self._refusing(f"where.{column.name} cannot be used: {NO_MOMENTS}")
-        if column.kind is Kind.TIMESTAMP:
-            unusual = f"coalesce(exportjobs_utc(@), {unusual})"
-        return f"""CASE {MOMENTS[column.kind]} WHEN {HAS_DIGIT} THEN {unusual}
+    def _moment(self, column: Column, operator: str, timezone: str | None) -> str:
+        """Nothing says what another number counts, or whether 01/02 is in January. A blank or a word is no moment."""
+        refusal = self._refusing(f"where.{column.name}", f"cannot be used: {NO_MOMENTS}")
+        return f"""CASE {MOMENTS[column.kind]} WHEN {HAS_DIGIT}
+            THEN coalesce({self._unusual(column.kind, timezone)}, {refusal})
             WHEN {int(operator == "ne")} OR @ LIKE '%infinity' THEN @ END"""
+
+    def _unusual(self, kind: Kind, timezone: str | None) -> str:
+        """Return the SQL for a cell in any other spelling that SQLite or Python reads. It is NULL if neither does."""
+        if kind is Kind.DATE:
+            return f"CASE WHEN +@ < '' THEN date({READABLE}) END"
+        zone = "NULL" if kind is Kind.TIME else self._bind(Value(timezone, str))
+        moment = f"exportjobs_moment(@, strftime('%Y-%m-%d %H:%M:%f', julianday({READABLE})), {zone})"
+        return f"substr({moment}, 12)" if kind is Kind.TIME else moment
 
     def _years(self, operator: str, days: list[date]) -> str:
         """Lets an index pass over the cells that begin with another year, however they go on."""
@@ -102,23 +122,33 @@ class Filters:
         last = 9999 if operator in ("gt", "gte") else max(days).year
         return f"(@ BETWEEN '{first:04}~' AND '{last:04}~' OR {YEARLESS})"
 
-    def _refusing(self, message: str) -> str:
-        return f"exportjobs_refuse({self._bind(Value(message, str))})"
+    def _refusing(self, field: str, complaint: str) -> str:
+        return f"exportjobs_refuse({self._bind(Value(field, str))}, {self._bind(Value(complaint, str))})"
 
-    def _refuse(self, message: str) -> None:
-        self.refusal = InvalidRequest(message)
+    def _refuse(self, field: str, complaint: str) -> None:
+        self.refusal = invalid(field, complaint)
         raise self.refusal
 
 
-def _in_utc(cell: Any) -> Any:
-    """A timestamp that has an offset, in the form in which the others are compared."""
+def _moment(cell: Any, as_sqlite_reads: str | None = None, timezone: str | None = None) -> Any:
+    """Return a timestamp in the form, and the zone, in which those that have no offset are compared.
+
+    SQLite reads more spellings than Python does, but only to the millisecond, so Python is asked first.
+    """
     try:
-        moment = datetime.fromisoformat(cell)
-        return (moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())).isoformat(" ", "microseconds")
-    except (TypeError, ValueError):
-        return None
+        moment = datetime.fromisoformat(re.sub(r"\s+(?=[-+Z]|$)", "", cell.upper()))
+    except (AttributeError, TypeError, ValueError):
+        if as_sqlite_reads is None or as_sqlite_reads < "0001":
+            return None
+        moment = datetime.fromisoformat(as_sqlite_reads)
+        if re.search(r"(?i)(z|:\d\d\S*\s*[-+]\d\d:\d\d)\s*$", str(cell)):
+            moment = moment.replace(tzinfo=UTC)
+    try:
+        if moment.tzinfo:
+            moment = moment.astimezone(ZoneInfo(timezone) if timezone else UTC).replace(tzinfo=None)
     except OverflowError:
         return cell
+    return moment.isoformat(" ", "microseconds")
 
 
 def _number(text: str) -> Decimal | int | str:

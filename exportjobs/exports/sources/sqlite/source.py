@@ -1,5 +1,6 @@
 """A SQLite file as a source, opened read-only."""
 
+import os
 import re
 import sqlite3
 import threading
@@ -7,9 +8,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from exportjobs.errors import ConfigError
+from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.exports.columns import Column
 from exportjobs.exports.sources.base import (
     CONNECT_TIMEOUT,
@@ -17,16 +19,19 @@ from exportjobs.exports.sources.base import (
     Session,
     Source,
     bad_query,
+    source_busy,
     source_down,
 )
 from exportjobs.exports.sources.sql import SQLITE, Relation, Select, Sql
 from exportjobs.exports.sources.sqlite.blocks import Scan, spool
+from exportjobs.exports.sources.sqlite.opening import OpenFile
 from exportjobs.exports.sources.sqlite.sql import SqliteSql
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.settings import sqlite_path
 
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
-PASSING = ("BUSY", "LOCKED", "CANTOPEN", "IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT", "READONLY_")
+PASSING = ("IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT")
+NO_PERMISSION = "the service lacks the permission to read the dataset's SQLite file"
 # The caches, in KiB, hold a block, whose pages are read twice: once to find where it ends.
 SETTINGS = (
     "temp_store = FILE",
@@ -48,16 +53,18 @@ class SqliteSource(Source):
 
     def connect(self) -> Session:
         try:
-            uri = f"{self._path.as_uri()}?mode=ro"
-            connection = sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
-            return SqliteSession(connection)
-        except sqlite3.Error as error:
-            raise source_down() from ConfigError(f"{self._path}: {error}")
+            return SqliteSession(OpenFile(self._path))
+        except (sqlite3.Error, OSError) as error:
+            # A missing file is more often a wrong path than an outage, so it uses up the job's attempts.
+            is_denied = isinstance(error, PermissionError) or os.path.exists(self._path)
+            fault = bad_query(NO_PERMISSION) if is_denied else Unavailable("the dataset's database is not available")
+            raise fault from ConfigError(f"{self._path}: {NO_PERMISSION if is_denied else error}")
 
 
 class SqliteSession(Session):
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self._connection = connection = file.connection
         connection.text_factory = bytes
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
         self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
@@ -83,15 +90,23 @@ class SqliteSession(Session):
             self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
             self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
             found = self._run("PRAGMA temp.table_info(exportjobs_view)")
-            if relation.table:  # a view renames a column that is called `true` or `false`
-                found = self._run("SELECT * FROM pragma_table_xinfo(?) WHERE hidden <> 1", relation.table[-1])
+        if relation.table:  # A view renames a column that is called `true` or `false`.
+            return self.describe_tables([relation.table])[relation.table]
         columns, seen = [], set()
         for _, name, declared, *_ in found:
             stem = re.sub(rb":\d+$", b"", name)  # a view calls the second `id` `id:1`
-            is_repeat = stem.lower() in seen and not relation.table
+            is_repeat = stem.lower() in seen
             columns.append(column_of((stem if is_repeat else name).decode(), declared.decode()))
             seen.add(name.lower())
         return self._named_as_typed(relation, columns)
+
+    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
+        found = {}
+        with _errors():
+            for table in tables:
+                rows = self._run("SELECT name, type FROM pragma_table_xinfo(?) WHERE hidden <> 1", table[-1])
+                found[table] = [column_of(name.decode(), declared.decode()) for name, declared in rows]
+        return found
 
     def estimate(self, select: Select) -> int | None:
         """SQLite's plans show no counts, so this is the size of the largest table that is read."""
@@ -104,8 +119,10 @@ class SqliteSession(Session):
 
         with _errors():
             self._connection.set_authorizer(note)
-            self._run(f"EXPLAIN {self._sql.select(select)}")
-            self._connection.set_authorizer(None)
+            try:
+                self._run(f"EXPLAIN {self._sql.select(select)}")
+            finally:
+                self._connection.set_authorizer(None)
             scans = [Scan(self._run, SQLITE.quote(table), {}) for table in tables if self._has_rowids(table)]
             return max((scan.estimate() for scan in scans), default=None)
 
@@ -126,7 +143,7 @@ class SqliteSession(Session):
 
     def _named_as_typed(self, relation: Relation, columns: list[Column]) -> list[Column]:
         """A view calls `true` and `false` by their places, as `column1`. Only the query itself shows their names."""
-        if relation.table or not any(column.name == f"column{place}" for place, column in enumerate(columns, 1)):
+        if not any(column.name == f"column{place}" for place, column in enumerate(columns, 1)):
             return columns
         query, _ = self._sql.split(self._sql.relation(relation), {"limit"})
         if "values" in self._sql.outer_words(query):  # which takes no LIMIT, and has such names of its own
@@ -155,12 +172,30 @@ class SqliteSession(Session):
         deadline = time.monotonic() + CONNECT_TIMEOUT
         while True:
             try:
-                return self._connection.execute(statement, given or values).fetchall()
-            except sqlite3.OperationalError as error:
-                if refusal := self._sql.filters.refusal:
-                    raise refusal from None
-                if not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005):
+                rows = self._connection.execute(statement, given or values).fetchall()
+            except sqlite3.Error as error:
+                self._check()
+                if missing := re.fullmatch(r"no such collation sequence: (.*)", str(error)):
+                    self._connection.create_collation(missing[1], partial(self._refuse_collation, missing[1]))
+                elif (
+                    not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005)
+                ):
                     raise
+            else:
+                self._check()
+                return rows
+
+    def _check(self) -> None:
+        self._file.check_unchanged()
+        if refusal := self._sql.filters.refusal:
+            raise refusal from None
+
+    def _refuse_collation(self, name: str, left: str, right: str) -> int:
+        """Stand in for a collation that only the file's own program has. It is needed only if it is really called."""
+        message = f"comparing or sorting that text needs the collation {name}, which only the file's own program has"
+        self._sql.filters.refusal = bad_query(message)
+        self._connection.interrupt()
+        return 0
 
 
 def _name(error: Exception) -> str:
@@ -172,4 +207,9 @@ def _errors() -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise (source_down() if _name(error).startswith(PASSING) else bad_query()) from error
+        name = _name(error)
+        if name.startswith(("BUSY", "LOCKED")):
+            raise source_down() from error
+        if name.startswith(("CANTOPEN", "READONLY_")):
+            raise source_busy("SQLite lacks the permission to open or make the files beside it") from error
+        raise (source_busy(str(error)) if name.startswith(PASSING) else bad_query()) from error

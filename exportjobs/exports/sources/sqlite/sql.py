@@ -2,11 +2,11 @@
 
 import re
 import sqlite3
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from exportjobs.exports.columns import Kind
+from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import UntypedColumn
 from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Select, Sql, Value
 from exportjobs.exports.sources.sqlite.blocks import FIRST_ROWID, LAST_ROWID
@@ -22,11 +22,16 @@ class SqliteSql(Sql):
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(SQLITE, self._mark)
         self._values: list[Any] = []
+        self._most_values = connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        connection.create_function("exportjobs_value", 1, self._values.__getitem__, deterministic=True)
         self.filters = Filters(connection, self.bind, self.compare)
 
     def bound(self, statement: str) -> tuple[str, list[Any]]:
         """With `?` for each mark. SQLite takes quadratic time over named or numbered placeholders."""
         parts = statement.split("\0")
+        if len(parts) // 2 > self._most_values:  # The limit is 999 before SQLite 3.32. A function has none.
+            parts[1::2] = [f"exportjobs_value({number})" for number in parts[1::2]]
+            return "".join(parts), []
         return "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
 
     def statement(self, select: Select) -> str:
@@ -56,13 +61,29 @@ class SqliteSql(Sql):
         return super().among(value, negated)
 
     def condition(self, select: Select, condition: Condition) -> str:
-        return self.filters.template(condition).replace("@", self.column(select, condition.column))
+        template = self.filters.template(condition, select.timezone)
+        if select.cell and condition.column.kind is Kind.TIMESTAMP:
+            template = _nearby_days(condition) + template
+        return template.replace("@", self.column(select, condition.column))
+
+    def sort_key(self, select: Select, column: Column) -> str:
+        return self.filters.sort_key(column, select.timezone).replace("@", self.column(select, column))
 
     def _mark(self, value: Value) -> str:
         mark = f"\0{len(self._values)}\0"
         self._values.append(_stored(value.value))
         # The cast has a computed integer compared as text. A column of integers still compares by value.
         return f"(CAST({mark} AS TEXT) COLLATE BINARY)" if value.kind is Owner else mark
+
+
+def _nearby_days(condition: Condition) -> str:
+    """Return a looser test that lets a query go on using its index. An offset can move a cell by a day or two."""
+    _, operator, (moment, *_) = condition
+    if operator in ("ne", "in") or not 1 < moment.year < 9999:
+        return ""
+    first = "" if operator in ("lt", "lte") else (moment - timedelta(2)).date()
+    last = "~" if operator in ("gt", "gte") else (moment + timedelta(3)).date()
+    return f"(@ BETWEEN '{first}' AND '{last}' OR @ BETWEEN -9e999 AND 9e999) AND "
 
 
 def _stored(value: Any) -> Any:

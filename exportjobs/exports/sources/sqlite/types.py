@@ -46,7 +46,7 @@ _REAL = f"""
     WHEN @ BETWEEN 0.001 AND 1e15 OR @ BETWEEN -1e15 AND -0.001 THEN CASE {_SCALED} END"""
 # SQLite sorts numbers before text, and text before blobs; comparing is twice as fast as asking `typeof`.
 _TEXT = f"""
-    WHEN @ COLLATE BINARY BETWEEN ' ' AND '\U0010ffff' THEN @
+    WHEN @ BETWEEN ' ' AND '\U0010ffff' THEN @
     WHEN @ IS NULL THEN '' WHEN typeof(@) IN ('text', 'integer') THEN '{SPELLED}' || @"""
 _USUAL = {
     Kind.INTEGER: "WHEN @ | 0 = @ THEN @ | 0",
@@ -71,7 +71,8 @@ def token(expression: str, kind: Kind) -> str:
     """The SQL for a cell's token. It needs `rare_token` as the function `exportjobs_token`."""
     cases = f"""CASE {_USUAL.get(kind, _TEXT)} WHEN @ IS NULL THEN '' WHEN typeof(@) = 'text' THEN '{MISFIT}' || @
         ELSE exportjobs_token(@, '{kind}') END"""
-    return cases.replace("@", f"+{expression}")  # with a sign before it, a column converts nothing that it meets
+    # With a sign before it, a column converts nothing that it meets. Its own collation may be one that we lack.
+    return cases.replace("@", f"+{expression} COLLATE BINARY")
 
 
 def rare_token(value: int | float | bytes, kind: str) -> str:
