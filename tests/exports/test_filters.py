@@ -1,5 +1,6 @@
 """What a filter means: one table of cases, on all four sources. Params must agree with it."""
 
+import threading
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
@@ -7,6 +8,8 @@ from uuid import UUID
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, RowsDataset, SqlDataset, testing
+from exportjobs.exports.request import parse_request
+from exportjobs.tasks.context import Context
 from tests.support.databases import Database, exported, first_column
 
 PARIS = {"timezone": "Europe/Paris"}
@@ -125,10 +128,17 @@ def dataset(db, column, **options):
     return SqlDataset("t", source=db.url, order_by="id", **({"table": "t"} if "query" not in options else {}) | options)
 
 
+def ids_read(dataset, **request):
+    """Read as a job does, but write no file, which would take most of the time."""
+    ctx = Context("job", None, {}, threading.Event())
+    with dataset.read(ctx, parse_request(request | {"columns": ["id"]}, None), None) as rows:
+        return [int(id) for frame in rows.frames for id in frame.values["id"]]
+
+
 def test_a_filter_means_the_same_on_every_source(db):
     wrong = []
     for column, tests, ids, *options in CASES:
-        found = first_column(dataset(db, column), where={column: tests}, columns=["id"], options=dict(*options))
+        found = ids_read(dataset(db, column), where={column: tests}, options=dict(*options))
         if found != ids:
             wrong.append((column, str(tests)[:80], options, found, ids))
     assert not wrong
@@ -194,7 +204,7 @@ def test_digits_as_text_among_numbers_are_refused_in_any_place(values):
 def test_a_param_means_what_a_filter_would(db, test, kind, value, ids, options):
     query = f"select id from t as x where {test} order by id"
     queried = dataset(db, "zoned" if "zoned" in test else None, query=query, params={"p": kind})
-    assert first_column(queried, params={"p": value}, options=options) == ids
+    assert ids_read(queried, params={"p": value}, options=options) == ids
 
 
 @pytest.mark.parametrize("db", ["postgres"], indirect=True)

@@ -170,7 +170,8 @@ class Sql:
             first = index - enclosed - 1
             if value.kind is Comparison:
                 cell, test, timezone = value.value
-                tokens[at] = f"({self.test(Select(relation, (), (), timezone=timezone, cell=cell), test)})"
+                passes = self.test(Select(relation, (), (), timezone=timezone, cell=cell), test._replace(negated=False))
+                tokens[at] = f"(NOT {passes})" if test.negated else passes  # As typed, it is NULL for a NULL.
             elif first > 0 and words[first] == "in":
                 negated = words[first - 1] == "not"
                 start, end = code[first - negated], code[index + enclosed] + 1
