@@ -18,7 +18,14 @@ import msgspec
 from exportjobs.errors import InvalidRequest, unknown
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.request import LIST_OPERATORS, ExportRequest, invalid, operands
-from exportjobs.exports.sources.base import DurationColumn, EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
+from exportjobs.exports.sources.base import (
+    DurationColumn,
+    EnumColumn,
+    FlagColumn,
+    OpaqueColumn,
+    UntypedColumn,
+    UuidColumn,
+)
 from exportjobs.exports.sources.sql import AnyOf, Condition, Value
 from exportjobs.tasks.params import convert
 
@@ -121,7 +128,10 @@ def _read(given: Any, column: Column, field: str) -> Any:
         return str(int(given) if isinstance(given, bool) else given)
     if isinstance(column, DurationColumn):
         return duration(given, field)
-    if column.kind is Kind.INTEGER:
+    if isinstance(column, FlagColumn):
+        with suppress(InvalidRequest):
+            return int(convert(given, bool, field))
+    if column.kind is Kind.INTEGER or isinstance(column, FlagColumn):
         return _number(given, field)
     if column.kind in (Kind.TIME, Kind.BYTES):
         return _time_or_bytes(given, column.kind, field)

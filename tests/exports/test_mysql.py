@@ -3,19 +3,27 @@
 import base64
 import random
 import struct
+from contextlib import closing
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from urllib.parse import quote
 
+import pymysql
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, SqlDataset, testing
+from exportjobs.exports import tables_of
 from exportjobs.exports.formats import FORMATS
-from exportjobs.exports.sources.mysql.url import options_of
+from exportjobs.exports.sources import open_source
+from exportjobs.exports.sources.mysql.login import log_in
+from exportjobs.exports.sources.mysql.url import parse_url
+from exportjobs.exports.sources.sql import Relation
 from tests.support.databases import Database, exported, first_column
-from tests.support.mariadb import MariaDB
+from tests.support.mariadb import MYSQLD, MariaDB, only_mariadb
 
-HOSTILE_MODES = "ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH,EMPTY_STRING_IS_NULL,TRADITIONAL"
+HOSTILE_MODES = "ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH,TRADITIONAL" + (
+    "" if MYSQLD else ",EMPTY_STRING_IS_NULL"
+)
 NOON = datetime(2026, 1, 31, 12, 0, 0, 250000)
 
 # The type, its value in SQL, and what CSV, JSON Lines and Parquet hold.
@@ -31,7 +39,7 @@ VALUES = [
     ("decimal(5, 2)", "-999.5", "-999.50", "-999.50", Decimal("-999.50")),
     ("decimal(5, 2) zerofill", "1.5", "1.50", "1.50", Decimal("1.50")),
     ("decimal(38) unsigned", "9" * 38, "9" * 38, "9" * 38, Decimal("9" * 38)),
-    ("decimal(65, 30)", "0.1", *["0.1".ljust(32, "0")] * 3),
+    ("decimal(65, 30)", "0.1", *["0.1".ljust(32, "0")] * 2, Decimal("0.1")),
     ("float", "0.1", "0.1", 0.1, 0.1),
     ("float", 16777215, "16777215.0", 16777215.0, 16777215.0),
     ("double", "0.30000000000000004e0", "0.30000000000000004", 0.1 + 0.2, 0.1 + 0.2),
@@ -48,7 +56,7 @@ VALUES = [
     ("varchar(5) collate utf8mb4_bin", "'a\\0b'", "a\0b", "a\0b", "a\0b"),
     ("enum('x', 'y')", "'y'", "y", "y", "y"),
     ("set('x', 'y')", "'y,x'", "x,y", "x,y", "x,y"),
-    ("inet6", "'::1'", "::1", "::1", "::1"),
+    ("varchar(39)" if MYSQLD else "inet6", "'::1'", "::1", "::1", "::1"),
     ("binary(2)", "x'fb'", "+wA=", "+wA=", b"\xfb\0"),
     ("blob", "x''", "", "", b""),
 ]
@@ -62,6 +70,8 @@ def db():
         db.execute("SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'", "SET GLOBAL sql_select_limit = 1")
         db.execute(f"ALTER USER {db.reader} IDENTIFIED BY 'p@ss/é'")
         db.url = db.url.replace("@", f":{quote('p@ss/é', safe='')}@")
+        for count in (2, 3, 9, 20_000) if MYSQLD else ():  # MariaDB has these tables built in.
+            db.execute(f"CREATE TABLE seq_1_to_{count} AS SELECT n AS seq FROM ({db.numbers(count)}) AS numbers")
         yield db
 
 
@@ -98,7 +108,6 @@ def test_every_type_is_exact_whatever_the_servers_defaults(db, query):
         ("datetime", ["0000-00-00 00:00:00"]),
         ("timestamp null", ["0000-00-00 00:00:00"]),
         ("time", ["838:59:59", "-00:00:01", "24:00:00"]),
-        ("boolean", ["2", "-1"]),
     ],
 )
 def test_a_value_that_does_not_fit_is_text_in_every_format(db, type, misfits):
@@ -128,26 +137,6 @@ def test_cells_of_every_length_are_cut_apart_rightly(db):
     assert exported(dataset(db), format="parquet")[1:] == list(map(list, rows))
 
 
-@pytest.mark.parametrize("key", ["", ", key (tenant)", ", unique key (tenant)", ", primary key (tenant)"])
-@pytest.mark.parametrize("test", ["tenant = :owner", ":owner = tenant", "tenant in (:owner)"])
-def test_an_owner_that_is_no_number_never_gets_a_numbered_tenants_rows(db, key, test):
-    db.create("t", f"tenant bigint{key}", [[n] for n in range(50)])
-    tenants = dataset(db, f"select * from t where {test}")
-    assert first_column(tenants, "1") == [1]
-    for owner in ("1abc", "abc", "é'\\", "1" + "x" * 200, "1\n2", "1\x01", "1😀", " "):
-        try:
-            assert first_column(tenants, owner) == [], owner
-        except JobError as error:
-            assert error.code == "invalid_request"
-
-
-@pytest.mark.parametrize("type", ["varchar(9)", "char(9) charset latin1", "varbinary(9)", "enum('acme', 'zeta')"])
-def test_an_index_does_not_let_a_lookalike_owner_in(db, type):
-    db.create("t", f"id int, tenant {type} primary key", enumerate(["acme", "zeta"]))
-    tenants = dataset(db, "select id from t where tenant = :owner")
-    assert [first_column(tenants, owner) for owner in ("acme", "ACME", "acme ", "ácme", "1")] == [[0], [], [], [], []]
-
-
 def test_a_value_that_the_server_drops_with_a_warning_fails_the_job(db):
     with pytest.raises(JobError, match="query failed"):
         testing.run(dataset(db, "select repeat('x', 50000000 + seq) from seq_1_to_2"))
@@ -169,6 +158,7 @@ def test_rows_limits_a_query_in_parentheses(db):
     assert first_column(dataset, rows=1) == [9]
 
 
+@only_mariadb
 def test_a_filter_on_two_indexed_columns_is_estimated(db):
     db.create("t", "id int primary key, a int, b int, pad char(50), key(a), key(b)")
     db.execute("insert into t select seq, seq % 20, seq % 997, '' from seq_1_to_20000", "analyze table t")
@@ -197,6 +187,7 @@ def test_parentheses_and_hints_change_nothing_in_a_filtered_query(db, query):
     assert first_column(dataset(db, query), where={"seq": {"gt": 1}}) == [3, 2]
 
 
+@only_mariadb
 def test_a_malformed_uuid_is_refused(db):
     db.create("t", "id uuid, code char(36), address inet6", [["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "x", "::1"]])
     for relation in (dataset(db), dataset(db, "select a.id, code from t as a")):
@@ -222,22 +213,6 @@ def test_a_statement_that_is_no_select_is_never_run(db):
     with pytest.raises(ConfigError, match="must be a SELECT"):
         SqlDataset("t", source=db.admin_url, query="drop table t").check()
     assert db.execute("SELECT v FROM t") == [(1,)]
-
-
-@pytest.mark.parametrize("url", ["mysql://u:hunter/2@db/shop", "mysql://u:hunter#2@db/shop", "mysql://u:1?hunter@db"])
-def test_a_malformed_url_is_refused_without_its_password(url):
-    with pytest.raises(ConfigError, match="percent-encode") as error:
-        options_of(url)
-    assert "hunter" not in str(error.value)
-
-
-def test_a_certificate_authority_is_checked_and_an_unknown_option_is_named():
-    options = options_of(f"mysql://db/shop?ssl_ca={__file__}")
-    assert options["ssl_verify_cert"] is options["ssl_verify_identity"] is True
-    with pytest.raises(ConfigError, match="ssl_ca in a MySQL URL names no file"):
-        options_of("mysql://db/shop?ssl_ca=missing.pem")
-    with pytest.raises(ConfigError, match="did you mean 'ssl_ca'"):
-        options_of("mysql://db/shop?ssl-ca=ca.pem")
 
 
 @pytest.mark.parametrize("key", ["", ", key (v)", ", primary key (v)"])
@@ -271,3 +246,70 @@ def test_a_text_param_that_the_server_misreads_fails_the_job(db, test, text):
 def test_a_blank_cell_that_the_query_takes_for_a_number_is_not_the_callers_mistake(db):
     db.create("t", "name text, amount text", [("é", "")])
     assert first_column(dataset(db, "select name, amount + 0 from t"), where={"name": {"eq": "é"}}) == ["é"]
+
+
+@pytest.mark.parametrize("query", [None, "select * from t", "select * from (select * from t) as inner_rows"])
+def test_a_tinyint_1_is_boolean_only_if_it_holds_nothing_but_0_and_1(db, query):
+    db.create("t", "level tinyint(1), flag boolean", [(0, 0), (1, 1), (2, None), (5, 1), (-1, 0)])
+    for format in ("jsonl", "parquet", "xlsx"):
+        assert repr(exported(dataset(db, query), format=format)[1:3]) == "[[0, False], [1, True]]"
+    assert cells(dataset(db, query)) == ["0", "1", "2", "5", "-1"]
+    assert cells(dataset(db, query), where={"level": {"gte": 2}}) == ["2", "5"]
+    assert cells(dataset(db, query), where={"level": {"in": [True, 5]}, "flag": {"eq": True, "lt": 2}}) == ["1", "5"]
+
+
+def test_a_filter_does_not_make_a_boolean_of_a_tinyint_1(db):
+    db.create("t", "level tinyint(1)", [[0], [1], [2]])
+    assert cells(dataset(db), where={"level": {"lte": 1}}) == ["0", "1"]
+    assert [column.type for column in dataset(db).describe().columns] == ["integer"]
+
+
+def test_one_late_number_makes_an_integer_of_a_tinyint_1(db):
+    db.create("t", "level tinyint(1), id int primary key")
+    db.execute("insert into t select if(seq = 20000, 7, 1), seq from seq_1_to_20000")
+    assert cells(dataset(db, order_by="id")) == ["1"] * 19_999 + ["7"]
+    assert cells(dataset(db), where={"level": {"gte": 2}}) == ["7"]
+
+
+def test_a_table_has_its_invisible_columns(db):
+    db.create("t", "id int invisible default 7, name text")
+    db.execute("insert into t values ('a')")
+    assert exported(dataset(db)) == [["id", "name"], ["7", "a"]]
+    assert exported(dataset(db), columns=["id"], where={"id": {"eq": 7}}) == [["id"], ["7"]]
+
+
+def test_a_user_gets_the_columns_that_they_may_select(db):
+    db.create("t", "id int, flag boolean, secret text, note text", [(1, True, "s", "n")])
+    _, url = db.create_user("SELECT (id, flag), UPDATE (note) ON t")
+    [offered] = tables_of(url, allow=["ann"])
+    assert [column.name for column in offered.check()] == ["id", "flag"]
+    assert exported(offered, "ann") == [["id", "flag"], ["1", "true"]]
+    assert exported(offered, "ann", columns=["id"], where={"flag": {"eq": True}}) == [["id"], ["1"]]
+
+
+def test_a_user_who_may_select_only_a_view_can_export_it(db):
+    db.create("t", "id int, flag tinyint(1), body text, code char(36)", [(1, 1, "b", "c"), (2, 3, "b", "c")])
+    db.execute("create or replace view shown as select * from t")
+    _, url = db.create_user("SELECT ON shown")
+    for relation in ({"table": "shown"}, {"query": "select * from shown"}):
+        view = SqlDataset("v", source=url, **relation)
+        assert len(view.check()) == 4
+        assert exported(view, where={"id": {"lt": 9}})[1:] == [["1", "1", "b", "c"], ["2", "3", "b", "c"]]
+
+
+@pytest.mark.parametrize("relation", [Relation(("t",)), Relation(query="select v from t order by v")])
+def test_a_table_cannot_be_swapped_or_emptied_under_a_snapshot(db, relation):
+    db.create("t", "v int", [[1]])
+    db.create("fresh", "v int", [[2]])
+    with closing(open_source(db.url).connect()) as session, db.server.connect(db.url) as other:
+        session.begin([relation])
+        other.query("set lock_wait_timeout = 1" if MYSQLD else "set lock_wait_timeout = 0")
+        for change in ("truncate t", "rename table t to stale, fresh to t"):
+            with pytest.raises(pymysql.OperationalError, match="Lock wait timeout"):
+                other.query(change)
+
+
+def test_a_statement_longer_than_a_packet_arrives_whole(db):
+    with closing(log_in(parse_url(db.url))) as wire:
+        for size in (2**24 - 24, 2**24):  # The first fills one packet exactly.
+            assert wire.run(f"select length('{'x' * size}') as n") == [{"n": str(size)}]

@@ -18,6 +18,7 @@ from exportjobs.exports import formats, tables_of
 from exportjobs.exports.sources.reading import connected, fetched
 from exportjobs.exports.sources.sql import Relation, Select
 from tests.support.databases import Database, export_threads, exported, first_column
+from tests.support.mariadb import MYSQLD
 from tests.support.processes import eventually, free_port
 from tests.support.readers import parquet_table
 
@@ -210,7 +211,8 @@ def test_an_owner_gets_its_own_rows_and_no_lookalike_does(db, kind):
         "integer": (2**53 + 1, 2**53, [f"{2**53 + 1}abc", f"{2**53 + 1} or 1=1"]),
         "uuid": (str(UUID(int=10)), str(UUID(int=11)), ["0", str(UUID(int=10)) + "x"]),
     }[kind]
-    column = {"text": "varchar(40)", "integer": "bigint", "uuid": db.pick(sqlite="text", other="uuid")}[kind]
+    uuid = db.pick(sqlite="text", postgres="uuid", mariadb="char(36)" if MYSQLD else "uuid")
+    column = {"text": "varchar(40)", "integer": "bigint", "uuid": uuid}[kind]
     db.create("tenants", f"id integer, tenant {column}", [(1, mine), (2, theirs)])
     tenants = dataset(db, "select id, tenant from tenants where tenant = :owner or id < 0")
     assert first_column(tenants, mine) == [1]
@@ -365,7 +367,10 @@ def test_rows_that_tie_come_once_each_from_one_snapshot(db, at_frame):
 
 def test_a_source_cannot_be_written_to(db):
     queries = ["delete from orders returning id", "select 1; delete from orders", "select 1) q; delete from orders; --"]
-    if db.server:
+    if db.kind == "mariadb" and MYSQLD:  # MySQL has no sequences.
+        db.execute("create function empty_orders() returns int begin delete from orders; return 1; end")
+        queries.append("select empty_orders()")
+    elif db.server:
         db.execute("create sequence tickets")
         queries.append(db.pick(postgres="select nextval('tickets')", mariadb="select nextval(tickets)"))
     for query in queries:

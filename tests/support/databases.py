@@ -8,6 +8,7 @@ import threading
 import psycopg
 
 from exportjobs import testing
+from tests.support.mariadb import MYSQLD
 from tests.support.readers import read
 
 _user_numbers = itertools.count(1)
@@ -76,6 +77,14 @@ class Database:
 
     def numbers(self, count):
         """A query for the numbers `n` from 1 to `count`."""
+        if self.kind == "mariadb" and MYSQLD:
+            sizes = [min(100, -(-count // 100**place)) for place in range((len(str(count - 1)) + 1) // 2)]
+            digits = [
+                f"JSON_TABLE('{[0] * size}', '$[*]' COLUMNS (i FOR ORDINALITY)) AS p{n}" for n, size in enumerate(sizes)
+            ]
+            value = " + ".join(f"(p{place}.i - 1) * {100**place}" for place in range(len(sizes)))
+            tables = " STRAIGHT_JOIN ".join(reversed(digits))
+            return f"SELECT CAST({value} + 1 AS SIGNED) AS n FROM {tables} WHERE {value} < {count}"
         return self.pick(
             sqlite=f"WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s LIMIT {count}) SELECT n FROM s",
             postgres=f"SELECT generate_series(1, {count}) AS n",

@@ -1,27 +1,45 @@
-"""A MariaDB server of our own, on a free loopback port."""
+"""A MariaDB server of our own, on a free loopback port. If TEST_MYSQLD names MySQL's server, that runs instead."""
 
 import itertools
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pymysql
+import pytest
 
 from tests.support.processes import Process, free_port, program, server_folder, unprivileged
+
+MYSQLD = os.environ.get("TEST_MYSQLD")
+MYSQL_OPTIONS = [
+    "--innodb-use-native-aio=0",  # QEMU does not have it.
+    "--innodb-flush-log-at-trx-commit=0",
+    "--mysqlx=OFF",
+    "--performance-schema=OFF",
+    "--skip-log-bin",
+]
+only_mariadb = pytest.mark.skipif(bool(MYSQLD), reason="MySQL lacks this")
 
 
 class MariaDB:
     """`with MariaDB() as server:` starts it. `options` go to the server's command line."""
 
-    def __init__(self, *options):
-        self._install, self._server = program("mariadb-install-db"), program("mariadbd")
-        self._options = options
+    def __init__(self, *options, mysqld=MYSQLD):
+        self._server, self._options = mysqld or program("mariadbd"), options
+        self._mysql_home = mysqld and Path(mysqld).parents[1]
         self._numbers = itertools.count(1)
         self.port = free_port()
 
     def __enter__(self):
         self.folder = server_folder("mariadb")
         self._storage = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
-        command = [self._install, *self._storage, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        if self._mysql_home:  # scripts/compat has made an empty data folder there.
+            command = ["cp", "-r", self._mysql_home / "empty", self.folder / "data"]
+            self._storage += [f"--basedir={self._mysql_home}", *MYSQL_OPTIONS]
+        else:
+            options = ["--auth-root-authentication-method=normal", "--skip-test-db"]
+            command = [program("mariadb-install-db"), *self._storage, *options]
         subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **unprivileged())
         self.start()
         return self

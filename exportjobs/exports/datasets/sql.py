@@ -118,7 +118,8 @@ class SqlDataset(Dataset):
             raise bad_query("the dataset has no columns, so there is nothing to export")
         zones = Zones(request.options.timezone, self.source_timezone)
         relation = with_comparisons(session, self.source.dialect, relation, zones)
-        return replace(self._choice(relation, columns, request), order=self._order(columns), limit=limit)
+        select = replace(self._choice(relation, columns, request), order=self._order(columns), limit=limit)
+        return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
 
     def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""

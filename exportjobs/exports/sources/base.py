@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -42,6 +42,10 @@ class Char32Column(Column):
         return text.replace("-", "").lower() if is_uuid else text
 
 
+class FlagColumn(Column):
+    """MySQL's `TINYINT(1)`, which holds a boolean or a small integer, and can be compared with either."""
+
+
 class DurationColumn(Column):
     """Python's `timedelta`, which is written as text and compared by its length."""
 
@@ -74,6 +78,10 @@ class Session(ABC):
     def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
         """Return the columns of those tables that can be described together, faster than one at a time."""
         return {}
+
+    def settle_types(self, select: Select, declared: Mapping[str, str | None]) -> Select:
+        """Correct the kinds that depend on the rows to be read. `declared` has the types that the dataset gives."""
+        return select
 
     @abstractmethod
     def estimate(self, select: Select) -> int | None:

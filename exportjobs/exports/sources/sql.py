@@ -136,7 +136,7 @@ SQLITE = Dialect(
 )
 MYSQL = Dialect(
     quote_mark="`",
-    quoted=rf"""{_ESCAPING}|"(?:[^"\\]|\\.)*"|`[^`]*`""",
+    quoted=rf"""{_ESCAPING}|"(?:[^"\\]|\\.|"")*"|(?:`[^`]*`)+""",
     comment=r"(?:--(?=\s|\Z)|#)[^\n]*|/\*.*?\*/",
     in_nothing="IN (SELECT NULL FROM DUAL WHERE FALSE)",
     not_in_nothing="NOT IN (SELECT NULL FROM DUAL WHERE FALSE)",

@@ -1,50 +1,92 @@
 """What MySQL's errors and warnings mean for a job."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-import pymysql
+from pymysql import MySQLError
 
 from exportjobs.errors import ConfigError, JobError
-from exportjobs.exports.sources.base import bad_query, bad_value, source_down
+from exportjobs.exports.sources.base import bad_query, bad_value, login_refused, source_busy, source_down
 
-PASSING = {
-    *(1021, 1037, 1038, 1041, 1114),  # out of disk or memory
+AWAY = {
     *(1040, 1203, 1226),  # too many connections
-    *(1047, 1053, 1317, 1927),  # not ready, shutting down, or killed
-    *(1158, 1159, 1160, 1161),  # the network
-    *(1205, 1213, 1412),  # a lock's timeout, a deadlock, or a table rebuilt meanwhile
+    *(1043, 1158, 1159, 1160, 1161),  # the network
+    *(1047, 1053, 1927, 3032, 3168, 4031),  # starting, shutting down, offline, or it closed the connection
+    *range(2000, 2059),  # the client's own codes, up to those for a login method that it lacks
 }
-CUT_SHORT = {1260, 1301, 1931}  # a value, or the result, passed one of the server's limits
-MISREAD = 1292  # text was taken for a number or a date that it is not
-MIXED_COLLATIONS = {1267, 1270, 1271}
+BUSY = {
+    1021: "its disk is full",
+    **dict.fromkeys([1037, 1041], "it ran out of memory"),
+    1205: "a table stayed locked for too long",
+    1213: "a deadlock",
+    1317: "someone killed the query",
+    1412: "a table was rebuilt meanwhile",
+}
+PAST_A_LIMIT = {
+    1038: "sort_buffer_size",
+    1114: "the room for temporary tables",
+    1969: "max_statement_time",
+    3024: "max_execution_time",
+}
+CUT_SHORT = {1260, 1301, 1931}  # A value, or the result, passed one of the server's limits.
+OUTSIDE_CHARSET = {1267, 1270, 1271, 3854, 3988}
+DENIED = {1142, 1143}  # for a table, and for a column
 
 
 @contextmanager
-def translated(texts: Collection[str] = ()) -> Iterator[None]:
+def logging_in() -> Iterator[None]:
+    try:
+        yield
+    except (MySQLError, OSError, ConfigError) as error:
+        raise (source_down() if _is_away(error) else login_refused()) from error
+
+
+@contextmanager
+def translated(texts: Collection[str]) -> Iterator[None]:
     """`texts` are the values that a caller has put in the statement."""
     try:
         yield
-    except (pymysql.Error, OSError) as error:
-        code = error.args[0] if isinstance(error, pymysql.Error) and error.args else None
-        if code in MIXED_COLLATIONS and not all(map(str.isascii, texts)):
+    except (MySQLError, OSError) as error:
+        code = code_of(error)
+        if _is_away(error):
+            raise source_down() from error
+        if code in BUSY:
+            raise source_busy(BUSY[code]) from error
+        if code in PAST_A_LIMIT:
+            raise bad_query(f"the export passed a limit of the dataset's database: {PAST_A_LIMIT[code]}") from error
+        if code in OUTSIDE_CHARSET and not all(map(str.isascii, texts)):
             message = "a value in params or where has a character that its column's character set lacks"
             raise JobError(message, code="invalid_request") from error
-        is_servers = isinstance(code, int) and (1000 <= code < 2000 or code >= 3000)  # the rest are the connection's
-        raise (bad_query() if is_servers and code not in PASSING else source_down()) from error
+        if code and _misread_text(error.args[-1]) in set(map(_as_quoted, texts)):
+            raise bad_value() from error
+        raise bad_query() from error
 
 
-def check_warnings(warnings: Iterable[tuple[str, int, str]], owner: str | None, texts: Collection[str]) -> None:
-    """The server reports by a mere warning that it has cut a value, or taken the owner `1abc` for tenant 1."""
-    quoted = owner and _as_quoted(owner)
+def code_of(error: BaseException | None) -> int:
+    """Return MySQL's number for an error, or 0."""
+    code = error.args[0] if isinstance(error, MySQLError) and error.args else 0
+    return code if isinstance(code, int) else 0
+
+
+def check_warnings(warnings: Iterable[Mapping[str, str]], texts: Collection[str]) -> None:
+    """The server reports by a mere warning that it has cut a value, or taken the param `1abc` for the number 1."""
     given = set(map(_as_quoted, texts))
-    for _, code, message in warnings:
-        if code in CUT_SHORT:
-            raise bad_query() from ConfigError(message)
-        malformed = re.match(r"(?is)(?:truncated )?incorrect \w+ value: '(.*)'", message)
-        if (code == MISREAD and quoted and quoted in message) or (malformed and _as_quoted(malformed[1]) in given):
-            raise bad_value() from ConfigError(message)
+    for warning in warnings:
+        if int(warning["Code"]) in CUT_SHORT:
+            raise bad_query() from ConfigError(warning["Message"])
+        if _misread_text(warning["Message"]) in given:
+            raise bad_value() from ConfigError(warning["Message"])
+
+
+def _misread_text(message: str) -> str | None:
+    """Return the start of the text that the server could not read as a number or a date, if that is the message."""
+    found = re.match(r"(?is)(?:truncated )?incorrect \w+ value: '(.*)'", message)
+    return _as_quoted(found[1]) if found else None
+
+
+def _is_away(error: BaseException) -> bool:
+    return (isinstance(error, OSError) and not isinstance(error, PermissionError)) or code_of(error) in AWAY
 
 
 def _as_quoted(text: str) -> str:

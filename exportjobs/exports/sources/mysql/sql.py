@@ -3,12 +3,16 @@
 import math
 import re
 from array import array
+from datetime import UTC, datetime
 from typing import Any
+
+from pymysql.converters import escape_item
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import Char32Column
+from exportjobs.exports.sources.mysql.owners import with_exact_owners
 from exportjobs.exports.sources.mysql.types import MysqlColumn
-from exportjobs.exports.sources.sql import MYSQL, Condition, Select, Sql
+from exportjobs.exports.sources.sql import MYSQL, Condition, Owner, Relation, Select, Sql, Value
 
 NO_LIMIT = 2**64 - 1
 LIMITING = {"limit", "fetch", "offset"}
@@ -20,6 +24,23 @@ ROUNDED = {Kind.DECIMAL, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ}
 
 
 class MysqlSql(Sql):
+    """Values are written as literals. The text that callers gave is added to `texts`."""
+
+    def __init__(self, is_mariadb: bool, texts: set[str]) -> None:
+        super().__init__(MYSQL, self._literal)
+        self.owner_by_index = True
+        self._exact_collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
+        self._texts = texts
+
+    def relation(self, relation: Relation) -> str:
+        return super().relation(with_exact_owners(relation, _escaped, self.owner_by_index))
+
+    def opening(self, relation: Relation) -> str:
+        """Return a statement that opens all of a relation's tables, and reads none of them."""
+        if relation.table:
+            return f"SELECT 1 FROM {MYSQL.quote(*relation.table)} LIMIT 0"
+        return f"SELECT 1 FROM DUAL WHERE FALSE AND EXISTS ({self.subquery(Select(relation, (), ()))}) LIMIT 0"
+
     def statement(self, select: Select) -> str:
         """A query stays as typed if it can, since the server may copy all of a subquery before it sends a row."""
         columns = select.columns
@@ -61,6 +82,20 @@ class MysqlSql(Sql):
         stored = [_stored(column, item) for item in given] if operator == "in" else _stored(column, given)
         forms = [cell, f"coalesce({cell})"] if operator in ("eq", "in") and column.kind in ROUNDED else [cell]
         return " AND ".join(self.compare(form, operator, operand._replace(value=stored)) for form in forms)
+
+    def _literal(self, value: Value) -> str:
+        given = value.value
+        if value.kind is Owner and given is not None:  # Most collations ignore letter case and spaces at the end.
+            return f"({_escaped(str(given))} COLLATE {self._exact_collation})"
+        if isinstance(given, str):
+            self._texts.add(given)
+        if isinstance(given, datetime) and given.tzinfo:
+            given = given.astimezone(UTC).replace(tzinfo=None)
+        return f"x'{given.hex()}'" if isinstance(given, bytes) else _escaped(given)
+
+
+def _escaped(value: object) -> str:
+    return escape_item(value, "utf8mb4")
 
 
 def _stored(column: Column, value: Any) -> Any:

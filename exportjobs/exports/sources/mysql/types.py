@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import Char32Column
+from exportjobs.exports.sources.base import Char32Column, FlagColumn
 from exportjobs.exports.sources.mysql.wire import Field
 
 BINARY_CHARSET = 63
@@ -40,11 +40,13 @@ class MysqlColumn(Column):
 
 def column_of(field: Field, is_json: bool) -> Column:
     name, code = field.name, field.type_code
-    kind = KINDS.get(code) or (Kind.BYTES if field.charsetnr == BINARY_CHARSET else Kind.JSON if is_json else Kind.TEXT)
+    kind = KINDS.get(code) or (Kind.BYTES if field.charset == BINARY_CHARSET else Kind.JSON if is_json else Kind.TEXT)
     plus = " + 0" if field.flags & FLAG.ZEROFILL or code == FIELD_TYPE.BIT else ""
     is_unsigned = bool(field.flags & FLAG.UNSIGNED)
     match kind:
-        case Kind.INTEGER if code in (FIELD_TYPE.TINY, FIELD_TYPE.BIT) and field.length == 1:  # BOOLEAN is TINYINT(1)
+        case Kind.INTEGER if code == FIELD_TYPE.TINY and field.length == 1:  # BOOLEAN is another name for TINYINT(1).
+            return FlagColumn(name, Kind.BOOLEAN)
+        case Kind.INTEGER if code == FIELD_TYPE.BIT and field.length == 1:
             return MysqlColumn(name, Kind.BOOLEAN, plus=plus)
         case Kind.INTEGER:
             is_wide = (is_unsigned and code == FIELD_TYPE.LONGLONG) or (code == FIELD_TYPE.BIT and field.length == 64)

@@ -1,0 +1,76 @@
+"""Comparing an owner exactly, whatever the type of the column that it meets.
+
+An owner is text. MySQL compares text with a number as doubles, in which neighbouring 64-bit ids are equal, and it reads
+`7abc` as 7 and `abc` as 0, often with no warning. So each comparison gets a second test that cannot be misread. If the
+query uses the owner in some other way, only an owner that is exact as a double may run it.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from uuid import UUID
+
+from exportjobs.errors import ConfigError
+from exportjobs.exports.sources.base import bad_query, bad_value
+from exportjobs.exports.sources.mysql.comparisons import Comparison, Rewriter
+from exportjobs.exports.sources.sql import Owner, Relation
+
+INTEGER = re.compile(r"-?[0-9]{1,65}")  # No exact type has more digits.
+EXACT_IN_A_DOUBLE = 2**53
+
+
+def with_exact_owners(relation: Relation, quote: Callable[[str], str], by_index: bool) -> Relation:
+    """Return the relation with a query that compares each `Owner` exactly. `quote` writes a string as SQL.
+
+    `by_index` adds a comparison in the column's own collation, without which an index on a `latin1` or `utf8mb3`
+    column is not used. The server may refuse that comparison if the character set cannot hold the owner.
+    """
+    owners = {
+        name: each.value for name, each in relation.params.items() if each.kind is Owner and each.value is not None
+    }
+
+    def compare(comparison: Comparison) -> str | None:
+        name, ours, operator, other, is_column = comparison
+        owner, is_bare = owners[name], ours == f":{name}"
+        tests = [f"{ours} {operator} {other}"]
+        if by_index and is_bare and is_column and operator == "=":
+            tests.append(f"{other} = {quote(owner)}")
+        if is_bare and INTEGER.fullmatch(owner):
+            if not _is_small_integer(owner):
+                tests.append(
+                    f"{int(owner)} {operator} {other if operator == 'in' else f'CAST({other} AS DECIMAL(65))'}"
+                )
+        elif operator == "in":
+            return None
+        else:
+            spellings = [ours, f"JSON_QUOTE({ours})", *map(quote, _as_uuid(owner) if is_bare else ())]
+            tests.append(f"CONCAT({other}) IN ({', '.join(spellings)})")
+        return " AND ".join(tests)
+
+    def number(name: str) -> str:
+        if not INTEGER.fullmatch(owners[name]):
+            raise bad_value() from ConfigError(f"the query casts :{name} to a number, and it is not a whole number")
+        return str(int(owners[name]))
+
+    if not (owners and relation.query):
+        return relation
+    query, unknown = Rewriter(owners, compare, number).rewrite(relation.query)
+    for name in sorted(unknown):
+        if not _is_small_integer(owners[name]):
+            raise bad_query(
+                f"the database might compare :{name} inexactly where this dataset's query uses it; there, write"
+                f" cast(:{name} as unsigned) if it meets numbers, or cast(:{name} as char) if it meets text"
+            )
+    return replace(relation, query=query)
+
+
+def _is_small_integer(text: str) -> bool:
+    return bool(INTEGER.fullmatch(text)) and abs(int(text)) < EXACT_IN_A_DOUBLE
+
+
+def _as_uuid(text: str) -> list[str]:
+    """Return the text as MariaDB would print it if it is a UUID."""
+    with suppress(ValueError):
+        return [str(UUID(text))]
+    return []
