@@ -1,6 +1,7 @@
 """A PostgreSQL server of our own, on a free loopback port."""
 
 import itertools
+import os
 import shutil
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import psycopg
 
 from tests.support.processes import Process, free_port, program, server_folder, unprivileged
 
-BIN = "/usr/lib/postgresql/*/bin"
+BIN = os.environ.get("TEST_POSTGRES_BIN", "/usr/lib/postgresql/*/bin")
 
 
 class Postgres:

@@ -1,20 +1,26 @@
-"""An S3 server of our own: moto's, on a free loopback port."""
+"""An S3 server of our own, on a free loopback port: moto's, or MinIO if TEST_MINIO and TEST_MC name its programs."""
 
 import itertools
+import json
 import os
+import re
+import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import boto3
 
 from tests.support.processes import Process, free_port, listening
 
+ADMIN = "administrator"
+
 
 def aws_variables(port):
     """With these, boto3 talks to that loopback port alone, and looks nowhere else for credentials."""
     return {
         "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
@@ -26,17 +32,64 @@ def aws_variables(port):
     }
 
 
-class S3(Process):
-    """It keeps its objects in memory, so an outage is staged with a `Relay` in front of it."""
+def documented_policy(prefix):
+    """The permissions that the docs ask for, on every test bucket and on its keys under `prefix`."""
+    text = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
+    resources = {"The bucket": "bucket*", "The keys under the prefix": f"bucket*/{prefix}*"}
+    statements = []
+    for row, resource in resources.items():
+        actions = re.findall(r"s3:\w+", re.search(rf"(?m)^\| {row} \|.*", text)[0])
+        statements.append({"Effect": "Allow", "Action": actions, "Resource": [f"arn:aws:s3:::{resource}"]})
+    return {"Version": "2012-10-17", "Statement": statements}
 
-    def __init__(self, folder):
+
+class S3(Process):
+    """moto keeps its objects in memory, so an outage is staged with a `Relay` in front of it.
+
+    `client` may do anything. On MinIO, the user of `aws_variables` has only the documented policy.
+    """
+
+    def __init__(self, folder, prefix=""):
         self.port = free_port()
         self._numbers = itertools.count(1)
-        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", self.port]
-        super().__init__(command, folder / "moto.log", env=os.environ | aws_variables(self.port))
-        with mock.patch.dict(os.environ, aws_variables(self.port)):
-            self.client = boto3.Session().client("s3")
+        variables = aws_variables(self.port)
+        if minio := os.environ.get("TEST_MINIO"):
+            command = [
+                minio,
+                "server",
+                folder / "data",
+                "--address",
+                f"127.0.0.1:{self.port}",
+                "--certs-dir",
+                folder / "certs",
+            ]
+            variables |= {
+                "MINIO_ROOT_USER": ADMIN,
+                "MINIO_ROOT_PASSWORD": ADMIN,
+                "MINIO_BROWSER": "off",
+                "MINIO_UPDATE": "off",
+            }
+        else:
+            command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", self.port]
+        super().__init__(command, folder / "s3.log", env=os.environ | variables)
+        with mock.patch.dict(os.environ, variables):
+            self.client = boto3.Session(ADMIN, ADMIN).client("s3")
         self.until(lambda: listening(self.port))
+        if minio:
+            self.until(lambda: "API: http" in self.output)
+            self._add_user(folder, prefix, variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
+
+    def _add_user(self, folder, prefix, name, secret):
+        (policy := folder / "policy.json").write_text(json.dumps(documented_policy(prefix)))
+        variables = {"MC_HOST_s3": f"http://{ADMIN}:{ADMIN}@127.0.0.1:{self.port}", "MC_CONFIG_DIR": str(folder / "mc")}
+        for words in (
+            ["user", "add", "s3", name, secret],
+            ["policy", "create", "s3", "documented", policy],
+            ["policy", "attach", "s3", "documented", "--user", name],
+        ):
+            subprocess.run(
+                [os.environ["TEST_MC"], "admin", *words], check=True, env=variables, stdout=subprocess.DEVNULL
+            )
 
     def create_bucket(self, **options):
         name = f"bucket{next(self._numbers)}"

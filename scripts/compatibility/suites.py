@@ -1,0 +1,34 @@
+"""The parts that run our own tests, with a real or newer server in place of the usual one."""
+
+import os
+import subprocess
+import sys
+
+from scripts.compatibility import programs
+
+
+def mysql():
+    """The source tests on MySQL 8.4."""
+    server = programs.mysqld()
+    pytest("tests/exports", "-k", "mysql or mariadb", TEST_MYSQLD=server)
+    return f"MySQL {programs.version(server)}"
+
+
+def minio():
+    """The S3 tests on MinIO, as a user with only the documented policy."""
+    variables = programs.minio()
+    pytest("tests/results", "tests/exports", "tests/web/test_other_clients.py", "-k", "s3", **variables)
+    return f"MinIO {programs.version(variables['TEST_MINIO'])}"
+
+
+def postgres():
+    """The store's and the source's tests on the newest PostgreSQL in conda-forge."""
+    folder = programs.conda("postgres", "postgresql").parent
+    pytest("tests/store", "tests/exports", "-k", "postgres", TEST_POSTGRES_BIN=folder)
+    return f"PostgreSQL {programs.version(folder / 'postgres')}"
+
+
+def pytest(*arguments, **variables):
+    """With CI set, a test whose server is missing fails and does not skip."""
+    environment = os.environ | {name: str(value) for name, value in variables.items()} | {"CI": "true"}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *arguments], check=True, env=environment)
