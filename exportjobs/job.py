@@ -18,7 +18,7 @@ class State(StrEnum):
 FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELED})
 
 
-class Event(StrEnum):
+class Transition(StrEnum):
     CLAIM = "claim"
     SUCCEED = "succeed"
     RETRY = "retry"
@@ -27,15 +27,15 @@ class Event(StrEnum):
     CANCEL = "cancel"
 
 
-TRANSITIONS: dict[tuple[State, Event], State] = {
-    (State.QUEUED, Event.CLAIM): State.RUNNING,
-    (State.QUEUED, Event.CANCEL): State.CANCELED,
-    (State.QUEUED, Event.FAIL): State.FAILED,  # for a day, no live process has known its task
-    (State.RUNNING, Event.SUCCEED): State.SUCCEEDED,
-    (State.RUNNING, Event.RETRY): State.QUEUED,  # a passing error or a lost worker, with attempts left
-    (State.RUNNING, Event.RELEASE): State.QUEUED,  # stopped by a shutdown, at no cost in attempts
-    (State.RUNNING, Event.FAIL): State.FAILED,  # another error, a timeout, or no attempts left
-    (State.RUNNING, Event.CANCEL): State.CANCELED,  # any end at all, once a cancel is recorded
+TRANSITIONS: dict[tuple[State, Transition], State] = {
+    (State.QUEUED, Transition.CLAIM): State.RUNNING,
+    (State.QUEUED, Transition.CANCEL): State.CANCELED,
+    (State.QUEUED, Transition.FAIL): State.FAILED,  # for a day, no live process has known its task
+    (State.RUNNING, Transition.SUCCEED): State.SUCCEEDED,
+    (State.RUNNING, Transition.RETRY): State.QUEUED,  # a transient error or a lost worker, with attempts left
+    (State.RUNNING, Transition.RELEASE): State.QUEUED,  # a shutdown or an outage, at no cost in attempts
+    (State.RUNNING, Transition.FAIL): State.FAILED,  # another error, a timeout, or no attempts left
+    (State.RUNNING, Transition.CANCEL): State.CANCELED,  # any end at all, once a cancel is recorded
 }
 
 

@@ -1,67 +1,87 @@
 """The manager: a bounded queue, the worker threads that block on it, an event for each running job, and shutdown."""
 
+import atexit
+import builtins
 import contextlib
-import logging
+import math
+import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar, Unpack
-
-import msgspec
+from datetime import datetime, timedelta
+from typing import Any, BinaryIO, Self, TypeVar, Unpack, overload
 
 from exportjobs import hosts, webhooks
-from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable, WrongState
+from exportjobs.errors import ConfigError, InvalidRequest, JobNotFound, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
-from exportjobs.job import Job, State
+from exportjobs.job import Canceler, Job, State
 from exportjobs.results.files import Files
 from exportjobs.settings import SettingArguments, Settings
-from exportjobs.store import Batch, Record, Store
-from exportjobs.tasks.registry import Catalog
+from exportjobs.store import Record, Store, Transaction, enqueue, finish, read, retention
+from exportjobs.store.cache import LAG
+from exportjobs.store.enqueue import NewJob
+from exportjobs.tasks.registry import Around, Hook, Registry
+from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.submission import Submission, owner_name
-from exportjobs.tasks.task import Task
-from exportjobs.upkeep.lease import Lease
-from exportjobs.upkeep.loops import Upkeep, obey
-from exportjobs.worker import endings
+from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
+from exportjobs.upkeep import Upkeep
+from exportjobs.worker import admission, policy, reasons
 from exportjobs.worker.attempt import Attempt
-from exportjobs.worker.gate import Gate
-from exportjobs.worker.ledger import Ledger
-from exportjobs.worker.notices import Notices
+from exportjobs.worker.dispatcher import Dispatcher
+from exportjobs.worker.lease import Lease
 from exportjobs.worker.shutdown import GRACE, Shutdown
-from exportjobs.worker.turns import Turns
+from exportjobs.worker.tickets import TicketQueue
+from exportjobs.worker.waiters import JobWaiters
 
 T = TypeVar("T", bound=Task)
+H = TypeVar("H", bound=Hook)
+Function = Callable[..., Any]
 
-log = logging.getLogger("exportjobs")
+_PAGE = 500
+_SPARE_THREADS = 8  # the most threads that are started in place of stuck ones
 
 
-class Manager(Catalog, Ledger):
+class Manager:
     """Takes jobs, runs them, and answers for them. Any number of processes may share its store."""
 
+    closing: threading.Event  # It is set once a shutdown has begun.
+
     def __init__(self, **settings: Unpack[SettingArguments]) -> None:
-        super().__init__()
         self.settings = Settings.load(settings)
-        self.store = Store(self.settings.store, self._on_commit, self._on_change_elsewhere)
-        self.files = Files(self.settings, self.store)
+        self.registry = Registry(self.settings.lanes)
+        self.tasks, self.wrappers = self.registry.tasks, self.registry.wrappers
+        self.may_start = True  # `testing.isolated` clears it, to run jobs on the test's own thread.
+        self.started = False
         self._guard = webhooks.Guard(self.settings.webhook_allow)
-        self._reset()
+        self.relocate(self.settings.store, self.settings.results)
         on_fork(in_child=self._reset)
+
+    def relocate(self, store: str, results: str | os.PathLike[str]) -> None:
+        """Use another store and another place for results. This is for tests, and for a manager that is not running."""
+        if self.started and not self.closing.is_set():
+            raise ConfigError("a manager that is running cannot move to another store; shut it down first")
+        self.settings = self.settings.with_places(store, results)
+        self.store = Store(self.settings, self.registry.hooks, self._on_commit)
+        self.files = Files(self.settings, self.store)
+        self._reset()
 
     def _reset(self) -> None:
         """Become a manager that has not started, as a new one is and as a forked copy must be."""
-        settings, store = self.settings, self.store
+        settings, store, registry = self.settings, self.store, self.registry
         store.reset()
-        self._queue = Gate(settings.queue_size)
-        self._workers: list[threading.Thread] = []
-        self._running: dict[int, Attempt] = {}  # by thread; each holds its job's cancel event
-        self._lease = Lease(settings, store, self.files, self.tasks)
-        self._shutdown = Shutdown(settings, store, self._lease, self._queue)
-        self._turns = Turns(store, self._lease, self._queue, self.tasks, settings.workers, self._shutdown.done)
-        self._upkeep = Upkeep(settings, store, self.files, self._lease, self._queue, self._running)
-        self._webhooks = webhooks.Sender(store, self._guard)
+        self._queue = TicketQueue(maxsize=settings.queue_size, workers=settings.workers)
+        self._workers: builtins.list[threading.Thread] = []
+        self._lease = Lease(settings, store, registry)
+        self._dispatcher = Dispatcher(settings, store, registry, self._lease, self._queue)
+        self._shutdown = Shutdown(settings, store, self._lease, self._queue, self._dispatcher)
+        self.waiters = JobWaiters()
+        self._upkeep = Upkeep(
+            settings, store, self.files, registry, self._lease, self._dispatcher, self.waiters, self._replace_stuck
+        )
+        self._sender = webhooks.Sender(store, self._guard, registry, self._upkeep.log)
         self._starting = threading.Lock()
         self.started, self.closing = False, self._shutdown.begun
-        self.notices = Notices()
 
     def __enter__(self) -> Self:
         self.start()
@@ -70,13 +90,67 @@ class Manager(Catalog, Ledger):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    # Taking jobs
+    # Declaring what can run
 
     def register(self, task: T) -> T:
-        super().register(task)
-        if self.started:
-            self._queue.offer(1)  # the workers have passed over any stored job of this task
+        """Add a dataset, or any other `Task`."""
+        self.registry.add_task(task)
         return task
+
+    @overload
+    def task(
+        self, function: Function, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
+    ) -> FunctionTask: ...
+
+    @overload
+    def task(
+        self, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
+    ) -> Callable[[Function], FunctionTask]: ...
+
+    def task(
+        self, function: Function | None = None, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
+    ) -> FunctionTask | Callable[[Function], FunctionTask]:
+        """Register a function, as `@jobs.task` or `@jobs.task(http=True, retry_on=ConnectionError)`."""
+        if function is None:
+            return lambda function: self.task(function, name=name, **options)
+        if not callable(function):
+            raise ConfigError(f"give a task's name as a keyword: @jobs.task(name={function!r})")
+        return self.register(FunctionTask(function, name, **options))
+
+    def around(self, function: Around) -> Around:
+        """Run every attempt and every hook inside the context manager that `function(ctx)` returns."""
+        self.registry.arounds.append(function)
+        return function
+
+    def on_finish(self, hook: H) -> H:
+        """Call `hook(job)` after any job ends: at least once, and again with back-off if it raises."""
+        self.registry.add_hook(hook)
+        return hook
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        task: str | Task,
+        params: Mapping[str, Any] | None = None,
+        *,
+        owner: str | int | None = None,
+        context: Mapping[str, Any] | None = None,
+        timezone: str = "UTC",
+        priority: int | None = None,
+        incremental: bool = False,
+    ) -> None:
+        """Submit a job at each tick of a cron line, however many processes run. The task must be registered first."""
+        try:
+            submission = Submission(task, params, owner, context, priority=priority)
+            schedule = Schedule(name, cron, timezone, submission, incremental)
+            schedule.check(self.registry, self.settings)
+            self.registry.add_schedule(schedule)
+        except (ConfigError, InvalidRequest) as error:
+            raise ConfigError(f"schedule {name!r}: {error}") from None
+        self._upkeep.scheduler.wake()
+
+    # Taking jobs
 
     def submit(
         self,
@@ -87,28 +161,54 @@ class Manager(Catalog, Ledger):
         idempotency_key: str | None = None,
         webhook_url: str | None = None,
         context: Mapping[str, Any] | None = None,
+        priority: int | None = None,
+        run_at: datetime | timedelta | None = None,
+        bounded: bool = True,
+        connection: Any = None,
         admin: bool = False,
     ) -> Job:
         """Store a job and return it. For a dataset, `params` is the export request."""
-        name = task.name if isinstance(task, Task) else task
-        submission = Submission(name, params, owner, idempotency_key, webhook_url, context)
+        asked = Submission(
+            task, params, owner, context, key=idempotency_key, webhook_url=webhook_url, priority=priority, run_at=run_at
+        )
         try:
-            submission.validate(self.find(name, submission.owner, admin), self.settings.attempts)
+            job = asked.new_job(self.registry, self.settings, admin)
             if webhook_url is not None:
                 self._guard.check(webhook_url)
             if self.closing.is_set() and not self._shutdown.recycled:
                 raise Unavailable("the service is shutting down")
-            self.files.check_room()
-        except (InvalidRequest, Unavailable) as refusal:
-            if earlier := submission.earlier(self.store):
-                return earlier.snapshot()
-            self._upkeep.count(f"refused {refusal.code}")
+            self.files.check_room(job.owner)
+        except (InvalidRequest, Unavailable, OwnerLimit) as refusal:
+            if earlier := admission.replay(self.store, asked.owner, asked.key, asked.fingerprint):
+                return earlier
+            self._upkeep.reporter.count(f"refused {refusal.code}")
             raise
         try:
-            return self.store.write(lambda batch: self._admit(batch, submission)).snapshot()
+            if connection is not None:
+                return self.store.write_with(connection, lambda tx: self._admit(tx, job, bounded))
+            return self.store.write_submit(lambda tx: self._admit(tx, job, bounded))
         except (Unavailable, OwnerLimit) as refusal:
-            self._upkeep.count(f"refused {refusal.code}")
+            self._upkeep.reporter.count(f"refused {refusal.code}")
             raise
+        finally:
+            self._log_if_not_started()
+
+    def _admit(self, tx: Transaction, job: NewJob, bounded: bool) -> Job:
+        is_due = job.is_due(tx.now)
+        admission.lock(tx, job, checks_limits=bounded and is_due)
+        if earlier := admission.replay(tx, job.owner, job.key, job.fingerprint):
+            return earlier
+        if bounded and is_due:
+            threads = 0 if self._queue.closed or not self.started else self._lease.threads
+            with self._queue.as_long_as(admission.queue_length(tx, job, self.settings, self._lease, threads)):
+                try:
+                    self._queue.put_nowait(tx.visible)
+                except queue.Full:
+                    raise QueueFull("the queue is full") from None
+            admission.check_owner(tx, job, self.settings.owner_limit)
+        else:
+            tx.made_ready += is_due
+        return enqueue.insert(tx, job)
 
     def retry(
         self,
@@ -118,38 +218,86 @@ class Manager(Catalog, Ledger):
         context: Mapping[str, Any] | None = None,
         admin: bool = False,
     ) -> Job:
-        """Submit a failed or canceled job's request again, as a new job."""
+        """Submit a failed or canceled job's request again, as a new job. `context` replaces the one that it had."""
         job = self.record(job_id)
         if job.status not in (State.FAILED, State.CANCELED):
             raise WrongState(f"only a failed or canceled job can be retried, and this one's status is {job.status}")
-        params = msgspec.json.decode(job.body)
+        params, stored_context = read.request(self.store, job_id)
         return self.submit(
             job.task,
             params,
             owner=job.owner,
             idempotency_key=idempotency_key,
             webhook_url=job.webhook_url,
-            context=job.context if context is None else context,
+            context=stored_context if context is None else context,
+            priority=job.priority,
             admin=admin,
         )
+
+    # Answering for them, which needs no workers
+
+    def record(self, job_id: str) -> Record:
+        """The job, with the fields that only the service may see."""
+        if not isinstance(job_id, str):
+            raise JobNotFound("no such job")
+        job = self.store.cache.get(job_id, lambda: read.job(self.store, job_id), keep=self._may_cache)
+        if job is None:
+            raise JobNotFound("no such job")
+        return reasons.explained(job, self.store, self.settings)
+
+    def _may_cache(self, job: Record | None) -> bool:
+        """Only these are cached, so that polls which alternate between processes never see a job go backwards."""
+        return job is not None and (job.finished or (self.started and job.worker == self._lease.id))
+
+    def get(self, job_id: str) -> Job:
+        return self.record(job_id).snapshot()
+
+    def list(
+        self, *, owner: str | int | None = None, status: str | None = None, limit: int | None = None
+    ) -> builtins.list[Job]:
+        """Jobs, newest first: everyone's, unless `owner` is given."""
+        name = None if owner is None else owner_name(owner)
+        jobs: builtins.list[Job] = []
+        while wanted := _PAGE if limit is None else min(_PAGE, max(limit - len(jobs), 0)):
+            page = self.page(name, status, jobs[-1].id if jobs else None, wanted)
+            jobs += [job.snapshot() for job in page]
+            if len(page) < wanted:
+                break
+        return jobs
+
+    def page(self, owner: str | None, status: str | None, before: str | None, limit: int) -> builtins.list[Record]:
+        """See `read.newest`."""
+        jobs = read.newest(self.store, owner, status, before, limit)
+        return [reasons.explained(job, self.store, self.settings) for job in jobs]
+
+    def wait(self, job_id: str, timeout: float | None = None) -> Job:
+        """Return the job once it has finished, or as it stands after `timeout` seconds."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with self.waiters.watch(job_id) as changed:
+            while not (job := self.get(job_id)).finished and (left := deadline - time.monotonic()) > 0:
+                changed.wait(min(left, LAG / 2))  # A manager that has not started hears of no other's changes.
+                changed.clear()
+        return job
+
+    def cancel(self, job_id: str, *, by: Canceler = "service") -> Job:
+        """Cancel a queued job now, or set a running one's event. A finished one is left alone."""
+        if not self.record(job_id).finished:
+            self.store.write(lambda tx: finish.cancel(tx, job_id, by))
+            self._log_if_not_started()
+        return self.get(job_id)
+
+    def open(self, job_id: str) -> BinaryIO:
+        """Open the job's file for reading."""
+        return self.files.open(self.record(job_id).available_files()[0])
+
+    def erase(self, job_id: str) -> None:
+        """Remove the job's file now. The job stays."""
+        self.record(job_id)
+        self.files.results.delete(self.store.write(lambda tx: retention.erase(tx, job_id)))
 
     def webhook_secret(self, owner: str | int | None = None, *, rotate: bool = False) -> str:
         """The secret that signs an owner's webhooks. `rotate` first replaces it with a new one."""
         return webhooks.secret(self.store, None if owner is None else owner_name(owner), rotate)
-
-    def _admit(self, batch: Batch, submission: Submission) -> Record:
-        if earlier := submission.earlier(batch):
-            return earlier
-        settings, share = self.settings, batch.share(submission.owner)
-        # A job that an idle worker here can take counts as running, so a burst is cut at the same place every time.
-        room = settings.queue_size + (0 if self._queue.closed else max(len(self._workers) - len(batch.claims), 0))
-        if submission.owner and share.queued + share.running >= settings.owner_limit and batch.queued < room:
-            raise OwnerLimit(f"you have {settings.owner_limit} unfinished jobs, which is the limit")
-        try:
-            self._queue.admit(batch.queued, room)
-        except queue.Full:
-            raise QueueFull("the queue is full") from None
-        return batch.add(submission.record(batch))
 
     # Running them
 
@@ -157,56 +305,88 @@ class Manager(Catalog, Ledger):
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""
         if self.closing.is_set():
             if self.started:
-                self._shutdown.done.wait()  # `shutdown` returns in time, even while its last writes wait for the store
+                self._shutdown.done.wait()  # `shutdown` returns in time, even while its last writes wait for the store.
             self._reset()
-        if hosts.defer_start(self):
+        if not self.may_start or hosts.defer_start(self):
             return
         with self._starting:
             if self.started:
                 return
-            with contextlib.suppress(Unavailable):  # the heartbeat goes on trying
-                self._lease.renew()
+            with contextlib.suppress(Unavailable):  # The heartbeat goes on trying.
+                self._upkeep.heartbeat.beat()
             self.store.open()
             self._workers = [_daemon(str(number), self._work) for number in range(self.settings.workers)]
-            closer = _daemon("shutdown", lambda: self._shutdown.run(self._workers, self._running, self._leave))
-            self.started = True  # before any job can run, so that a shutdown from now on waits for it
-            hosts.shut_down_at_exit(self)
-            # Workers last: a signal may end this loop, and a job must not run without the thread that hands it back.
-            for thread in (*self._upkeep.tickers, self._webhooks.ticker, closer, *self._workers):
+            closer = _daemon("shutdown", lambda: self._shutdown.run(self._workers, self._leave))
+            self.started = True  # This is set before any job can run, so that a shutdown from now on waits for it.
+            self._shut_down_with_the_process()
+            # The workers start last: a signal may end this loop, and a job needs the thread that hands it back.
+            for thread in (*self._upkeep.threads, self._sender.loop, closer, *self._workers):
                 thread.start()
 
     def _work(self) -> None:
-        # Read once: a thread that outlives a shutdown has no part in the next start.
-        tickets, turns, running, shutdown = self._queue, self._turns, self._running, self._shutdown
-        me = threading.get_ident()
-        while tickets.get():
-            job = turns.take()
-            while job:
-                attempt = running[me] = Attempt(job, self.tasks[job.task], self.settings, self.store, self.files)
+        """A worker thread. Each claim spends a ticket, and shares its commit with the end of the attempt before."""
+        # These are read once, so that a thread which outlives a shutdown has no part in the next start.
+        tickets, dispatcher, shutdown, store = self._queue, self._dispatcher, self._shutdown, self.store
+        while ticket := tickets.get():
+            claim = dispatcher.finish_and_claim(None, ticket)
+            while claim:
+                canceled = threading.Event()
+                attempt = Attempt(claim, self.tasks[claim.task], canceled, store, self.files)
+                dispatcher.attempts[threading.get_ident()] = attempt
                 if time.monotonic() >= shutdown.deadline:
-                    attempt.stop(endings.SHUTDOWN)
-                job = turns.take(attempt, attempt.run(self.surround))
-                del running[me]
+                    attempt.stop(policy.SHUTDOWN)
+                attempt.run(self.registry.surround)
+                if not attempt.keeps_thread():
+                    dispatcher.finish_and_claim(attempt, None)
+                    return
+                if claim.job.lane or self.settings.owner_workers:
+                    tickets.offer()  # Its end makes room for a job that claims have been passing over.
+                claim = dispatcher.finish_and_claim(attempt, tickets.get_if_any())
 
-    def _on_commit(self, batch: Batch) -> None:
-        self._turns.on_commit(batch)
-        for attempt in list(self._running.values()):
-            if (job := batch.jobs.get(attempt.job.id)) and job.cancel_requested:
-                obey(attempt, job)
-        self.notices.send(batch.jobs)
-        self._webhooks.hear(batch.moves)
-        if log.isEnabledFor(logging.INFO):
-            for job in batch.moves:
-                facts = {"event": f"job.{job.status}", "job_id": job.id, "owner": job.owner, "task": job.task}
-                line = "%s %s owner=%r task=%r attempt=%d"
-                log.info(line, *facts.values(), job.attempt, extra=facts | {"attempt": job.attempt})
+    def _replace_stuck(self) -> None:
+        """Start a thread in place of each that a task has not given back, up to a bound."""
+        stuck = [attempt for attempt in self._dispatcher.running() if attempt.abandoned]
+        for attempt in stuck:
+            if (
+                sum(each.replaced for each in stuck) < _SPARE_THREADS
+                and not self._queue.closed
+                and attempt.give_up_thread()
+            ):
+                self._workers[:] = [*filter(threading.Thread.is_alive, self._workers), _daemon("spare", self._work)]
+                self._workers[-1].start()
+        self._lease.note_threads(self.settings.workers - sum(not each.replaced for each in stuck), len(stuck))
 
-    def _on_change_elsewhere(self, queued: int) -> None:
-        if queued:
-            self._queue.offer(queued)
-        self.notices.send()
+    def check_ready(self) -> None:
+        """Raise `Unavailable` unless this process can take jobs and run them."""
+        if self.closing.is_set():
+            raise Unavailable("the service is shutting down")
+        if self._lease.threads < self.settings.workers:
+            raise Unavailable("tasks that ignore their timeout hold too many threads; restart this process")
+        self.store.check_writable()
+
+    def _on_commit(self, tx: Transaction) -> None:
+        self._queue.offer(tx.made_ready)
+        for attempt in self._dispatcher.running() if tx.canceled else ():
+            if attempt.job.id in tx.canceled:
+                attempt.stop(policy.CANCELED)
+        self.waiters.wake(tx.changed)
+        if tx.added_deliveries:
+            self._sender.wake()
+        self._upkeep.on_commit(tx)
+
+    def _log_if_not_started(self) -> None:
+        if not self.started or self._shutdown.done.is_set():
+            self._upkeep.log.flush()
 
     # Shutting down
+
+    def _shut_down_with_the_process(self) -> None:
+        """Begin to stop as soon as the process is told to end, and hold its exit until that is done."""
+        host = hosts.enroll(self)
+        host.watch_for_stop()  # This handles the signals, in the way that the WSGI server allows.
+        atexit.unregister(host.finish)  # An earlier start may have registered it.
+        atexit.register(host.finish)
+        host.hook_early_exit()
 
     def begin_shutdown(self, deadline: float | None = None, *, recycled: bool = False) -> None:
         """Refuse new jobs and begin to stop, without waiting.
@@ -214,7 +394,7 @@ class Manager(Catalog, Ledger):
         A `recycled` process is being replaced, so it still stores new jobs, and never cancels what is left.
         """
         self._shutdown.begin(deadline, recycled)
-        self.notices.send()
+        self.waiters.wake()
 
     def shutdown(self, deadline: float | None = None) -> None:
         """Give running jobs `deadline` seconds, then stop them. It returns in time even if a job or the store hangs."""
@@ -224,11 +404,11 @@ class Manager(Catalog, Ledger):
 
     def _leave(self) -> None:
         try:
-            with contextlib.suppress(Unavailable):  # then rescue will do it
-                self._upkeep.finish()
-                self._lease.release()
-            self._webhooks.finish(self._shutdown.deadline + GRACE)
+            with contextlib.suppress(Unavailable):  # Another process will then rescue the jobs.
+                self._upkeep.finish(self._dispatcher.leave)
+            self._sender.finish(self._shutdown.deadline + GRACE)
         finally:
+            self._upkeep.log.end(0.2)
             self.store.close()
             hosts.forget(self)
 

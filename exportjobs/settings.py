@@ -30,8 +30,11 @@ class Settings(Struct, frozen=True):
     workers: _Count = 2
     queue_size: _Positive = 100
     owner_limit: _Positive = 25
+    owner_workers: _Positive | None = None
+    lanes: dict[_Text, _Positive] = {}
     attempts: _Positive = 3
     timeout: _Seconds = 21600
+    outage_timeout: Annotated[float, Meta(ge=0, le=_CENTURY)] = 3600
     lease: _Seconds = 15
     shutdown_deadline: Annotated[float, Meta(ge=0, le=86400)] = 5
     on_shutdown: Literal["requeue", "cancel"] = "requeue"
@@ -55,6 +58,9 @@ class Settings(Struct, frozen=True):
 
         return cls(**starting_at(Path() if folder else starting_folder(data_in)))
 
+    def with_places(self, store: str, results: str | os.PathLike[str]) -> Self:
+        return msgspec.structs.replace(self, **_checked({"store": store, "results": results}, Path()))
+
 
 class SettingArguments(TypedDict, total=False):
     """`Settings` as keyword arguments, for type checkers and editors."""
@@ -64,8 +70,11 @@ class SettingArguments(TypedDict, total=False):
     workers: int
     queue_size: int
     owner_limit: int
+    owner_workers: int | None
+    lanes: Mapping[str, int]
     attempts: int
     timeout: float
+    outage_timeout: float
     lease: float
     shutdown_deadline: float
     on_shutdown: Literal["requeue", "cancel"]
@@ -116,6 +125,8 @@ def _check(name: str, value: Any, folder: Path) -> Any:
         value = os.fspath(value).strip()
         if name == "webhook_allow":
             value = value.replace(",", " ").split()
+        elif name == "lanes":
+            value = dict(lane.partition("=")[::2] for lane in re.sub(r"\s*=\s*", "=", value).replace(",", " ").split())
         elif name == "on_shutdown":
             value = value.lower()
     try:

@@ -1,18 +1,23 @@
-"""Running one job in a test: on the calling thread, with a store of its own, and with the task's error re-raised."""
+"""Running jobs in a test: on the calling thread, and with a store that is thrown away afterwards."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from exportjobs.job import Event, Job
+from exportjobs.job import Job
 from exportjobs.manager import Manager
-from exportjobs.store import Batch, Record
+from exportjobs.store import Transaction, deliveries, enqueue, progress
+from exportjobs.store.claim import Claim, Claimer
 from exportjobs.tasks.task import FunctionTask, Task
-from exportjobs.worker import endings
+from exportjobs.upkeep.janitor import Janitor
+from exportjobs.webhooks.deliver import call_hook
+from exportjobs.worker import policy
 from exportjobs.worker.attempt import Attempt
 
-__all__ = ["Result", "run"]
+__all__ = ["Isolated", "Result", "isolated", "run"]
 
 
 @dataclass(frozen=True)
@@ -25,28 +30,87 @@ class Result:
         return self.job.value
 
 
+class Isolated:
+    def __init__(self, jobs: Manager) -> None:
+        self.jobs = jobs
+
+    def drain(self) -> list[Job]:
+        """Run the jobs that are due, and the hooks that follow them, until none is left. Return those jobs.
+
+        A task's error is recorded in its job, as a worker would record it. A hook's error is raised.
+        No webhook is sent.
+        """
+        jobs, ran = self.jobs, {}
+        while attempt := _next_attempt(jobs):
+            attempt.run(jobs.registry.surround)
+            _record(jobs, attempt, attempt.outcome or policy.CRASHED)
+            ran[attempt.job.id] = True
+            self._call_hooks()
+        if self._call_hooks():
+            ran |= dict.fromkeys((job.id for job in self.drain()), True)
+        return [jobs.get(job_id) for job_id in ran]
+
+    def _call_hooks(self) -> bool:
+        store, registry = self.jobs.store, self.jobs.registry
+        owed = [each for each in deliveries.due(store, registry.hooks) if each.hook != deliveries.WEBHOOK]
+        for claimed in filter(None, store.write(lambda tx: [deliveries.claim(tx, each) for each in owed])):
+            call_hook(claimed.owed.hook, self.jobs.record(claimed.owed.job_id), store, registry)
+            store.write(lambda tx: deliveries.report(tx, claimed, deliveries.DeliveryResult()))  # noqa: B023
+        return bool(owed)
+
+
+@contextlib.contextmanager
+def isolated(jobs: Manager) -> Iterator[Isolated]:
+    """Give a manager an empty store of its own for the length of the block. No worker starts meanwhile."""
+    before, may_start = jobs.settings, jobs.may_start
+    with tempfile.TemporaryDirectory() as folder:
+        jobs.relocate(f"sqlite:///{folder}/jobs.db", f"{folder}/results")
+        jobs.may_start = False
+        try:
+            yield Isolated(jobs)
+        finally:
+            jobs.may_start = may_start
+            jobs.relocate(before.store, before.results)
+
+
 def run(
     task: Task | Callable[..., Any],
     params: Mapping[str, Any] | None = None,
     *,
     owner: str | int | None = None,
+    context: Mapping[str, Any] | None = None,
     checkpoint: Any = None,
 ) -> Result:
-    """Validate `params` and run one attempt of a task, a dataset or a plain function."""
+    """Validate `params` and run one attempt of a task, a dataset or a plain function. The task's error is raised."""
+    task = task if isinstance(task, Task) else FunctionTask(task)
     with tempfile.TemporaryDirectory() as folder:
-        jobs = Manager(store=f"sqlite:///{folder}/jobs.db", results=f"{folder}/results", min_free_mb=0)
-        task = jobs.register(task if isinstance(task, Task) else FunctionTask(task))
-        queued = jobs.record(jobs.submit(task, params, owner=owner).id)
+        lanes = {task.lane: 1} if task.lane else {}
+        jobs = Manager(store=f"sqlite:///{folder}/jobs.db", results=f"{folder}/results", min_free_mb=0, lanes=lanes)
+        jobs.store.database.keep_open = True
+        with contextlib.closing(jobs.store):
+            job_id = jobs.submit(jobs.register(task), params, owner=owner, context=context).id
+            attempt = _next_attempt(jobs)
+            assert attempt
+            if checkpoint is not None:
+                jobs.store.write(lambda tx: progress.save_checkpoint(tx, attempt.job, checkpoint, None))
+            _record(jobs, attempt, attempt.returned(attempt.call()))
+            if (job := jobs.get(job_id)).file is None:
+                return Result(job, None)
+            with jobs.open(job_id) as file:
+                return Result(job, file.read())
 
-        def claim(batch: Batch) -> Record:
-            changes = {"worker": "test", "attempt": 1, "started_at": batch.now, "checkpoint": checkpoint}
-            return batch.move(queued, Event.CLAIM, **changes)
 
-        attempt = Attempt(jobs.store.write(claim), task, jobs.settings, jobs.store, jobs.files)
-        ending = attempt.finish(attempt.call())
-        jobs.store.write(lambda batch: endings.end(batch, attempt.job, ending))
-        job = jobs.get(queued.id)
-        if job.file is None:
-            return Result(job, None)
-        with jobs.open(job.id) as file:
-            return Result(job, file.read())
+def _next_attempt(jobs: Manager) -> Attempt | None:
+    def claim(tx: Transaction) -> Claim | None:
+        enqueue.promote(tx)
+        return Claimer(jobs.settings, jobs.registry.runnable).claim(tx, "test")
+
+    if (found := jobs.store.write(claim)) is None:
+        return None
+    return Attempt(found._replace(payload=None), jobs.tasks[found.task], threading.Event(), jobs.store, jobs.files)
+
+
+def _record(jobs: Manager, attempt: Attempt, outcome: policy.Outcome) -> None:
+    jobs.store.write(lambda tx: policy.record(tx, attempt.job, outcome, jobs.settings))
+    if outcome.wrote:
+        Janitor(jobs.store, jobs.files).sweep()

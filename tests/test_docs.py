@@ -227,7 +227,7 @@ def test_the_export_command_saves_the_filtered_rows(text, url):
 @example("client.md", "Client(")
 @example("client.md", "client.submit", "then")
 def test_the_client_saves_an_export_and_waits_for_a_task(text, then, jobs, url, capsys):
-    @jobs.task()
+    @jobs.task(http=True)
     def statements(ctx: Context, *, month: date):
         return month.year
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,7 +21,7 @@ import concurrent.futures.thread  # first, or its own fork hook would put the fo
 import os, threading, time
 from exportjobs import Manager
 from exportjobs.store.db import database
-database.PATIENCE = 600
+database.LOCK_TIMEOUT = 600
 store = Manager().store
 for turn in range(2, 7):
     threading.Thread(target=store.database.use, args=[lambda _, turn=turn: time.sleep(turn / 20)]).start()
@@ -52,6 +53,8 @@ def test_a_child_forked_while_a_thread_reads_the_store_can_name_its_files(tmp_pa
     jobs = Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path / "results")
     reading, forked, parent, secret = threading.Event(), threading.Event(), os.getpid(), credentials.secret
 
+    claim = SimpleNamespace(id="job_1", token=1)
+
     def slow_secret(store, name):
         if os.getpid() == parent:
             reading.set()
@@ -60,9 +63,9 @@ def test_a_child_forked_while_a_thread_reads_the_store_can_name_its_files(tmp_pa
 
     monkeypatch.setattr(credentials, "secret", slow_secret)
     with ThreadPoolExecutor(1) as threads:
-        threads.submit(list, jobs.files.stored())
+        threads.submit(jobs.files.key, claim)
         reading.wait()
         try:
-            assert in_child(lambda: list(jobs.files.stored()))
+            assert in_child(lambda: jobs.files.key(claim))
         finally:
             forked.set()

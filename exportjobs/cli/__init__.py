@@ -12,9 +12,11 @@ COMMANDS = {
     "serve": "Run the service.",
     "worker": "Run jobs, with no HTTP.",
     "export": "Export to a file, from a service or a database.",
-    "jobs": "List, show, cancel and retry jobs.",
+    "jobs": "List, show, cancel, retry and erase jobs.",
+    "schedules": "Show each schedule's last outcome and next run.",
     "keys": "Create, list and revoke API keys.",
     "check": "Check the settings, the store and the datasets.",
+    "migrate": "Bring the store's schema up to date.",
 }
 
 

@@ -11,6 +11,7 @@ from exportjobs.cli.target import on_store
 from exportjobs.errors import ExportJobsError
 from exportjobs.exports import Dataset
 from exportjobs.manager import Manager
+from exportjobs.store import counters, migrations
 from exportjobs.tasks.task import Task
 
 Finding = tuple[str, list[tuple[str, str]]]  # a summary, and a dataset's columns
@@ -40,9 +41,11 @@ def check(manager: Manager) -> None:
 
 
 def _store(manager: Manager) -> Finding:
-    if not manager.store.exists():
+    if not (version := manager.store.version()):
         return "not there yet; the first start makes it", []
-    return f"ok, {manager.store.state()[2]:,} jobs waiting", []
+    if version < len(migrations.VERSIONS):  # An older release may still be running on it, so it is left as it is.
+        return f"ok, with schema version {version}; `exportjobs migrate` or the first start upgrades it", []
+    return f"ok, {counters.waiting(manager.store):,} jobs waiting", []
 
 
 def _results(manager: Manager) -> Finding:

@@ -40,6 +40,19 @@ class _Dataset(msgspec.Struct):
     admins: bool = False
     attempts: int | None = None
     timeout: float | None = None
+    lane: str | None = None
+    priority: int = 0
+
+
+class _Schedule(msgspec.Struct):
+    cron: str
+    task: str
+    params: dict[str, Any] = {}
+    owner: str | int | None = None
+    context: dict[str, Any] | None = None
+    timezone: str = "UTC"
+    priority: int | None = None
+    incremental: bool = False
 
 
 def load(path: Path) -> tuple[Manager, bool]:
@@ -56,18 +69,27 @@ def load(path: Path) -> tuple[Manager, bool]:
 
 
 def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
-    _refuse_unknown("setting", values, (*Settings.__struct_fields__, "auth", "datasets"))
+    _refuse_unknown("setting", values, (*Settings.__struct_fields__, "auth", "schedules", "datasets"))
     auth, datasets = str(values.pop("auth", "keys")).strip().lower(), values.pop("datasets", {})
     if auth not in ("keys", "none"):
         raise ConfigError('the setting auth is wrong: use "keys" or "none"')
     if not (isinstance(datasets, dict) and all(isinstance(table, dict) for table in datasets.values())):
         raise ConfigError("each dataset must be a table of its own, such as [datasets.orders]")
+    schedules = values.pop("schedules", {})
+    if not (isinstance(schedules, dict) and all(isinstance(table, dict) for table in schedules.values())):
+        raise ConfigError("each schedule must be a table of its own, such as [schedules.nightly]")
     jobs = Manager(**msgspec.structs.asdict(Settings.load({}, values, folder)))
     for name, table in datasets.items():
         try:
             jobs.register(_dataset(name, table, folder))
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[datasets.{name}] {str(error).removeprefix(f'{name}: ')}") from None
+    for name, table in schedules.items():
+        try:
+            _refuse_unknown("option", table, _Schedule.__struct_fields__)
+            jobs.schedule(name, **msgspec.structs.asdict(msgspec.convert(table, _Schedule)))
+        except (msgspec.ValidationError, ConfigError) as error:
+            raise ConfigError(f"[schedules.{name}] {str(error).removeprefix(f'schedule {name!r}: ')}") from None
     return jobs, auth == "none"
 
 

@@ -1,6 +1,6 @@
 """`exportjobs jobs`: the operator's view of a store."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import click
@@ -10,6 +10,8 @@ from exportjobs.cli.tables import json_option, print_json, print_table
 from exportjobs.cli.target import existing, on_store
 from exportjobs.job import Job
 from exportjobs.manager import Manager
+from exportjobs.store import Record
+from exportjobs.store.rows import kind_of
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import Task
 
@@ -18,6 +20,13 @@ job_argument = click.argument("job_id", type=lambda text: text.strip().lower())
 
 class _Elsewhere(Task):
     """Stands for a task when only the store is named. The process that runs the job checks its request."""
+
+    def __init__(self, job: Record) -> None:
+        super().__init__(job.task, attempts=job.attempts)
+        self.shows_request, self._kind = job.request is not None, kind_of(job.kind)
+
+    def params_in(self, request: Any) -> Iterable[str]:
+        return self._kind.params if self._kind else ()
 
     def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         return request
@@ -28,7 +37,7 @@ class _Elsewhere(Task):
 
 @click.group()
 def jobs() -> None:
-    """List, show, cancel and retry jobs."""
+    """List, show, cancel, retry and erase jobs."""
 
 
 @jobs.command("list")
@@ -55,7 +64,7 @@ def list_jobs(manager: Manager, status: str | None, owner: str | None, limit: in
 @on_store
 def show(manager: Manager, job_id: str, as_json: bool) -> None:
     """Show one job."""
-    _show(existing(manager).get(job_id), as_json)
+    _show(existing(manager).record(job_id).snapshot(admin=True), as_json)
 
 
 @jobs.command()
@@ -75,8 +84,24 @@ def retry(manager: Manager, job_id: str, as_json: bool) -> None:
     """Submit a failed or canceled job's request again, and show the new job."""
     job = existing(manager).record(job_id)
     if job.task not in manager.tasks:
-        manager.register(_Elsewhere(job.task, attempts=job.attempts))
+        manager.register(_Elsewhere(job))
     _show(manager.retry(job_id, admin=True), as_json)
+
+
+@jobs.command()
+@click.argument("job_ids", nargs=-1, type=lambda text: text.strip().lower(), metavar="[JOB_ID]...")
+@click.option("--owner", help="Erase all of this owner's files.")
+@on_store
+def erase(manager: Manager, job_ids: tuple[str, ...], owner: str | None) -> None:
+    """Erase the files of these jobs now. The jobs stay."""
+    if bool(job_ids) == bool(owner):
+        raise click.UsageError("name the jobs, or give --owner")
+    existing(manager)
+    if owner:
+        job_ids = tuple(job.id for job in manager.list(owner=owner, status="succeeded") if job.file or job.files)
+    for job_id in job_ids:
+        manager.erase(job_id)
+    click.echo(f"Erased the files of {len(job_ids):,} job{'' if len(job_ids) == 1 else 's'}.", err=True)
 
 
 def _show(job: Job, as_json: bool) -> None:
@@ -89,8 +114,10 @@ def _show(job: Job, as_json: bool) -> None:
             rows += [(f"{name}.{part}", item) for part, item in msgspec.structs.asdict(value).items()]
         elif name == "warnings":
             rows += [("note" if each.quiet else "warning", f"{each.detail} ({each.count:,})") for each in value]
-        elif name == "value" and value is not None:
+        elif name == "files":
+            rows += [("file", f"{file.name} ({file.bytes:,} bytes)") for file in value]
+        elif name in ("value", "request") and value is not None:
             rows.append((name, msgspec.json.encode(value).decode()))
         else:
             rows.append((name, value))
-    print_table(row for row in rows if row[1] is not None and row[1] is not False)
+    print_table(row for row in rows if row[1] is not None and row[1] is not False and row != ("restarts", 0))

@@ -18,7 +18,9 @@ def keys() -> None:
 
 @keys.command()
 @click.argument("owner")
-@click.option("--admin", is_flag=True, help="It may also list, read and cancel anyone's job, and read the metrics.")
+@click.option(
+    "--admin", is_flag=True, help="It may also list, read, cancel and erase anyone's job, and read the metrics."
+)
 @on_store
 def create(manager: Manager, owner: str, admin: bool) -> None:
     """Make a key for OWNER and print it. Only its hash is kept."""
@@ -54,6 +56,14 @@ def revoke(manager: Manager, key: str) -> None:
         raise InvalidRequest(unknown("key", key_id, known))
     credentials.revoke_key(store, key_id)
     click.echo(f"Revoked {key_id}.", err=True)
+
+
+@keys.command("revoke-all")
+@on_store
+def revoke_all(manager: Manager) -> None:
+    """Revoke every key, and replace the secrets that sign links and webhooks. Run this after restoring a backup."""
+    credentials.revoke_all(existing(manager).store)
+    click.echo("Every earlier key, link and webhook secret is now refused. Make new keys with `keys create`.", err=True)
 
 
 @keys.command("rotate-links")

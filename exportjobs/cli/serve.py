@@ -4,6 +4,8 @@ import contextlib
 import os
 import re
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,8 +19,7 @@ from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.exports import tables_of
 from exportjobs.exports.demo import demo_dataset
 from exportjobs.manager import Manager
-from exportjobs.store import credentials
-from exportjobs.upkeep.ticker import Ticker
+from exportjobs.store import counters, credentials
 from exportjobs.web import App, api_keys, create_app, open_access
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def serve(
         jobs.register(dataset)
     if not app:
         with contextlib.suppress(Unavailable):
-            jobs.store.state()
+            counters.waiting(jobs.store)  # This makes or migrates the store.
 
     def make_app() -> "WSGIApplication":
         found = (import_app(app), False) if app else _configured(config_path, bind) if config_path else (jobs, is_open)
@@ -99,16 +100,20 @@ def _application(found: Manager | App, is_open: bool, bind: str) -> "WSGIApplica
 
 
 def _ensure_first_key(jobs: Manager) -> None:
-    def make() -> None:
-        if key := credentials.create_key(jobs.store, "admin", admin=True, only_first=True):
-            _hand_over(key, jobs)
-        later.end()
+    def make() -> bool:
+        """Say whether the store could be reached."""
+        with contextlib.suppress(Unavailable):
+            if key := credentials.create_key(jobs.store, "admin", admin=True, only_first=True):
+                _hand_over(key, jobs)
+            return True
+        return False
 
-    later = Ticker("first-key", 1, make)
-    try:
-        make()
-    except Unavailable:
-        later.start()
+    def keep_trying() -> None:
+        while not make():
+            time.sleep(1)
+
+    if not make():
+        threading.Thread(target=keep_trying, name="exportjobs-first-key", daemon=True).start()
 
 
 def _hand_over(key: str, jobs: Manager) -> None:

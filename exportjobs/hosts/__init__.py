@@ -41,11 +41,10 @@ def defer_start(service: Service) -> bool:
     return True
 
 
-def shut_down_at_exit(service: Service) -> None:
-    """Drain the service when the process is told to end, and hold the exit until it has shut down."""
+def enroll(service: Service) -> Host:
+    """Count a service among those that the host's `stop` and `finish` shut down."""
     services.running.add(service)
-    current().watch_for_stop()
-    current().hook_exit()
+    return current()
 
 
 def forget(service: Service) -> None:

@@ -1,6 +1,5 @@
 """What we ask of the program that hosts a manager, and the exit hooks that are the same under all of them."""
 
-import atexit
 import contextlib
 import importlib
 import inspect
@@ -64,11 +63,11 @@ class Host:
             except (KeyboardInterrupt, SystemExit):
                 services.await_shutdown(0)
 
-    def hook_exit(self) -> None:
+    def hook_early_exit(self) -> None:
+        """See that `finish` is also called at any point before atexit where it must be."""
         if self._hooked:
             return
         self._hooked = True
-        atexit.register(self.finish)
         # By the time of atexit, executors refuse work that draining jobs may still need, so we also use threading's
         # private hook, which runs earlier. Those run in reverse order, so the executors' own is registered first.
         # If the hook is gone (AttributeError) or the main thread has ended (RuntimeError), atexit alone drains jobs.

@@ -2,22 +2,25 @@
 
 import hashlib
 import io
-import re
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
-from exportjobs.errors import Unavailable
+from exportjobs.errors import FileGone, OwnerLimit, Unavailable
 from exportjobs.results import Upload, open_results
 from exportjobs.settings import Settings
-from exportjobs.store import Record, Store, credentials
+from exportjobs.store import Store, credentials, read, retention
+from exportjobs.store.record import GONE
+from exportjobs.store.rows import JobRow, StoredFile
+from exportjobs.store.trash import Note
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 _RECHECK = 0.05  # seconds for which a reading of the free space is trusted
+_OWNERS_SHARE = 4  # One owner's files may take this many times the room that is left, which is four fifths of all.
 
 
 class Files:
@@ -27,40 +30,72 @@ class Files:
         self._reserve = settings.min_free_mb << 20
         self._places = [path for path in (self.results.path, store.database.path) if path]
         self._room_until = 0.0
+        self._owners_limit: int | None = None  # in bytes; None while the disk is too empty for anyone to be near it
         self._known_prefix = ""
 
     @property
     def _prefix(self) -> str:
         """It tells this store's files from anything else in the same place, another store's included."""
-        # Not `cached_property`: Python 3.11 would hold a lock over the read, and a child forked then would keep it.
-        self._known_prefix = self._known_prefix or credentials.secret(self._store, "files")[:12]
+        # `cached_property` would not do: Python 3.11 holds a lock over the read, which a child forked then would keep.
+        self._known_prefix = self._known_prefix or credentials.secret(self._store, credentials.FILES)[:12]
         return self._known_prefix
 
-    def key(self, job: Record) -> str:
+    def key(self, claim: JobRow) -> str:
         """It holds the claim's token, so a worker that comes back from the dead cannot touch a later run's file."""
-        return f"{self._prefix}-{job.id}-{job.token}"
+        return self._attempt_key(claim.id, claim.token)
 
-    def stored(self) -> Iterator[tuple[str, str, int]]:
-        """The key, job id and token of each file that this store's jobs wrote."""
-        ours = re.compile(rf"{self._prefix}-(job_[0-9a-f]{{32}})-([0-9]+)")
-        for key in self.results.keys(self._prefix):
-            if match := ours.fullmatch(key):
-                yield key, match[1], int(match[2])
+    def open(self, file: StoredFile) -> BinaryIO:
+        try:
+            return self.results.open(file.key)
+        except FileNotFoundError:
+            raise FileGone(GONE) from None
 
-    def delete(self, jobs: list[Record]) -> None:
-        if jobs:
-            self.results.delete([self.key(job) for job in jobs])
+    def delete_trash(self, notes: list[Note]) -> None:
+        """Delete what the notes list and what their attempts wrote, but nothing that a job's row still names."""
+        for note in notes:
+            keys = set(note.keys)
+            if note.token is not None:
+                attempt = self._attempt_key(note.job_id, note.token)
+                keys |= {attempt, *self.results.keys(attempt)}
+            self.results.delete(sorted(keys - read.named_keys(self._store, note.job_id)))
 
-    def check_room(self) -> None:
-        """Refuse while a disk is under `min_free_mb`, so that results never starve the store."""
+    def check_room(self, owner: str | None = None, writing: int = 0) -> None:
+        """Refuse while a disk is under `min_free_mb`, so that results never starve the store.
+
+        Before that, refuse an owner whose files, with the bytes that it is `writing`, would leave others too little.
+        """
         if time.monotonic() > self._room_until:
             if any(_free(place) < self._reserve for place in self._places):
                 raise Unavailable("the disk is nearly full")
+            if folder := self.results.path:
+                limit = _OWNERS_SHARE * (_free(folder) - self._reserve)
+                self._owners_limit = limit if limit < shutil.disk_usage(_existing(folder)).used else None
             self._room_until = time.monotonic() + _RECHECK
+        if owner and (limit_now := self._owners_limit) is not None:
+            held = self._store.cache.get(("bytes", owner), lambda: retention.bytes_held(self._store, owner))
+            if held + writing > limit_now:
+                raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
+
+    def troubles(self) -> list[str]:
+        """What keeps new files from being stored now."""
+        found = []
+        for check in (self.results.check, self.check_room):
+            try:
+                check()
+            except Unavailable as trouble:
+                found.append(str(trouble))
+        return found
+
+    def _attempt_key(self, job_id: str, token: int) -> str:
+        return f"{self._prefix}-{job_id}-{token}"
+
+
+def _existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if place.exists())
 
 
 def _free(path: Path) -> int:
-    return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
+    return shutil.disk_usage(_existing(path)).free
 
 
 class Output(io.RawIOBase):

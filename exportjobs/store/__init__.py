@@ -1,7 +1,11 @@
-"""Job rows in SQLite or PostgreSQL: each statement is written once, over a thin dialect."""
+"""The truth about every job, as rows in SQLite or PostgreSQL.
 
-from exportjobs.store.batch import Batch
+Each module holds the statements of one verb or subject, written once for both databases. A function that writes takes
+a `Transaction`, and runs through `Store.write`. A function that only reads takes a `Reader`, which is either of those.
+"""
+
 from exportjobs.store.record import Record
 from exportjobs.store.store import Store
+from exportjobs.store.transaction import Reader, Transaction
 
-__all__ = ["Batch", "Record", "Store"]
+__all__ = ["Reader", "Record", "Store", "Transaction"]

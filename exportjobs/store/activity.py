@@ -6,9 +6,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from exportjobs.store.batch import Batch
-from exportjobs.store.queries import Queries
-from exportjobs.store.record import SECOND, to_datetime
+from exportjobs.store import counters
+from exportjobs.store.clock import SECOND, to_datetime
+from exportjobs.store.rows import having_status
+from exportjobs.store.transaction import Reader, Transaction
 
 _MINUTE = 60 * SECOND
 _KEPT = 60 * _MINUTE
@@ -25,42 +26,28 @@ class Minute(Struct, frozen=True):
     wait_seconds: float | None
 
 
-def counts(store: Queries) -> dict[str, int]:
-    """Every counter, by the name that `counters.note` gives it."""
-    return dict(store.run("SELECT name, value FROM exportjobs_counters"))
-
-
-def running(store: Queries) -> dict[str, int]:
-    """How many jobs each process is running."""
-    return dict(store.run("SELECT worker, count(*) FROM exportjobs_jobs WHERE status = 'running' GROUP BY worker"))
-
-
-def oldest_wait(store: Queries, now: int) -> float:
+def oldest_wait(reader: Reader, now: int) -> float:
     """For how many seconds a queued job has been free to start. A retry's wait begins when its back-off ends."""
-    oldest = "SELECT due FROM exportjobs_jobs WHERE status = 'queued' ORDER BY stamp + 0 LIMIT 1000"
-    due: int | None = store.run(f"SELECT min(due) FROM ({oldest}) AS oldest")[0][0]
+    oldest = f"SELECT due FROM exportjobs_jobs WHERE {having_status('queued')} LIMIT 1000"
+    due: int | None = reader.run(f"SELECT min(due) FROM ({oldest}) AS oldest")[0][0]
     return max(now - due, 0) / SECOND if due else 0
 
 
-def pending_webhooks(store: Queries) -> int:
-    return int(store.run("SELECT count(*) FROM exportjobs_jobs WHERE deliver_at IS NOT NULL")[0][0])
-
-
-def sample(batch: Batch) -> None:
+def sample(tx: Transaction) -> None:
     """Note the totals, unless some process has done so this minute. Jobs themselves thus pay nothing for history."""
-    minute = batch.micros - batch.micros % _MINUTE
-    batch.run(
+    minute = tx.now - tx.now % _MINUTE
+    tx.send(
         f"""INSERT INTO exportjobs_samples (minute, {", ".join(_SAMPLED)}) VALUES (?, ?, ?, ?, ?, ?)
         ON CONFLICT (minute) DO NOTHING""",
-        [minute, *_totals(batch)],
+        [minute, *_totals(tx)],
     )
-    batch.run("DELETE FROM exportjobs_samples WHERE minute <= ?", [minute - _KEPT])
+    tx.send("DELETE FROM exportjobs_samples WHERE minute <= ?", [minute - _KEPT])
 
 
-def recent(store: Queries, now: int) -> list[Minute]:
+def recent(reader: Reader, now: int) -> list[Minute]:
     """The last hour, oldest first: what happened from each sample to the next, and from the latest until now."""
     statement = f"SELECT minute, {', '.join(_SAMPLED)} FROM exportjobs_samples WHERE minute > ? ORDER BY minute"
-    samples = [*store.run(statement, [now - _KEPT]), (now, *_totals(store))]
+    samples = [*reader.run(statement, [now - _KEPT]), (now, *_totals(reader))]
     minutes = []
     for before, after in itertools.pairwise(samples):
         _, succeeded, failed, canceled, starts, waited = (new - old for old, new in zip(before, after, strict=True))
@@ -69,12 +56,18 @@ def recent(store: Queries, now: int) -> list[Minute]:
     return minutes
 
 
-def _totals(store: Queries) -> list[int]:
+def _totals(reader: Reader) -> list[int]:
     totals: Counter[str] = Counter()
-    for name, value in counts(store).items():
+    for name, value in counters.totals(reader).items():
         match name.split(" ", 2):
             case ["finished", status, _]:
                 totals[status] += value
             case ["wait", bucket]:
                 totals["waited" if bucket == "sum" else "starts"] += value
     return [totals[name] for name in _SAMPLED]
+
+
+def has_work(reader: Reader) -> bool:
+    """Whether any job is running, or waiting for anything but its start time."""
+    counts = " + ".join(counters.count_rows(status, 1) for status in ("delayed", "queued", "running"))
+    return bool(reader.run(f"SELECT {counts}")[0][0])

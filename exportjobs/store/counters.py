@@ -1,30 +1,66 @@
-"""The totals behind the metrics. They rise in the transaction that moves a job, and pruning never lowers them."""
+"""Counters: the totals behind the metrics, and the number of waiting jobs.
 
+They change in the transaction that moves a job, and pruning never lowers them. A counter's name is words with spaces
+between, and a task's name comes last. Its value is the sum of its rows, since each process adds to a shard of its own.
+"""
+
+import functools
 from bisect import bisect_left
-from collections import defaultdict
+from itertools import chain
 
-from exportjobs.store.record import SECOND, Record
+from exportjobs.store.clock import SECOND
+from exportjobs.store.rows import having_status
+from exportjobs.store.transaction import Reader, Transaction
 
-BUCKETS = (0.01, 0.1, 1, 10, 60, 600, 3600, float("inf"))  # upper bounds, in seconds
+BUCKETS = (0.01, 0.1, 1, 10, 60, 600, 3600, float("inf"))  # the histograms' upper bounds, in seconds
+WAITING = "queued"
+WAITING_TOTAL = f"(SELECT CAST(coalesce(sum(value), 0) AS BIGINT) FROM exportjobs_counters WHERE name = '{WAITING}')"
 
-
-def note(moves: list[Record], now: int, counts: defaultdict[str, int]) -> None:
-    """Count jobs' moves into their present states. A counter's name is words with spaces between; a task comes last.
-
-    `wait` and `run` are histograms: a count for each bucket, and a `sum` in microseconds.
-    """
-    for job in moves:
-        if job.worker:
-            _observe("wait", (now - job.due) / SECOND, counts)
-        elif job.finished_at:
-            counts[f"finished {job.status!s} {job.task}"] += 1
-            if job.started_at:
-                _observe("run", (job.finished_at - job.started_at).total_seconds(), counts)
-            if job.file:
-                counts[f"rows {job.task}"] += job.file.rows or 0
-                counts[f"bytes {job.task}"] += job.file.bytes
+_ROWS_AT_ONCE = 300
 
 
-def _observe(name: str, seconds: float, counts: defaultdict[str, int]) -> None:
-    counts[f"{name} {bisect_left(BUCKETS, seconds)}"] += 1
-    counts[f"{name} sum"] += round(seconds * SECOND) if seconds > 0 else 0
+def observe(tx: Transaction, histogram: str, micros: int) -> None:
+    """A histogram is a count for each bucket, and a `sum` in microseconds."""
+    tx.counts[f"{histogram} {bisect_left(BUCKETS, micros / SECOND)}"] += 1
+    tx.counts[f"{histogram} sum"] += max(micros, 0)
+
+
+def flush(tx: Transaction, shard: str) -> None:
+    # Sorted, so that two transactions never wait for each other's rows.
+    rows = sorted([(name, shard, amount) for name, amount in tx.counts.items() if amount])
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        tx.send(_upsert(len(some)), list(chain.from_iterable(some)))
+
+
+def totals(reader: Reader) -> dict[str, int]:
+    return dict(reader.run("SELECT name, CAST(sum(value) AS BIGINT) FROM exportjobs_counters GROUP BY name"))
+
+
+def waiting(reader: Reader) -> int:
+    return int(reader.run(f"SELECT {WAITING_TOTAL}")[0][0])
+
+
+def count_rows(status: str, most: int = 2**62) -> str:
+    """An expression for how many jobs have that status, which stops counting at `most`."""
+    return f"(SELECT count(*) FROM (SELECT 1 FROM exportjobs_jobs WHERE {having_status(status)} LIMIT {most}) AS jobs)"
+
+
+def tidy(tx: Transaction) -> None:
+    """Correct the count of waiting jobs, in case rows were changed by hand, and merge each counter's shards."""
+    if not tx.try_lock("counters"):
+        return
+    tx.counts[WAITING] = tx.run(f"SELECT {count_rows('queued')} + {count_rows('delayed')} - {WAITING_TOTAL}")[0][0]
+    split = "SELECT name FROM exportjobs_counters GROUP BY name HAVING count(*) > 1"
+    shards = f"SELECT name, shard, value FROM exportjobs_counters WHERE name IN ({split}) {tx.database.skip_locked}"
+    for name, shard, value in tx.run(shards):
+        tx.send("DELETE FROM exportjobs_counters WHERE name = ? AND shard = ?", [name, shard])
+        tx.counts[name] += value
+    tx.forget()
+
+
+@functools.cache
+def _upsert(rows: int) -> str:
+    return f"""
+        INSERT INTO exportjobs_counters (name, shard, value) VALUES {", ".join(["(?, ?, ?)"] * rows)}
+        ON CONFLICT (name, shard) DO UPDATE SET value = exportjobs_counters.value + excluded.value"""

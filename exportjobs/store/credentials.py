@@ -7,10 +7,12 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from exportjobs.store.batch import Batch
-from exportjobs.store.mirror import LAG
-from exportjobs.store.record import to_datetime
+from exportjobs.store.cache import LAG
+from exportjobs.store.clock import to_datetime, to_optional_datetime
 from exportjobs.store.store import Store
+from exportjobs.store.transaction import Transaction
+
+FILES = "files"  # the secret from which the keys of this store's files take their prefix
 
 _KEY_COLUMNS = "id, owner, admin, created, revoked"
 
@@ -28,11 +30,12 @@ def create_key(store: Store, owner: str, admin: bool = False, only_first: bool =
     key_id = f"ej_{secrets.token_hex(4)}"
     key = f"{key_id}_{secrets.token_hex(24)}"
 
-    def insert(batch: Batch) -> str | None:
-        if only_first and batch.run("SELECT 1 FROM exportjobs_keys LIMIT 1"):
+    def insert(tx: Transaction) -> str | None:
+        tx.lock("keys")
+        if only_first and tx.run("SELECT 1 FROM exportjobs_keys LIMIT 1"):
             return None
-        row = [key_id, _hash(key), owner, int(admin), batch.micros]
-        batch.run("INSERT INTO exportjobs_keys (id, hash, owner, admin, created) VALUES (?, ?, ?, ?, ?)", row)
+        row = [key_id, _hash(key), owner, int(admin), tx.now]
+        tx.send("INSERT INTO exportjobs_keys (id, hash, owner, admin, created) VALUES (?, ?, ?, ?, ?)", row)
         return key
 
     return store.write(insert)
@@ -46,7 +49,7 @@ def find_key(store: Store, key: str) -> ApiKey | None:
         rows = store.run(f"SELECT {_KEY_COLUMNS} FROM exportjobs_keys WHERE hash = ? AND revoked IS NULL", [digest])
         return _key(*rows[0]) if rows else None
 
-    return store.remember(("key", digest), read)
+    return store.cache.get(("key", digest), read)
 
 
 def list_keys(store: Store) -> list[ApiKey]:
@@ -54,9 +57,9 @@ def list_keys(store: Store) -> list[ApiKey]:
 
 
 def revoke_key(store: Store, key_id: str) -> None:
-    statement = "UPDATE exportjobs_keys SET revoked = ? WHERE id = ? AND revoked IS NULL"
-    store.write(lambda batch: batch.rewrite(statement, [batch.micros, key_id]))
-    time.sleep(LAG)  # after which no process trusts what it remembers
+    _revoke(
+        store, f"UPDATE exportjobs_keys SET revoked = {store.database.clock} WHERE id = ? AND revoked IS NULL", key_id
+    )
 
 
 def secret(store: Store, name: str) -> str:
@@ -66,15 +69,25 @@ def secret(store: Store, name: str) -> str:
         select = "SELECT value FROM exportjobs_secrets WHERE name = ?"
         insert = "INSERT INTO exportjobs_secrets VALUES (?, ?) ON CONFLICT (name) DO NOTHING"
         while not (rows := store.run(select, [name])):
-            store.write(lambda batch: batch.run(insert, [name, secrets.token_hex(32)]))
+            store.write(lambda tx: tx.send(insert, [name, secrets.token_hex(32)]))
         return str(rows[0][0])
 
-    return store.remember(("secret", name), read)
+    return store.cache.get(("secret", name), read)
 
 
 def rotate_secret(store: Store, name: str) -> None:
-    store.write(lambda batch: batch.rewrite("DELETE FROM exportjobs_secrets WHERE name = ?", [name]))
-    time.sleep(LAG)
+    _revoke(store, "DELETE FROM exportjobs_secrets WHERE name = ?", name)
+
+
+def revoke_all(store: Store) -> None:
+    """Revoke every key, and replace every secret but the one that names the store's files."""
+    _revoke(store, f"UPDATE exportjobs_keys SET revoked = {store.database.clock} WHERE revoked IS NULL")
+    _revoke(store, "DELETE FROM exportjobs_secrets WHERE name <> ?", FILES)
+
+
+def _revoke(store: Store, statement: str, *params: str) -> None:
+    store.write(lambda tx: tx.send(statement, params))
+    time.sleep(LAG)  # After this, no process has the old row in its cache.
 
 
 def _hash(key: str) -> str:
@@ -83,4 +96,4 @@ def _hash(key: str) -> str:
 
 
 def _key(key_id: str, owner: str, admin: int, created: int, revoked: int | None) -> ApiKey:
-    return ApiKey(key_id, owner, bool(admin), to_datetime(created), to_datetime(revoked) if revoked else None)
+    return ApiKey(key_id, owner, bool(admin), to_datetime(created), to_optional_datetime(revoked))

@@ -1,136 +1,142 @@
-"""The store: the truth about every job, shared by every process of a service."""
+"""The store: its database, its commits and its read cache."""
 
-import re
-import time
+import secrets
+import threading
 import traceback
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
-import msgspec
-
 from exportjobs.errors import ConfigError, ExportJobsError
-from exportjobs.settings import sqlite_path
-from exportjobs.store import schema
-from exportjobs.store.batch import SMALL, Batch
+from exportjobs.settings import Settings, sqlite_path
+from exportjobs.store import counters, migrations, workers
+from exportjobs.store.cache import ReadCache
+from exportjobs.store.clock import SECOND
 from exportjobs.store.db.database import Connection, Database, Rows
-from exportjobs.store.db.group import Group, Write
+from exportjobs.store.db.group import GroupCommitter, PendingWrite
+from exportjobs.store.db.host import HostConnection
 from exportjobs.store.db.sqlite import Sqlite
-from exportjobs.store.mirror import Mirror
-from exportjobs.store.queries import Queries
-from exportjobs.store.record import Record
+from exportjobs.store.transaction import Reader, Transaction
 
 T = TypeVar("T")
+TakeWrites = Callable[[], list[PendingWrite[Transaction]]]
 
-JOB_ID = re.compile(r"job_[0-9a-f]{32}")
 
+class Store:
+    """`on_commit` is called with each of this process's transactions, before any of its writers goes on.
 
-class Store(Queries):
-    """`on_commit` hears of each of this process's batches, in order, before any of its writers goes on. `on_change`
-    hears that another process has changed something, and how many jobs are queued.
+    It runs on the thread that commits, so it must be quick, and call no code of the host's.
     """
 
-    def __init__(self, url: str, on_commit: Callable[[Batch], None], on_change: Callable[[int], None]) -> None:
-        self.database = _database(url)
-        self.run = self._run
-        self._on_commit, self._on_change = on_commit, on_change
+    def __init__(self, settings: Settings, hooks: Collection[str], on_commit: Callable[[Transaction], None]) -> None:
+        self.database = _database(settings.store)
+        self.retention = int(settings.retention * SECOND)
+        self._hooks, self._on_commit = hooks, on_commit
         self._migrated = False
+        self._stamp = 0
         self.reset()
 
     def reset(self) -> None:
         """Forget all that belongs to one process, as a forked child must."""
         self.database.keep_open = False
-        self.claims: dict[int, Record] = {}
-        self.mirror = Mirror()
-        self._committing: Container[Hashable] = ()  # rows whose change others may see before the mirror has it
-        self._group = Group(self._commit)
+        self.cache = ReadCache()
+        self._stamping = threading.Lock()
+        self._shard = secrets.token_hex(8)
+        self._committer = GroupCommitter(self._commit)
+        # Submits wait for those of other processes. Where the database allows it, nothing else waits with them.
+        self._submit_committer = self._committer if self.database.one_writer else GroupCommitter(self._commit)
 
     def open(self) -> None:
-        """Keep connections, and a thread for commits, until `close`. The store works without them, more slowly."""
+        """Keep connections, and threads that commit, until `close`. The store works without them, more slowly."""
         self.database.keep_open = True
-        self._group.start()
+        self._shard = secrets.token_hex(8)  # uWSGI forks without telling Python.
+        for committer in {self._committer, self._submit_committer}:
+            committer.start()
 
     def close(self) -> None:
-        self._group.stop()
+        for committer in {self._committer, self._submit_committer}:
+            committer.stop()
         self.database.keep_open = False
         self.database.close_idle()
 
-    def exists(self) -> bool:
-        """Whether the store has been made, without making it. One with a newer schema is refused."""
+    def version(self) -> int:
+        """The schema's version, or 0, without making or changing the store. A newer one than ours is refused."""
         if self.database.path and not self.database.path.exists():
-            return False
-        return self.database.use(lambda connection: schema.version(self.database, connection)) > 0
+            return 0
+        return self.database.use(lambda connection: migrations.version(self.database, connection))
 
-    def get(self, job_id: str) -> Record | None:
-        job: Record | None = None if job_id in self._committing else self.mirror.recent(job_id)
-        if job and self._may_mirror(job):
-            return job
-        stamp = self.mirror.stamp
-        job = self.stored_job(job_id) if JOB_ID.fullmatch(job_id) else None
-        if job and self._may_mirror(job) and len(msgspec.json.encode(job)) <= SMALL:
-            self.mirror.advance(stamp, stamp, {job_id: job})
-        return job
+    def exists(self) -> bool:
+        return self.version() > 0
 
-    def remember(self, key: Hashable, read: Callable[[], T]) -> T:
-        """What `read` gives, from memory while the store is unchanged. Change such rows with `Batch.rewrite`."""
-        found: T | None = self.mirror.recent(key)
-        if found is None:
-            stamp, found = self.mirror.stamp, read()
-            self.mirror.advance(stamp, stamp, {key: found})
-        return found
-
-    def write(self, change: Callable[[Batch], T], last: bool = False) -> T:
-        """Apply `change` in a transaction, perhaps shared, and return once that is synced.
-
-        `change` may be applied more than once, so it alters nothing but the batch. `last` puts it after the others.
-        """
-        return self._group.write(change, last)
-
-    def look(self) -> None:
-        """Find out whether another process has changed the store."""
-        asked_at = time.monotonic()
-        _, stamp, queued = self.state()
-        if self.mirror.check(stamp, asked_at, locked=False):
-            self._on_change(queued)
-
-    def _may_mirror(self, job: Record) -> bool:
-        """Only these come from memory, so that polls which alternate between processes never see a job go backwards."""
-        return job.finished or any(claim.token == job.token for claim in self.claims.values())
-
-    def _run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
         return self._use(lambda connection: connection.run(statement, params))
+
+    def now(self) -> int:
+        return self.database.now(self.run)
+
+    def write(self, verb: Callable[[Transaction], T], *, last: bool = False) -> T:
+        """Run `verb` in a transaction, perhaps shared, and return once that is synced.
+
+        If the transaction fails, `verb` may be run again in another. `last` puts it after the other verbs.
+        """
+        return self._committer.write(verb, last)
+
+    def write_submit(self, verb: Callable[[Transaction], T]) -> T:
+        """Like `write`, for a verb that may take the lock that submits share."""
+        return self._submit_committer.write(verb)
+
+    def write_with(self, connection: object, verb: Callable[[Transaction], T]) -> T:
+        """Run `verb` in the host's own transaction."""
+        hosts = HostConnection(connection, self.database, self.run)
+        result = verb(Transaction(self, hosts, is_hosts=True))
+        self.database.notify(hosts, always=True)
+        return result
+
+    def check_writable(self) -> None:
+        """Raise `Unavailable` if the store is away, locked or read-only."""
+        self.write(lambda tx: tx.send("DELETE FROM exportjobs_schema WHERE version < 0"))
+
+    def next_stamp(self, now: int) -> int:
+        """The time, or just past this process's latest stamp. Stamps put jobs and claims in order."""
+        with self._stamping:
+            self._stamp = max(self._stamp + 1, now)
+            return self._stamp
+
+    def hook_names(self, reader: Reader) -> Collection[str]:
+        """The `on_finish` hooks that a job owes. A command may end a job without knowing the service's code."""
+        return list(self._hooks) or self.cache.get("hooks", lambda: workers.latest(reader)).hooks
 
     def _use(self, work: Callable[[Connection], T]) -> T:
         if not self._migrated:
-            self.database.use(lambda connection: schema.migrate(self.database, connection))
+            self.database.use(lambda connection: migrations.migrate(self.database, connection, self.retention))
             self._migrated = True
         return self.database.use(work)
 
-    def _commit(self, take: Callable[[], list[Write[Batch]]]) -> None:
-        batch = self._use(lambda connection: self._transact(connection, take))
-        try:
-            self._on_commit(batch)
-        except Exception:  # raised, it would have the committed writes applied again
-            traceback.print_exc()  # since logging may be what failed
+    def _commit(self, take: TakeWrites) -> None:
+        self._use(lambda connection: self._transact(connection, take))
 
-    def _transact(self, connection: Connection, take: Callable[[], list[Write[Batch]]]) -> Batch:
-        connection.run(self.database.begin)
-        asked_at = time.monotonic()
-        batch = Batch(self.database, connection, dict(self.claims))
-        if self.mirror.check(batch.stored_stamp, asked_at, locked=True):
-            self._on_change(batch.queued)
-        batch.known = self.mirror.rows
-        for write in sorted(take(), key=lambda write: write.last):
+    def _transact(self, connection: Connection, take: TakeWrites) -> None:
+        connection.send(self.database.begin)
+        tx = Transaction(self, connection)
+        try:
+            for write in sorted(take(), key=lambda write: write.last):
+                try:
+                    write.result, write.error = write.verb(tx), None
+                except ConfigError:
+                    raise
+                except ExportJobsError as refusal:
+                    write.error = refusal
+            counters.flush(tx, self._shard)
+            if tx.state_changes or tx.canceled or tx.made_ready:
+                self.database.notify(connection)
+            with self.cache.changing(tx.changed):
+                connection.run("COMMIT")
             try:
-                write.result, write.error = write.change(batch), None
-            except ExportJobsError as refusal:
-                write.error = refusal
-        commit = self.database.commit_changes() if batch.flush() else "COMMIT"
-        self._committing = batch.learned
-        connection.run(commit)
-        self.claims = batch.claims
-        self.mirror.advance(batch.stored_stamp, batch.stamp, batch.learned, batch.afresh)
-        self._committing = ()
-        return batch
+                self._on_commit(tx)
+            except Exception:  # If this were raised, the committed verbs would be run again.
+                traceback.print_exc()
+        finally:
+            if not tx.visible.is_set():
+                tx.visible.set()
 
 
 def _database(url: str) -> Database:

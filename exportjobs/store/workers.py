@@ -1,52 +1,91 @@
 """The processes of a service, each alive for as long as it renews its lease."""
 
+import functools
+from collections.abc import Iterable
+
 import msgspec
 from msgspec import Struct
 
-from exportjobs.store.batch import Batch
-from exportjobs.store.queries import Queries
-from exportjobs.store.record import DAY
+from exportjobs.store.clock import DAY
+from exportjobs.store.rows import JobRow, Kind, select
+from exportjobs.store.transaction import Reader, Transaction
 
 
 class Worker(Struct, frozen=True):
     id: str
     host: str
     pid: int
-    threads: int
+    threads: int  # that can run jobs
+    stuck: int  # threads whose tasks have ignored being stopped
     leaving: int  # 1 once it has begun to shut down
     started: int
 
 
-def renew(batch: Batch, worker: Worker, tasks: list[str], lease: int) -> None:
-    batch.run(
-        """INSERT INTO exportjobs_workers (id, host, pid, threads, leaving, started, tasks, expires)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO UPDATE
-        SET leaving = excluded.leaving, tasks = excluded.tasks, expires = excluded.expires""",
-        [*msgspec.structs.astuple(worker), msgspec.json.encode(sorted(tasks)).decode(), batch.micros + lease],
+class Code(Struct, frozen=True):
+    """What a process's code knows."""
+
+    tasks: dict[str, frozenset[str]] = {}  # each with the names of its params
+    hooks: tuple[str, ...] = ()
+    schedules: tuple[str, ...] = ()
+
+    def can_run(self, kind: Kind) -> bool:
+        return kind.task in self.tasks and self.tasks[kind.task].issuperset(kind.params)
+
+
+def renew(tx: Transaction, worker: Worker, code: Code, lease: int) -> None:
+    tx.send(
+        """INSERT INTO exportjobs_workers (id, host, pid, threads, stuck, leaving, started, code, expires)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO UPDATE SET threads = excluded.threads, stuck = excluded.stuck, leaving = excluded.leaving,
+            code = excluded.code, expires = excluded.expires""",
+        [*msgspec.structs.astuple(worker), msgspec.json.encode(code, order="sorted").decode(), tx.now + lease],
     )
 
 
-def expire(batch: Batch, worker_id: str) -> None:
+def expire(tx: Transaction, worker_id: str) -> None:
     """End a lease now. The row stays for a day, as the record of which tasks have been known."""
-    batch.run("UPDATE exportjobs_workers SET expires = ? WHERE id = ?", [batch.micros - 1, worker_id])
+    tx.send_update("workers", {"id": worker_id}, expires=tx.now - 1000)
 
 
-def live(store: Queries) -> list[Worker]:
+def forget_old(tx: Transaction) -> None:
+    tx.send("DELETE FROM exportjobs_workers WHERE expires < ?", [tx.now - DAY])
+
+
+def live(reader: Reader) -> list[Worker]:
     columns = ", ".join(Worker.__struct_fields__)
-    statement = f"SELECT {columns} FROM exportjobs_workers WHERE expires > (SELECT {store.database.now})"
-    return [Worker(*row) for row in store.run(statement)]
+    return [Worker(*row) for row in reader.run(f"SELECT {columns} FROM exportjobs_workers WHERE {_live(reader)}")]
 
 
-def has_orphans(store: Queries) -> bool:
-    """Whether a job is running in a process that has no lease."""
-    alive = f"SELECT id FROM exportjobs_workers WHERE expires > (SELECT {store.database.now})"
-    statement = f"SELECT count(*) FROM exportjobs_jobs WHERE status = 'running' AND worker NOT IN ({alive})"
-    return bool(store.run(statement)[0][0])
+def live_code(reader: Reader, *, with_threads: bool = False) -> list[Code]:
+    return _code(reader, f"WHERE {_live(reader)} AND threads >= {int(with_threads)}")
 
 
-def tasks_known_lately(batch: Batch) -> list[str]:
-    """Forget the processes that have been gone for a day, and name the tasks that the others know."""
-    batch.run("DELETE FROM exportjobs_workers WHERE expires < ?", [batch.micros - DAY])
-    lists = batch.run("SELECT DISTINCT tasks FROM exportjobs_workers")
-    return list({task for (tasks,) in lists for task in msgspec.json.decode(tasks)})
+def recent_code(reader: Reader) -> list[Code]:
+    """The code of the processes that have not been forgotten."""
+    return _code(reader, "")
+
+
+def latest(reader: Reader) -> Code:
+    """The code of the process that started last."""
+    rows = reader.run("SELECT code FROM exportjobs_workers ORDER BY started DESC LIMIT 1")
+    return _decode(rows[0][0]) if rows else Code()
+
+
+def orphans(reader: Reader, also_of: Iterable[str] = (), lock: str = "") -> list[JobRow]:
+    """The jobs that are running in a process that has no lease, or in one of `also_of`."""
+    database = reader.database
+    lost = f"worker NOT IN (SELECT id FROM exportjobs_workers WHERE {_live(reader)}) OR worker {database.among}"
+    return select(reader, f"status = 'running' AND ({lost}) ORDER BY stamp + 0 {lock}", [database.many(also_of)])
+
+
+def _live(reader: Reader) -> str:
+    return f"expires > (SELECT {reader.database.clock})"
+
+
+def _code(reader: Reader, where: str) -> list[Code]:
+    return [_decode(text) for (text,) in reader.run(f"SELECT DISTINCT code FROM exportjobs_workers {where}")]
+
+
+@functools.lru_cache(maxsize=8)
+def _decode(text: str) -> Code:
+    return msgspec.json.decode(text, type=Code)

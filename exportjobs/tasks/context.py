@@ -13,7 +13,7 @@ import msgspec
 from exportjobs.errors import Canceled
 from exportjobs.job import JobWarning
 from exportjobs.results.files import Files, Output
-from exportjobs.store import Record
+from exportjobs.store.rows import JobRow, Kept, StoredFile
 from exportjobs.tasks.values import as_json, storable
 
 T = TypeVar("T")
@@ -25,35 +25,32 @@ _UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
 log = logging.getLogger("exportjobs")
 
 
-class Written(NamedTuple):
-    name: str
-    size: int
-    sha256: str
+class Storage(NamedTuple):
+    """Where an attempt's files and checkpoints go."""
+
+    job: JobRow
+    files: Files
+    kept: Kept | None  # what the last checkpoint kept of the job's files
+    save: Callable[[Any, Kept | None], None]  # stores a checkpoint, or raises `Canceled` if the job was taken away
 
 
 class Context:
-    """Only an attempt's context has `storage`. One without it, as for a hook, cannot write a file or a checkpoint."""
+    """Only an attempt's context has storage. Any other, such as a hook's, cannot write a file or a checkpoint."""
 
-    def __init__(
-        self,
-        job_id: str,
-        owner: str | None,
-        context: dict[str, Any],
-        canceled: threading.Event,
-        storage: "tuple[Record, Files, Callable[[Any], None]] | None" = None,
-    ) -> None:
+    _storage: Storage
+
+    def __init__(self, job_id: str, owner: str | None, context: dict[str, Any], canceled: threading.Event) -> None:
         self.job_id, self.owner, self.context, self.canceled = job_id, owner, context, canceled
-        self.attempt, self.percent = 1, 0
+        self.attempt = 1
         self.checkpoint: Any = None
-        if storage:
-            self._job, self._files, self._save_checkpoint = storage
-            self.attempt, self.percent = self._job.attempt, self._job.progress_percent
-            self.checkpoint = _copy(self._job.checkpoint)
-        # The worker reads these, and `percent`.
+        # The worker reads these.
+        self.percent = 0
         self.next_since: str | None = None
         self.rows: int | None = None
         self.warnings: dict[str, JobWarning] = {}
-        self.written: Written | None = None
+        self._written: StoredFile | None = None
+        self._wrote = False  # whether anything may have reached the results
+        self._resumable = False  # whether it saves its place when it is stopped
 
         self._callbacks: dict[object, Callable[[], object]] = {}
         self._has_output = False
@@ -96,7 +93,7 @@ class Context:
     def save_checkpoint(self, value: Any) -> None:
         """Store a small JSON value, which the next attempt finds in `checkpoint`."""
         value = as_json(value, "a checkpoint", MAX_CHECKPOINT)
-        self._save_checkpoint(_copy(value))
+        self._storage.save(value, None)
         self.checkpoint = value
 
     def on_cancel(self, callback: Callable[[], object]) -> Callable[[], object]:
@@ -123,9 +120,11 @@ class Context:
     def _open(self, name: str) -> Iterator[BinaryIO]:
         if self._has_output:
             raise RuntimeError("a job has one file, and ctx.output was already called")
-        upload = self._files.results.create(self._files.key(self._job))
+        files, self._wrote = self._storage.files, True
+        key = files.key(self._storage.job)
+        upload = files.results.create(key)
         self._has_output, warnings = True, dict(self.warnings)
-        output = Output(upload, self._check_write)
+        output = Output(upload, lambda: self._check_write(output.size))
         file = io.BufferedWriter(output, 256 << 10)
         try:
             yield file
@@ -141,11 +140,19 @@ class Context:
             if output.failure and output.failure is not error:
                 raise output.failure from error
             raise
-        self.written = Written(_file_name(name), output.size, output.digest.hexdigest())
+        self._written = StoredFile(_file_name(name), output.size, output.digest.hexdigest(), None, key)
 
-    def _check_write(self) -> None:
+    def _check_write(self, written: int) -> None:
         self.check()
-        self._files.check_room()
+        self._storage.files.check_room(self.owner, written)
+
+    def _attach(self, storage: Storage, checkpoint: Any) -> None:
+        self._storage, self.checkpoint = storage, checkpoint
+        self.attempt = storage.job.attempt
+
+    def _published(self) -> tuple[tuple[StoredFile, ...], bool]:
+        """The files of a task that has returned, and whether they are parts."""
+        return (msgspec.structs.replace(self._written, rows=self.rows),) if self._written else (), False
 
     def _stop(self) -> None:
         self.canceled.set()
@@ -162,10 +169,6 @@ class Context:
                 callback()
             except Exception:
                 log.exception("an on_cancel callback of %s failed", self.job_id)
-
-
-def _copy(value: Any) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def _file_name(name: str) -> str:

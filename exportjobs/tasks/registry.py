@@ -1,30 +1,75 @@
-"""The tasks that a process knows."""
+"""What a process's code declares: its tasks, what runs around and after them, and its schedules."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, Unpack, overload
+import inspect
+from collections.abc import Callable, Collection, Iterator
 
 from exportjobs.errors import ConfigError, InvalidRequest, unknown
+from exportjobs.job import Job
+from exportjobs.store.claim import Waiting
+from exportjobs.store.workers import Code
 from exportjobs.tasks import django
 from exportjobs.tasks.context import Context
-from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
+from exportjobs.tasks.schedule import Schedule
+from exportjobs.tasks.task import Task
 
-T = TypeVar("T", bound=Task)
-Function = Callable[..., Any]
 Wrapper = Callable[[], contextlib.AbstractContextManager[object]]
 Around = Callable[[Context], contextlib.AbstractContextManager[object]]
+Hook = Callable[[Job], object]
 
 
-class Catalog:
-    def __init__(self) -> None:
+class Registry:
+    def __init__(self, lanes: Collection[str]) -> None:
         self.tasks: dict[str, Task] = {}
-        self.wrappers: list[Wrapper] = []  # each attempt runs inside what these return, the first outermost
-        self.arounds: list[Around] = []  # and then inside these
+        self.wrappers: list[Wrapper] = []  # A job's code runs inside what these return, the first outermost.
+        self.arounds: list[Around] = []  # It then runs inside what these return.
+        self.hooks: dict[str, Hook] = {}
+        self.schedules: dict[str, Schedule] = {}
+        self._lanes = lanes
 
-    def around(self, function: Around) -> Around:
-        """Run every attempt inside the context manager that `function(ctx)` returns."""
-        self.arounds.append(function)
-        return function
+    def add_task(self, task: Task) -> None:
+        if not isinstance(task, Task):
+            raise ConfigError(f"register takes a dataset, not {type(task).__name__}; for a function, use @jobs.task")
+        if task.lane is not None and task.lane not in self._lanes:
+            raise ConfigError(f"{task.name}: the setting lanes has {unknown('lane', task.lane, self._lanes)}")
+        if self.tasks.setdefault(task.name, task) is not task:
+            raise ConfigError(f"a task or dataset named {task.name!r} is already registered")
+
+    def add_hook(self, hook: Hook) -> None:
+        """The store knows a hook by its name, so that any process with the same code can call it."""
+        name = getattr(hook, "__name__", None)
+        if not (callable(hook) and name) or inspect.iscoroutinefunction(hook) or inspect.isgeneratorfunction(hook):
+            raise ConfigError("on_finish takes a plain function of the job")
+        if self.hooks.setdefault(name, hook) != hook:
+            raise ConfigError(f"an on_finish hook named {name!r} is already registered; give each a name of its own")
+
+    def add_schedule(self, schedule: Schedule) -> None:
+        if self.schedules.setdefault(schedule.name, schedule) is not schedule:
+            raise ConfigError("another schedule has that name")
+
+    def code(self) -> Code:
+        tasks = {name: frozenset(task.params) for name, task in self.tasks.copy().items()}
+        return Code(tasks, tuple(self.hooks), tuple(self.schedules))
+
+    def runnable(self, kinds: list[Waiting]) -> dict[Waiting, str | None]:
+        """The kinds of job that this code can run, each with its lane. An unknown param is left for newer code."""
+        return {
+            each: task.lane
+            for each in kinds
+            if each.kind and (task := self.tasks.get(each.kind.task)) and task.params.keys() >= set(each.kind.params)
+        }
+
+    def offered(self, owner: str | None, admin: bool = False, *, http: bool = True) -> list[Task]:
+        """What an owner may start."""
+        usable = (task for task in list(self.tasks.values()) if owner or not task.needs_owner)
+        return [task for task in usable if _exists(task, owner, admin, http)]
+
+    def find(self, name: str, owner: str | None, admin: bool = False, *, http: bool = False) -> Task:
+        task = self.tasks.get(name)
+        if task is None or not _exists(task, owner, admin, http):
+            choices = [task.name for task in self.offered(owner, admin, http=http)]
+            raise InvalidRequest(unknown("task", name, choices), field="task")
+        return task
 
     @contextlib.contextmanager
     def surround(self, ctx: Context) -> Iterator[None]:
@@ -36,47 +81,7 @@ class Catalog:
                 stack.enter_context(around(ctx))
             yield
 
-    def register(self, task: T) -> T:
-        """Add a dataset, or any other `Task`."""
-        if not isinstance(task, Task):
-            raise ConfigError(f"register takes a dataset, not {type(task).__name__}; for a function, use @jobs.task")
-        if self.tasks.setdefault(task.name, task) is not task:
-            raise ConfigError(f"a task or dataset named {task.name!r} is already registered")
-        return task
 
-    @overload
-    def task(
-        self, function: Function, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
-    ) -> FunctionTask: ...
-
-    @overload
-    def task(
-        self, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
-    ) -> Callable[[Function], FunctionTask]: ...
-
-    def task(
-        self, function: Function | None = None, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
-    ) -> FunctionTask | Callable[[Function], FunctionTask]:
-        """Register a function, as `@jobs.task` or `@jobs.task(attempts=3, retry_on=ConnectionError)`."""
-        if function is None:
-            return lambda function: self.task(function, name=name, **options)
-        if not callable(function):
-            raise ConfigError(f"give a task's name as a keyword: @jobs.task(name={function!r})")
-        return self.register(FunctionTask(function, name, **options))
-
-    def offered(self, owner: str | None, admin: bool = False) -> list[Task]:
-        """What a caller may start over HTTP."""
-        usable = (task for task in list(self.tasks.values()) if task.http and (owner or not task.needs_owner))
-        return [task for task in usable if task.allows(owner, admin)]
-
-    def find(self, name: str, owner: str | None, admin: bool = False, *, http: bool = False) -> Task:
-        """A task does not exist for an owner whom it does not allow, nor over HTTP unless it has `http=True`."""
-
-        def exists(task: Task) -> bool:
-            return (task.http or not http) and task.allows(owner, admin)
-
-        task = self.tasks.get(name)
-        if task is None or not exists(task):
-            usable = (task for task in list(self.tasks.values()) if owner or not task.needs_owner)
-            raise InvalidRequest(unknown("task", name, [task.name for task in usable if exists(task)]), field="task")
-        return task
+def _exists(task: Task, owner: str | None, admin: bool, http: bool) -> bool:
+    """A task does not exist for an owner whom it does not allow, nor over HTTP unless it has `http=True`."""
+    return (task.http or not http) and task.allows(owner, admin)

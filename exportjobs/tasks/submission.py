@@ -1,19 +1,19 @@
-"""A request for a job: its checks, and its idempotency key."""
+"""A request for a job, and its checks."""
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol
 
 import msgspec
 
-from exportjobs.errors import ConfigError, InvalidRequest, JobError, KeyConflict
-from exportjobs.job import State
-from exportjobs.store import Batch, Record
-from exportjobs.store.queries import Queries
-from exportjobs.store.record import new_id
+from exportjobs.errors import ConfigError, InvalidRequest, JobError
+from exportjobs.settings import Settings
+from exportjobs.store.enqueue import NewJob
+from exportjobs.store.rows import Kind
 from exportjobs.tasks import django
 from exportjobs.tasks.params import is_plain_text
-from exportjobs.tasks.task import FunctionTask, Task
+from exportjobs.tasks.task import PRIORITY_RULE, Task, is_priority
 from exportjobs.tasks.values import as_json
 
 MAX_CONTEXT = 256 << 10
@@ -21,6 +21,7 @@ MAX_KEY = 255
 MAX_OWNER = 255
 MAX_REQUEST = 1 << 20
 
+_FURTHEST = timedelta(days=36525)
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
@@ -46,61 +47,78 @@ def trusted_context(context: Mapping[str, Any] | None) -> dict[str, Any]:
         raise ConfigError(str(error)) from None
 
 
+def fingerprint(value: object) -> str:
+    """A hash of JSON, which the order of its keys does not change."""
+    return hashlib.sha256(_json(value, _canonical)).hexdigest()
+
+
+class Tasks(Protocol):
+    def find(self, name: str, owner: str | None, admin: bool = False) -> Task: ...
+
+
 class Submission:
+    """Making one checks all that does not depend on the task. `new_job` checks the rest."""
+
     def __init__(
         self,
-        task: str,
+        task: str | Task,
         params: Mapping[str, Any] | None,
         owner: object,
-        key: str | None,
-        webhook_url: str | None,
         context: Mapping[str, Any] | None,
+        *,
+        key: str | None = None,
+        webhook_url: str | None = None,
+        priority: int | None = None,
+        run_at: datetime | timedelta | None = None,
     ) -> None:
         if params is not None and not isinstance(params, Mapping):
-            raise InvalidRequest("params must be an object of names and values")
+            raise InvalidRequest("params must be an object of names and values", field="params")
         if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY and is_plain_text(key)):
             raise InvalidRequest(f"an idempotency key must be text of 1 to {MAX_KEY} characters, with no NUL")
-        self.task, self.params, self.key, self.webhook_url = task, params or {}, key, webhook_url
-        name = None if owner is None else owner_name(owner)
+        if not (priority is None or is_priority(priority)):
+            raise InvalidRequest(PRIORITY_RULE)
+        if run_at is not None:
+            _check_start(run_at)
+        self.task = task.name if isinstance(task, Task) else task
+        self.params, name = params or {}, None if owner is None else owner_name(owner)
         self.owner, self.context = django.with_caller(name, trusted_context(context))
-        self._fingerprint = key and hashlib.sha256(_json([task, dict(self.params), webhook_url])).hexdigest()
+        self.key, self.webhook_url, self._priority, self._run_at = key, webhook_url, priority, run_at
+        self.fingerprint = key and fingerprint([self.task, dict(self.params), webhook_url])
 
-    def validate(self, task: Task, attempts: int) -> None:
-        self._request = msgspec.Raw(_json(task.validate(self.params, self.owner, self.context), msgspec.json.encode))
-        if len(self._request) > 2 * MAX_REQUEST:  # what a task stores may be longer than what was sent
+    def new_job(
+        self, tasks: Tasks, settings: Settings, admin: bool = False, extra: Mapping[str, Any] | None = None
+    ) -> NewJob:
+        task = tasks.find(self.task, self.owner, admin)
+        request = task.validate({**self.params, **extra} if extra else self.params, self.owner, self.context)
+        body = _json(request)
+        if len(body) > 2 * MAX_REQUEST:  # What a task stores may be longer than what was sent.
             raise InvalidRequest(f"a request must be at most {MAX_REQUEST >> 20} MiB as JSON")
-        self._shown = None if isinstance(task, FunctionTask) else msgspec.json.decode(self._request)
-        self._attempts = task.attempts or attempts
-
-    def earlier(self, store: Queries) -> Record | None:
-        """The job that this same request has made before, if any."""
-        job = store.with_key(self.owner, self.key) if self.key else None
-        if job and job.fingerprint != self._fingerprint:
-            raise KeyConflict("this idempotency key was used before with a different request")
-        return job and msgspec.structs.replace(job, replayed=True)
-
-    def record(self, batch: Batch) -> Record:
-        return Record(
-            id=new_id(batch.next_stamp()),
-            task=self.task,
-            status=State.QUEUED,
-            progress_percent=0,
-            attempt=0,
-            cancel_requested=False,
-            created_at=batch.now,
+        priority = task.priority if self._priority is None else self._priority
+        return NewJob(
+            kind=Kind(task.name, tuple(sorted(task.params_in(request))), priority),
             owner=self.owner,
-            body=self._request,
-            request=self._shown,
-            context=self.context,
+            body=body.decode(),
+            context=_json(self.context).decode(),
+            shown=task.shows_request,
+            attempts=task.attempts or settings.attempts,
+            lane=task.lane,
             key=self.key,
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             webhook_url=self.webhook_url,
-            attempts=self._attempts,
-            due=batch.micros,
+            run_at=self._run_at,
         )
 
 
-def _json(value: object, encode: Any = _canonical) -> bytes:
+def _check_start(run_at: object) -> None:
+    if isinstance(run_at, datetime) and run_at.utcoffset() is not None:
+        run_at = run_at - datetime.now(UTC)
+    if not isinstance(run_at, timedelta):
+        raise InvalidRequest("run_at must be a timedelta, or a datetime with a time zone")
+    if abs(run_at) > _FURTHEST:
+        raise InvalidRequest("run_at must be within a hundred years")
+
+
+def _json(value: object, encode: Any = msgspec.json.encode) -> bytes:
     try:
         text: bytes = encode(value)
     except (TypeError, ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Tasks: the only thing that the pool knows how to run."""
+"""Tasks: the only thing that a worker knows how to run."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -10,12 +10,19 @@ from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params, is_plain_text
 
 MAX_NAME = 200
+PRIORITY_RULE = "priority must be a whole number between -1000 and 1000"
+
+
+def is_priority(value: object) -> bool:
+    return type(value) is int and abs(value) <= 1000
 
 
 class TaskOptions(TypedDict, total=False):
     attempts: int | None  # in place of the setting; 1 means at most once
     timeout: float | None  # in place of the setting
     retry_on: type[BaseException] | tuple[type[BaseException], ...]
+    lane: str | None  # one of the setting `lanes`
+    priority: int  # Jobs with a higher one start first.
     allow: Iterable[str | int] | Callable[[str], bool] | None
 
 
@@ -26,8 +33,11 @@ class FunctionOptions(TaskOptions, total=False):
 class Task(ABC):
     """A named kind of work, with its failure policy and who may ask for it."""
 
-    http = True  # if not, only server code can start it
-    needs_owner = False  # if so, it is not offered to a caller who has none
+    http = True  # If not, only server code can start it.
+    needs_owner = False  # If so, it is not offered to a caller who has none.
+    shows_request = True  # If so, its jobs show what was asked for.
+    only_reads = False  # If so, an attempt that an outage stops before its first row does not count as a run.
+    params = Params()
 
     def __init__(self, name: str, **options: Unpack[TaskOptions]) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and is_plain_text(name)):
@@ -41,6 +51,9 @@ class Task(ABC):
             raise ConfigError(f"{name}: attempts must be a whole number, 1 or more")
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             raise ConfigError(f"{name}: timeout must be a number of seconds above 0")
+        self.lane, self.priority = options.get("lane"), options.get("priority", 0)
+        if not is_priority(self.priority):
+            raise ConfigError(f"{name}: {PRIORITY_RULE}")
         retry_on = options.get("retry_on", ())
         self.retry_on = tuple(retry_on) if isinstance(retry_on, tuple | list) else (retry_on,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.retry_on):
@@ -54,6 +67,10 @@ class Task(ABC):
         """Whether this task exists for that caller. Being an admin opens nothing, unless a subclass says so."""
         return self._allow is None or (owner is not None and bool(self._allow(owner)))
 
+    def params_in(self, request: Any) -> Iterable[str]:
+        """The names of the params in what `validate` returned. Only code that knows them all will run the job."""
+        return getattr(request, "params", ())
+
     @abstractmethod
     def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         """Raise `InvalidRequest`, or return what to store as JSON and later hand to `run`."""
@@ -65,6 +82,8 @@ class Task(ABC):
 
 class FunctionTask(Task):
     """A function as a task: its keyword-only arguments are the params."""
+
+    shows_request = False
 
     def __init__(
         self,
@@ -89,6 +108,9 @@ class FunctionTask(Task):
     def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         values = self.params.parse(request)
         return {name: values[name] for name in request}
+
+    def params_in(self, request: Any) -> Iterable[str]:
+        return list(request)
 
     def run(self, ctx: Context, request: Mapping[str, Any]) -> Any:
         return self.function(ctx, **self.params.parse(request))

@@ -1,65 +1,65 @@
-"""Retention: removing old jobs with their keys and files, and files that no job owns."""
+"""Retention: removing expired jobs and dead files, and failing the jobs that no process can run."""
 
-import itertools
 import time
 
-from exportjobs.job import Event, State
 from exportjobs.results.files import Files
-from exportjobs.store import Batch, Record, Store, activity, workers
-from exportjobs.store.record import DAY, SECOND
+from exportjobs.store import Store, Transaction, activity, counters, deliveries, finish, retention, trash, workers
+from exportjobs.store.claim import waiting_kinds
+from exportjobs.store.clock import DAY
+from exportjobs.store.rows import Result, select
 
-_BATCH = 100  # small, so that submits never wait long for the write lock
-_SWEEP_EVERY = 3600
-_UNKNOWN_TASK = "for a day, no process of the service has known this job's task"
+_BATCH = 100  # small, so that other writes never wait long
+_FULL_SWEEP_EVERY = 3600
+_UNKNOWN_TASK = Result(
+    error="for a day, no process of the service has known this job's task and params", error_code="unknown_task"
+)
 
 
 class Janitor:
-    def __init__(self, store: Store, files: Files, retention: float) -> None:
-        self._store, self._files, self._retention = store, files, retention
-        self._swept: float | None = None
+    def __init__(self, store: Store, files: Files) -> None:
+        self._store, self._files = store, files
+        self._has_run = False
+        self._next_full_sweep = 0.0
 
-    def tidy(self) -> bool:
-        """Do a little, and say whether more is waiting."""
-        self._store.write(activity.sample)
+    def tidy(self) -> float | None:
+        """Do a little, and return no pause if more is waiting."""
         if self.prune():
-            return True
-        # Not at the first call: after a long outage, the processes that know a task may be a moment behind this one.
-        if self._swept is not None and self.fail_unknown():
-            return True
-        if self._swept is None or time.monotonic() - self._swept > min(_SWEEP_EVERY, self._retention):
-            self.sweep()
-            self._swept = time.monotonic()
-        return False
+            return 0
+        # This waits for the second round. After a long outage, the process that knows a task may start a moment later.
+        if self._has_run and self.fail_unknown():
+            return 0
+        self._store.write(counters.tidy)
+        self._store.write(activity.sample)
+        self._store.cache.drop_expired()
+        self._has_run = True
+        return None
 
     def prune(self) -> bool:
-        cutoff = self._store.state()[0] - int(self._retention * SECOND)
-        old = self._store.finished_before(cutoff, _BATCH)
-
-        def delete(batch: Batch) -> None:
-            ids = batch.database.many([job.id for job in old])
-            batch.rewrite(f"DELETE FROM exportjobs_jobs WHERE id {batch.database.among}", [ids])
-            batch.rewrite("DELETE FROM exportjobs_owners WHERE queued = 0 AND running = 0 AND served < ?", [cutoff])
-
-        if old:
-            self._store.write(delete)
-            self._files.delete([job for job in old if job.file])
-        return len(old) >= _BATCH
+        return self._store.write(lambda tx: retention.prune(tx, _BATCH)) >= _BATCH
 
     def fail_unknown(self) -> bool:
-        def fail(batch: Batch) -> list[Record]:
-            stranded = batch.queued_before(batch.micros - DAY, workers.tasks_known_lately(batch), _BATCH)
-            return [
-                batch.move(job, Event.FAIL, error=_UNKNOWN_TASK, error_code="unknown_task")
-                for job in batch.current(stranded)
-            ]
-
-        return len(self._store.write(fail)) >= _BATCH
+        return self._store.write(_fail_unknown) >= _BATCH
 
     def sweep(self) -> None:
-        """A claim commits before its file is begun, so a file that its job does not name will never be wanted."""
-        stored = self._files.stored()
-        while some := list(itertools.islice(stored, _BATCH)):
-            jobs = self._store.with_ids([job_id for _, job_id, _ in some])
-            wanted = {(job.id, job.token) for job in jobs if job.file or job.status is State.RUNNING}
-            if orphans := [key for key, job_id, token in some if (job_id, token) not in wanted]:
-                self._files.results.delete(orphans)
+        """Delete the files in the trash. At the start and each hour, look again for what lost workers wrote later."""
+        is_full, after = time.monotonic() >= self._next_full_sweep, ""
+        while notes := trash.notes(self._store, after, _BATCH, swept_too=is_full):
+            self._files.delete_trash(notes)
+            self._store.write(lambda tx: trash.mark_swept(tx, notes))
+            after = notes[-1].id
+        if is_full:
+            self._next_full_sweep = time.monotonic() + _FULL_SWEEP_EVERY
+
+
+def _fail_unknown(tx: Transaction) -> int:
+    workers.forget_old(tx)
+    known, failed = workers.recent_code(tx), 0
+    deliveries.give_up_unknown(tx, {hook for code in known for hook in code.hooks})
+    for waiting in waiting_kinds(tx):
+        if waiting.kind and not any(code.can_run(waiting.kind) for code in known):
+            stranded = "status = 'queued' AND stamp + 0 < ? AND due < ? AND kind || '' = ? ORDER BY stamp + 0 LIMIT ?"
+            params = [tx.now - DAY, tx.now - DAY, waiting.text, _BATCH - failed]
+            for job in select(tx, f"{stranded} {tx.database.skip_locked}", params):
+                finish.fail(tx, job, _UNKNOWN_TASK)
+                failed += 1
+    return failed

@@ -54,7 +54,7 @@ class Call:
     def shown(self, job: Job) -> Job:
         """A job as this caller sees it: its owner gets a fresh link to each file."""
         if isinstance(job, Record):
-            job = job.snapshot()
+            job = job.snapshot(self.caller.admin)
         if job.file and job.owner == self.caller.owner:
             return replace(job, result=self._signed(job, job.file))
         if job.files and job.owner == self.caller.owner:

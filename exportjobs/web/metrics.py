@@ -12,9 +12,11 @@ from prometheus_client.utils import floatToGoString
 from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable
 from exportjobs.job import FINAL
 from exportjobs.manager import Manager
-from exportjobs.store import activity, workers
+from exportjobs.store import activity, counters, deliveries, workers
+from exportjobs.store.claim import running_by
+from exportjobs.store.clock import SECOND, to_micros
 from exportjobs.store.counters import BUCKETS
-from exportjobs.store.record import SECOND
+from exportjobs.tasks.schedule_status import schedule_statuses
 
 # By the first word of a counter's name in the store. The words after it are its labels.
 _COUNTERS = {
@@ -38,8 +40,10 @@ class _StoreCollector(Collector):
     jobs: Manager
 
     def collect(self) -> Iterator[Metric]:
-        counts = _zeros(self.jobs) | activity.counts(self.jobs.store)
-        return itertools.chain(_gauges(self.jobs), _counters(counts), _histograms(counts))
+        counts = _zeros(self.jobs) | counters.totals(self.jobs.store)
+        return itertools.chain(
+            _gauges(self.jobs), _lanes(self.jobs), _schedules(self.jobs), _counters(counts), _histograms(counts)
+        )
 
 
 def _zeros(jobs: Manager) -> dict[str, int]:
@@ -51,18 +55,41 @@ def _zeros(jobs: Manager) -> dict[str, int]:
 
 def _gauges(jobs: Manager) -> Iterator[Metric]:
     store = jobs.store
-    now, _, queued = store.state()
+    now, (webhooks, hooks) = store.now(), deliveries.pending(store)
     live = workers.live(store)
     for name, meaning, value in (
-        ("jobs_queued", "Jobs that are waiting.", queued),
-        ("jobs_running", "Jobs that are running.", sum(activity.running(store).values())),
+        ("jobs_queued", "Jobs that are waiting.", counters.waiting(store)),
+        ("jobs_running", "Jobs that are running.", sum(running_by(store, "worker").values())),
         ("oldest_wait_seconds", "The longest that a queued job has waited.", activity.oldest_wait(store, now)),
         ("queue_size", "How many jobs may wait.", jobs.settings.queue_size),
         ("processes", "Live processes.", len(live)),
         ("worker_threads", "Threads that can take a job.", sum(each.threads for each in live if not each.leaving)),
-        ("webhooks_pending", "Webhooks that are still to be delivered.", activity.pending_webhooks(store)),
+        ("webhooks_pending", "Webhooks that are still to be delivered.", webhooks),
+        ("hooks_pending", "Calls of on_finish hooks that have not yet succeeded.", hooks),
+        ("stuck_threads", "Threads whose tasks have ignored being stopped.", sum(each.stuck for each in live)),
+        ("results_writable", "Whether the process that answers can store new files.", int(not jobs.files.troubles())),
     ):
         yield GaugeMetricFamily(f"exportjobs_{name}", meaning, value)
+
+
+def _lanes(jobs: Manager) -> Iterator[Metric]:
+    family = GaugeMetricFamily("exportjobs_lane_running", "Jobs that are running in a lane.", labels=["lane"])
+    running = running_by(jobs.store, "lane")
+    for lane in jobs.settings.lanes:
+        family.add_metric([lane], running.get(lane, 0))
+    yield family
+
+
+def _schedules(jobs: Manager) -> Iterator[Metric]:
+    now, labels = jobs.store.now(), ["schedule"]
+    failing = GaugeMetricFamily("exportjobs_schedule_failing", "Whether its last run went wrong.", labels=labels)
+    overdue = GaugeMetricFamily("exportjobs_schedule_overdue_seconds", "How late its next tick is.", labels=labels)
+    skipped = CounterMetricFamily("exportjobs_schedule_skipped", "Ticks that made no job.", labels=labels)
+    for each in schedule_statuses(jobs.store, jobs.registry):
+        failing.add_metric([each.name], each.is_failing)
+        overdue.add_metric([each.name], max(now - to_micros(each.next_run), 0) / SECOND)
+        skipped.add_metric([each.name], each.skipped)
+    yield from (failing, overdue, skipped)
 
 
 def _counters(counts: Mapping[str, int]) -> Iterator[Metric]:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.job import State
-from exportjobs.store.store import JOB_ID
+from exportjobs.store.rows import JOB_ID
 from exportjobs.tasks.submission import MAX_KEY
 from exportjobs.web.auth import open_access
 from exportjobs.web.call import Call

@@ -15,8 +15,8 @@ import time
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
+from exportjobs.store.deliveries import DeliveryResult
 from exportjobs.webhooks.guard import REFUSED, Guard, Target
-from exportjobs.webhooks.outbox import Outcome
 
 TIMEOUT = 15  # seconds for the whole exchange
 _RECORD = 16 << 10  # TLS starts a socket's timeout afresh after this many bytes
@@ -24,30 +24,30 @@ _RECORD = 16 << 10  # TLS starts a socket's timeout afresh after this many bytes
 _tls = functools.cache(ssl.create_default_context)
 
 
-def post(target: Target, headers: dict[str, str], body: bytes, guard: Guard) -> Outcome:
+def post(target: Target, headers: dict[str, str], body: bytes, guard: Guard) -> DeliveryResult:
     deadline = time.monotonic() + TIMEOUT
     try:
         found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
         addresses = [address for *_, (address, *_) in found if guard.permits(target.host, str(address))]
         if not addresses:
-            return Outcome(REFUSED, final=True)
+            return DeliveryResult(REFUSED, final=True)
         with _connect(target, addresses, deadline) as connected:
             reply = _exchange(_Timed(connected, deadline), target, headers, body)
     except socket.gaierror:
-        return Outcome("the receiver's host name was not found")
+        return DeliveryResult("the receiver's host name was not found")
     except TimeoutError:
-        return Outcome(f"the receiver did not answer within {TIMEOUT:g} seconds")
+        return DeliveryResult(f"the receiver did not answer within {TIMEOUT:g} seconds")
     except ssl.SSLCertVerificationError:
-        return Outcome("the receiver's TLS certificate is not trusted, or is not for its host name")
+        return DeliveryResult("the receiver's TLS certificate is not trusted, or is not for its host name")
     except OSError:
-        return Outcome("the connection to the receiver failed")
+        return DeliveryResult("the connection to the receiver failed")
     except http.client.HTTPException:
-        return Outcome("the receiver's answer was not HTTP")
+        return DeliveryResult("the receiver's answer was not HTTP")
     if 200 <= reply.status < 300:
-        return Outcome()
+        return DeliveryResult()
     redirect = ", and redirects are not followed" if 300 <= reply.status < 400 else ""
     pause = reply.getheader("Retry-After", "").strip()[:9]
-    return Outcome(
+    return DeliveryResult(
         f"the receiver answered {reply.status}{redirect}",
         final=reply.status == http.client.GONE,
         retry_after=int(pause) if pause.isdecimal() else 0,

@@ -3,107 +3,137 @@
 import contextlib
 import contextvars
 import logging
+import math
 import threading
 import time
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from exportjobs.errors import Canceled, InvalidRequest, JobError, Unavailable
+from exportjobs.errors import Canceled, InvalidRequest, JobError, Outage, OwnerLimit, Unavailable
 from exportjobs.results.files import Files
-from exportjobs.settings import Settings
-from exportjobs.store import Batch, Record, Store
-from exportjobs.tasks.context import Context
+from exportjobs.store import Store, progress, read
+from exportjobs.store.claim import Claim
+from exportjobs.store.rows import Kept, Result
+from exportjobs.tasks.context import Context, Storage
 from exportjobs.tasks.registry import Around
 from exportjobs.tasks.task import Task
 from exportjobs.tasks.values import as_json, storable
-from exportjobs.worker import endings
-from exportjobs.worker.endings import Cause, Ending
+from exportjobs.worker import policy
+from exportjobs.worker.policy import Cause, Outcome
 
 MAX_VALUE = 256 << 10
-
 
 log = logging.getLogger("exportjobs")
 
 
 class Attempt:
-    def __init__(self, job: Record, task: Task, settings: Settings, store: Store, files: Files) -> None:
-        self.job, self.task = job, task
-        self.context = Context(
-            job.id, job.owner, dict(job.context), threading.Event(), (job, files, self._save_checkpoint)
-        )
-        self.timeout = task.timeout or settings.timeout
+    def __init__(self, claim: Claim, task: Task, canceled: threading.Event, store: Store, files: Files) -> None:
+        self.job, self.task, self._payload = claim.job, task, claim.payload
+        self._store, self._files = store, files
+        self.context = Context(self.job.id, self.job.owner or None, {}, canceled)
         self.started = time.monotonic()
-        self.stopped: Ending | None = None  # why its event was set
-        self.given_up = False  # its end has been recorded without waiting for it
-        self.reported: tuple[int, int | None] = (job.progress_percent, None)
-        self._retention, self._store, self._files = settings.retention, store, files
+        self.reported: tuple[int, int | None] = (0, None)  # the progress that the store has
+        self.stopped: Outcome | None = None  # why its event was set
+        self.revoked_at = math.inf  # when it was seen to have lost its job
+        self.outcome: Outcome | None = None  # once its task has ended
+        self.abandoned = False  # It has ignored its event for too long, and its job has gone on without it.
+        self.replaced = False  # Another thread has taken the place of the one that it holds.
+        self._fate = threading.Lock()  # Whichever of `give_up_thread` and `keeps_thread` takes this first decides.
 
-    def stop(self, ending: Ending) -> None:
-        """Set the job's event. However the task then ends, even by returning, `ending` is what is recorded."""
+    def stop(self, outcome: Outcome) -> None:
+        """Set the job's event. However the task then ends, even by returning, `outcome` is what is recorded."""
         if self.stopped is None:
-            self.stopped = ending
+            self.stopped = outcome
             self.context._stop()
 
-    def run(self, surround: Around) -> Ending:
-        """Run the task. Nothing that it raises gets out, and no context variable that it sets."""
+    def revoke(self) -> None:
+        """The job is no longer this attempt's, so nothing that it records will count."""
+        self.revoked_at = min(self.revoked_at, time.monotonic())
+        self.stop(policy.LOST)
+
+    def give_up_thread(self) -> bool:
+        """Decide that this attempt's thread ends with it, unless it has gone on already. Say whether that was new."""
+        if decided := self._fate.acquire(blocking=False):
+            self.replaced = True
+        return decided
+
+    def keeps_thread(self) -> bool:
+        """Decide that the thread goes on to other jobs, unless it has been replaced."""
+        return self._fate.acquire(blocking=False)
+
+    def run(self, surround: Around) -> None:
+        """Run the task and set `outcome`. Nothing that it raises gets out, and no context variable that it sets."""
         try:
-            return self.finish(contextvars.Context().run(self.call, surround))
+            outcome = self.returned(contextvars.Context().run(self.call, surround))
         except BaseException as error:
-            return self.stopped or self._failure(error)
-        finally:
-            self.context._callbacks.clear()
+            outcome = self.stopped or self._failed(error)
+        self.context._callbacks.clear()
+        self.outcome = outcome if not self.context._wrote else replace(outcome, wrote=True)
 
     def call(self, surround: Around = contextlib.nullcontext) -> Any:
+        request = self._load()
         with surround(self.context), self.context._until_return:
             self.context.check()
-            return self.task.run(self.context, msgspec.json.decode(self.job.body))
+            return self.task.run(self.context, request)
 
-    def finish(self, value: Any) -> Ending:
-        """The ending of a task that has returned `value`."""
+    def returned(self, value: Any) -> Outcome:
         if self.stopped:
             return self.stopped
         if value is not None:
             value = as_json(value, "a task's return value", MAX_VALUE)
         context = self.context
-        warnings = tuple(context.warnings.values())
-        return Ending(
+        files, parts = context._published()
+        return Outcome(
             Cause.RETURNED,
-            None,
-            None,
-            value,
+            Result(value, tuple(context.warnings.values()), context.next_since, parts),
             context.rows,
-            warnings,
-            context.written,
-            self._retention,
-            context.next_since,
+            files,
         )
 
-    def discard_unless_published(self, job: Record | None) -> None:
-        """Remove this attempt's file, unless the job, as the store now has it, succeeded with it."""
-        if self.context.written and not (job and job.file and job.token == self.job.token):
-            with contextlib.suppress(Unavailable):  # the sweep will have it
-                self._files.delete([self.job])
+    def _load(self) -> Any:
+        """Give the context what the store has for it, and return the request."""
+        while (payload := self._payload) is None:
+            try:
+                self._payload = read.payload(self._store, self.job.id) or read.Payload("", "", None, None)
+            except Unavailable:
+                self.context.sleep(0.2)
+        try:
+            request, self.context.context = msgspec.json.decode(payload.request), msgspec.json.decode(payload.context)
+            checkpoint = payload.checkpoint and msgspec.json.decode(payload.checkpoint)
+            kept = msgspec.json.decode(payload.kept, type=Kept) if payload.kept else None
+        except msgspec.DecodeError as error:
+            raise JobError("the job's row in the store is damaged", code="internal_error") from error
+        self.context._attach(Storage(self.job, self._files, kept, self._save), checkpoint)
+        return request
 
-    def _failure(self, error: BaseException) -> Ending:
-        passing = isinstance(error, (Unavailable, *self.task.retry_on))
-        cause = Cause.PASSING_ERROR if passing else Cause.ERROR
-        level = logging.WARNING if passing or isinstance(error, JobError) else logging.ERROR
-        job = self.job
-        with contextlib.suppress(Exception):  # from one of the host's log filters
-            log.log(level, "attempt %d of %s (%r) failed", job.attempt, job.id, job.task, exc_info=error)
-        if isinstance(error, JobError | InvalidRequest | Unavailable):
-            with contextlib.suppress(Exception):  # a subclass may be broken
-                return Ending(cause, storable(error), storable(error.code))
-        return msgspec.structs.replace(endings.CRASHED, cause=cause)
+    def _failed(self, error: BaseException) -> Outcome:
+        job, rows = self.job, self.context.rows
+        if isinstance(error, Outage):
+            cause = Cause.OUTAGE
+        else:
+            cause = Cause.TRANSIENT_ERROR if isinstance(error, (Unavailable, *self.task.retry_on)) else Cause.ERROR
+        level = (
+            logging.ERROR if cause is Cause.ERROR and not isinstance(error, JobError | OwnerLimit) else logging.WARNING
+        )
+        if not (cause is Cause.OUTAGE and job.outage_since):  # A job that waits out an outage is logged once.
+            with contextlib.suppress(Exception):  # One of the host's log filters may raise.
+                log.log(level, "attempt %d of %s (%r) failed", job.attempt, job.id, job.task, exc_info=error)
+        outcome = replace(policy.CRASHED, cause=cause)
+        if isinstance(error, JobError | InvalidRequest | Unavailable | OwnerLimit):
+            with contextlib.suppress(Exception):  # A subclass may be broken.
+                detail = error.__cause__ and storable(error.__cause__).strip()
+                outcome = policy.failure(cause, storable(error), storable(error.code), detail or None)
+        return replace(outcome, rows=rows, harmless=cause is Cause.OUTAGE and self.task.only_reads and not rows)
 
-    def _save_checkpoint(self, value: Any) -> None:
-        def save(batch: Batch) -> bool:
-            job = endings.held(batch, self.job)
-            if job and job.checkpoint != value:
-                batch.update(job, checkpoint=value, interruptions=0)
-            return job is not None
-
-        if not self._store.write(save):
-            self.stop(endings.LOST)
-            raise Canceled
+    def _save(self, checkpoint: Any, kept: Kept | None) -> None:
+        """An outage of the store is waited out, as it is for a job that writes nothing to it."""
+        while True:
+            try:
+                if self._store.write(lambda tx: progress.save_checkpoint(tx, self.job, checkpoint, kept)):
+                    return
+                self.revoke()
+                raise Canceled
+            except Unavailable:
+                self.context.sleep(0.2)

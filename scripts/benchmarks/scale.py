@@ -8,8 +8,8 @@ import time
 import psycopg
 
 from exportjobs import Manager
-from exportjobs.worker import endings
-from exportjobs.worker.claims import Claims
+from exportjobs.store.claim import Claimer
+from exportjobs.worker import policy
 from tests.support import tasks
 from tests.support.backlog import copy_job
 
@@ -44,9 +44,10 @@ class Subject:
     def claim(self):
         """A worker's commit: it claims a job and records an end."""
 
-        def change(batch):
-            job = Claims(self.jobs.tasks, 1).next(batch, "worker")
-            return endings.end(batch, job, endings.Ending(endings.Cause.RETURNED))
+        def change(tx):
+            job = Claimer(self.jobs.settings, self.jobs.registry.runnable).claim(tx, "worker").job
+            policy.record(tx, job, policy.Outcome(policy.Cause.RETURNED), self.jobs.settings)
+            return job
 
         return self.jobs.store.write(change)
 

@@ -49,7 +49,7 @@ def test_jobs_are_listed_shown_canceled_and_retried(manager, store_url):
     )
     again = json.loads(run("jobs", "retry", job.id, "--store", store_url, "--json").stdout)
     listed = json.loads(run("jobs", "list", "--status", "queued", "--store", store_url, "--json").stdout)
-    assert listed == [again]
+    assert listed == [again | {"waiting_for": "no process that can run it is up"}]
     with jobs:
         assert jobs.wait(again["id"]).value == "again"
     missing = run("jobs", "show", "job_1", "--store", store_url)

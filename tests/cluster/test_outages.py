@@ -60,12 +60,14 @@ def test_a_silent_database_hangs_no_request(manager, relay):
         assert jobs.wait(jobs.submit("echo").id, 30).status == "succeeded"
 
 
-def test_a_node_that_freezes_with_the_write_lock_loses_it(manager):
+def test_a_node_that_freezes_with_the_submit_lock_loses_it(manager):
     frozen, other = manager(), manager()
     holding, thaw = threading.Event(), threading.Event()
 
     with ThreadPoolExecutor(1) as thread:
-        write = thread.submit(frozen.store.write, lambda batch: (holding.set(), thaw.wait()))
+        write = thread.submit(
+            frozen.store.write, lambda tx: (tx.lock("submit"), tx.run("SELECT 1"), holding.set(), thaw.wait())
+        )
         holding.wait()
         try:
             assert other.submit("echo").status == "queued"

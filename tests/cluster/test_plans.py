@@ -22,7 +22,7 @@ def rows_read(sql):
 
 @pytest.mark.parametrize("owners", [1, 1000])
 @pytest.mark.parametrize("analyzed", ["never", "nearly empty", "all finished", "all waiting", "lately"])
-def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners):
+def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners, monkeypatch):
     def analyze_if(moment):
         if analyzed == moment:
             sql.execute("ANALYZE")
@@ -46,6 +46,7 @@ def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners):
         analyze_if(moment)
     analyze_if("lately")
     before = rows_read(sql)
+    monkeypatch.setattr("exportjobs.store.counters.tidy", lambda tx: None)  # Once a minute, it counts the waiting jobs.
 
     jobs.store.database.keep_open = True
     for owner in ("owner0", "newcomer"):
@@ -53,7 +54,7 @@ def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners):
     for owner in (None, "owner0", "newcomer"):
         for status in (None, "queued", "failed"):
             jobs.list(owner=owner, status=status, limit=10)
-    janitor = Janitor(jobs.store, jobs.files, jobs.settings.retention)
+    janitor = Janitor(jobs.store, jobs.files)
     janitor.prune()
     janitor.fail_unknown()
     with jobs:

@@ -21,7 +21,7 @@ def count(sql, more=""):
 
 
 def test_a_hint_wakes_an_idle_worker_elsewhere_before_its_next_poll(manager, sql, monkeypatch):
-    monkeypatch.setattr("exportjobs.upkeep.loops._WATCH_EVERY", 600)
+    monkeypatch.setattr("exportjobs.upkeep.watcher.POLL_EVERY", 600)
     worker, web = manager(lease=600), manager(workers=0)
     worker.start()
     eventually(lambda: count(sql, "AND query LIKE 'LISTEN%'"))

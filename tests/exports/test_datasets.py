@@ -56,8 +56,8 @@ def test_a_wrong_dataset_is_refused_as_it_is_built(options, message):
 def test_a_dataset_with_owner_is_not_offered_without_one_and_says_why_if_asked(manager):
     jobs = manager()
     dataset = jobs.register(SqlDataset("d", source=NOWHERE, query="select :owner", admins=True))
-    assert dataset in jobs.offered("ann")
-    assert dataset not in jobs.offered(None, admin=True)
+    assert dataset in jobs.registry.offered("ann")
+    assert dataset not in jobs.registry.offered(None, admin=True)
     with pytest.raises(InvalidRequest, match="this job has no owner"):
         jobs.submit("d", admin=True)
 

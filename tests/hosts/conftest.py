@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from exportjobs import Manager
-from exportjobs.store import workers
+from exportjobs.store import read, workers
 from tests.hosts import work
 from tests.support.processes import Process, eventually
 from tests.support.service import EXPORTJOBS, GUNICORN, Service, environment
@@ -54,7 +54,7 @@ class Stage:
         return eventually(reached, 60)
 
     def state(self, job_id):
-        job = self.jobs.store.stored_job(job_id)
+        job = read.job(self.jobs.store, job_id)
         return job.status, job.attempt
 
     def live(self):
@@ -64,7 +64,7 @@ class Stage:
     def runner(self, job_id):
         """The id of the process that runs the job, once one does."""
         self.reaches(job_id, "running")
-        lease = self.jobs.store.stored_job(job_id).worker
+        lease = read.job(self.jobs.store, job_id).worker
         return next(worker.pid for worker in workers.live(self.jobs.store) if worker.id == lease)
 
     def files(self):

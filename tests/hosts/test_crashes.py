@@ -11,6 +11,7 @@ import threading
 import psycopg
 import pytest
 
+from exportjobs.store import read
 from tests.support.processes import MissingProgram, eventually
 from tests.support.service import EXPORTJOBS
 
@@ -95,7 +96,7 @@ def test_one_blocking_call_of_three_leases_is_one_run(stage):
 
 def freeze(stage, process):
     """Stop a process outside a write, since one frozen inside it holds SQLite's lock."""
-    stage.jobs.store.write(lambda batch: os.kill(process.pid, signal.SIGSTOP) or os.waitpid(process.pid, os.WUNTRACED))
+    stage.jobs.store.write(lambda tx: os.kill(process.pid, signal.SIGSTOP) or os.waitpid(process.pid, os.WUNTRACED))
 
 
 def test_a_frozen_worker_that_wakes_changes_neither_state_nor_file(either_stage):
@@ -113,7 +114,7 @@ def test_a_frozen_worker_that_wakes_changes_neither_state_nor_file(either_stage)
     frozen.popen.send_signal(signal.SIGCONT)
     assert stage.reaches(stage.submit("until_file", path=str(noted)), "succeeded").value == frozen.pid
     assert frozen.stop() == 0
-    assert stage.jobs.store.stored_job(job).snapshot() == done
+    assert read.job(stage.jobs.store, job).snapshot() == done
     assert (content(stage, job), len(stage.files())) == (b"attempt 2", 1)
 
 

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from exportjobs.store import read
 from tests.support.processes import eventually, listening
 from tests.support.service import EXPORTJOBS
 
@@ -136,7 +137,7 @@ def test_a_job_too_long_to_finish_between_recycles_fails_with_the_cure_unless_it
     endless, stepping = stage.submit("sleep"), stage.submit("steps", count=11)
     server = stage.gunicorn("--preload", "--max-requests", "1", shutdown_deadline=0)
     for step in range(1, 12):
-        eventually(lambda step=step: stage.jobs.record(stepping).checkpoint == step)
+        eventually(lambda step=step: read.payload(stage.jobs.store, stepping).checkpoint == str(step))
         eventually(lambda: stage.state(endless)[0] != "queued")
         server.request("GET", "/healthz")
 

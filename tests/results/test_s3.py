@@ -9,6 +9,7 @@ import sys
 import time
 import tracemalloc
 import zipfile
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -19,7 +20,9 @@ from exportjobs import ConfigError, Manager, Unavailable, create_app, open_acces
 from exportjobs.errors import FileGone
 from exportjobs.results import s3 as s3_results
 from exportjobs.results.s3 import upload as s3_upload
+from exportjobs.store import trash
 from exportjobs.upkeep.janitor import Janitor
+from tests.support.clock import move_clock
 from tests.support.processes import eventually
 from tests.support.service import environment
 
@@ -122,11 +125,13 @@ def test_the_sweep_takes_what_dead_workers_left_and_nothing_else(jobs, s3, bucke
     run(jobs, "write")
     jobs.submit("big", {"size": PART + MIB, "then": "wait"})
     [running], [kept] = eventually(lambda: s3.unfinished(bucket)), s3.objects(bucket)
-    for key in (f"{kept}0", "some/folder/theirs", f"{kept}.bak"):
+    lost = SimpleNamespace(id=jobs.list()[-1].id, token=1234567890123456)
+    for key in (f"some/folder/{jobs.files.key(lost)}", "some/folder/theirs", f"{kept}.bak"):
         s3.client.create_multipart_upload(Bucket=bucket, Key=key)
         s3.client.put_object(Bucket=bucket, Key=key, Body=b"x")
+    jobs.store.write(lambda tx: trash.add_attempt(tx, lost, may_be_alive=True))
 
-    Janitor(jobs.store, jobs.files, 3600).sweep()
+    Janitor(jobs.store, jobs.files).sweep()
 
     assert set(s3.objects(bucket)) == {kept, "some/folder/theirs", f"{kept}.bak"}
     assert set(s3.unfinished(bucket)) == {running, "some/folder/theirs", f"{kept}.bak"}
@@ -135,7 +140,9 @@ def test_the_sweep_takes_what_dead_workers_left_and_nothing_else(jobs, s3, bucke
 def test_retention_removes_the_file(manager, s3, bucket):
     with manager(results=f"s3://{bucket}") as jobs:
         assert run(jobs, "write").file and s3.objects(bucket)
-    with manager(results=f"s3://{bucket}", retention=0.5):
+    later = manager(results=f"s3://{bucket}")
+    move_clock(later.settings.retention, later)
+    with later:
         eventually(lambda: not s3.objects(bucket))
 
 
@@ -181,24 +188,27 @@ def test_readyz_says_that_the_bucket_is_away_without_hanging(jobs, s3_relay, fau
 
     began, reply = time.monotonic(), http.get("/readyz")
 
-    assert (reply.status_code, reply.json["title"]) == (503, "the results bucket cannot be reached")
+    assert (reply.status_code, reply.json["troubles"]) == (200, ["the results bucket cannot be reached"])
     assert time.monotonic() - began < 15
 
 
 def test_a_job_whose_upload_is_cut_runs_again_and_leaves_no_parts(jobs, s3, bucket, s3_relay, monkeypatch):
-    @jobs.task(http=True)
+    runs = []
+
+    @jobs.task
     def cut(ctx):
-        if ctx.attempt == 2:
+        runs.append(ctx.attempt)
+        if len(runs) == 2:
             s3_relay.start()
         with ctx.output("big.bin") as file:
             file.write(bytes(PART + MIB))
-            if ctx.attempt == 1:
+            if len(runs) == 1:
                 s3_relay.stop()
 
     job = run(jobs, "cut")
-    Janitor(jobs.store, jobs.files, 3600).sweep()
+    Janitor(jobs.store, jobs.files).sweep()
 
-    assert (job.status, job.attempt, job.file.bytes) == ("succeeded", 2, PART + MIB)
+    assert (job.status, set(runs), job.file.bytes) == ("succeeded", {1}, PART + MIB)
     assert (len(s3.objects(bucket)), s3.unfinished(bucket)) == (1, [])
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from exportjobs import ConfigError, Manager, Unavailable, create_app, open_access
-from exportjobs.store import schema
+from exportjobs.store import migrations
 from tests.support import tasks
 from tests.support.processes import eventually
 
@@ -20,7 +20,7 @@ def test_managers_that_start_together_migrate_once_and_keep_what_was_stored(mana
 
     all_at_once()
     added = "CREATE TABLE exportjobs_added (n INTEGER);\nINSERT INTO exportjobs_added VALUES (1);\n"
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, added])
+    monkeypatch.setattr(migrations, "VERSIONS", [*migrations.VERSIONS, [added]])
     all_at_once()
     jobs = manager()
     assert (len(jobs.list()), jobs.store.run("SELECT n FROM exportjobs_added")) == (12, [(1,)])
@@ -36,12 +36,12 @@ def test_a_newer_schema_is_refused(manager):
 def test_one_bad_write_does_not_fail_those_that_share_its_commit(manager):
     jobs, holding, release = manager(), threading.Event(), threading.Event()
     with ThreadPoolExecutor(6) as threads:
-        threads.submit(jobs.store.write, lambda batch: (holding.set(), release.wait()))
+        threads.submit(jobs.store.write_submit, lambda tx: (holding.set(), release.wait()))
         holding.wait()
         good = [threads.submit(jobs.submit, "echo") for _ in range(2)]
-        bad = threads.submit(jobs.store.write, lambda batch: batch.run("INSERT INTO exportjobs_schema VALUES (1)"))
+        bad = threads.submit(jobs.store.write_submit, lambda tx: tx.run("INSERT INTO exportjobs_schema VALUES (1)"))
         good += [threads.submit(jobs.submit, "echo") for _ in range(2)]
-        eventually(lambda: len(jobs.store._group._waiting) == 5)
+        eventually(lambda: len(jobs.store._submit_committer._waiting) == 5)
         release.set()
     assert isinstance(bad.exception(), jobs.store.database.errors)
     assert {job.id for job in jobs.list()} == {future.result().id for future in good}
@@ -50,13 +50,13 @@ def test_one_bad_write_does_not_fail_those_that_share_its_commit(manager):
 def test_the_schema_refuses_a_state_that_cannot_be(manager):
     jobs = manager()
     jobs.submit("echo")
-    for change in ("status = 'running'", "status = 'succeeded'", "status = 'paused'", "deliver_at = 1"):
+    for change in ("status = 'running'", "status = 'succeeded'", "status = 'paused'", "expires = 1"):
         with pytest.raises(jobs.store.database.errors, match=r"(?i)check"):
             jobs.store.run(f"UPDATE exportjobs_jobs SET {change}")
 
 
 def test_a_locked_sqlite_store_refuses_submits_answers_polls_and_recovers(tmp_path, monkeypatch):
-    monkeypatch.setattr("exportjobs.store.db.sqlite.PATIENCE", 0.2)
+    monkeypatch.setattr("exportjobs.store.db.sqlite.LOCK_TIMEOUT", 0.2)
     with tasks.register(Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path)) as jobs:
         assert jobs.store.run("PRAGMA journal_mode") + jobs.store.run("PRAGMA synchronous") == [("wal",), (2,)]
         job = eventually(lambda: jobs.submit("until_file", {"path": str(tmp_path / "go")}))

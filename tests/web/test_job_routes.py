@@ -25,7 +25,7 @@ def test_a_job_is_accepted_and_then_shown_with_only_the_fields_that_say_somethin
         f"/v1/jobs/{job_id}",
         "1",
     )
-    always = {"id", "task", "status", "progress_percent", "attempt", "cancel_requested", "created_at"}
+    always = {"id", "task", "status", "progress_percent", "attempt", "cancel_requested", "created_at", "request"}
     assert set(accepted.json) == always
     jobs.wait(job_id)
     shown = http.get(accepted.location)
@@ -129,7 +129,7 @@ def test_a_stream_sends_the_state_then_heartbeats_and_changes_from_elsewhere_and
         with manager():
             *_, last = chunks
         event_id, data = re.fullmatch("id: (.*)\ndata: (.*)\n\n", last.decode()).groups()
-        assert json.loads(data)["result"].startswith(f"/v1/jobs/{job.id}/file?token=")
+        assert json.loads(data)["result"].startswith(f"/v1/jobs/{job.id}/file/")
         assert http.get(f"/v1/jobs/{job.id}/events", headers={"Last-Event-ID": event_id}).status_code == 204
 
 

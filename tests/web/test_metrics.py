@@ -9,8 +9,8 @@ from werkzeug.test import Client
 
 from exportjobs import Caller, RowsDataset, create_app, open_access
 from exportjobs.errors import InvalidRequest, QueueFull
-from exportjobs.store import activity
-from exportjobs.store.record import SECOND
+from exportjobs.store import activity, deliveries
+from exportjobs.store.clock import SECOND
 from tests.support.processes import eventually
 from tests.support.service import serve
 
@@ -109,20 +109,20 @@ def test_refusals_are_counted_by_code(manager):
 
 def test_the_oldest_wait_leaves_out_a_back_off(manager):
     jobs = manager(workers=0)
-    job = jobs.record(jobs.submit("echo").id)
-    for due_in, wait in ((-100, 100), (100, 0)):
+    jobs.submit("echo")
+    for status, due_in, wait in (("queued", -100, 100), ("delayed", 100, 0)):
         due = time.time_ns() // 1000 + due_in * SECOND
-        jobs.store.write(lambda batch, due=due: batch.update(job, due=due))
+        jobs.store.write(lambda tx, new=(status, due): tx.send("UPDATE exportjobs_jobs SET status = ?, due = ?", new))
         assert metrics(jobs)["oldest_wait_seconds"] == pytest.approx(wait, rel=0.5)
 
 
 def test_a_webhook_is_pending_from_its_jobs_end(manager):
     jobs = manager()  # never started, so nothing is sent
-    job = jobs.record(jobs.submit("echo").id)
-    jobs.store.write(lambda batch: batch.update(job, webhook_url="http://127.0.0.1/"))
-    assert activity.pending_webhooks(jobs.store) == 0
+    job = jobs.submit("echo")
+    jobs.store.write(lambda tx: tx.send_update("jobs", {"id": job.id}, webhook_url="http://127.0.0.1/"))
+    assert deliveries.pending(jobs.store) == (0, 0)
     jobs.cancel(job.id)
-    assert activity.pending_webhooks(jobs.store) == 1
+    assert deliveries.pending(jobs.store) == (1, 0)
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/v1/service"])
@@ -148,11 +148,11 @@ def test_activity_is_what_happened_between_samples_for_an_hour(manager):
     store = manager().store
 
     def sample_then(minute, counts):
-        def change(batch):
-            batch.micros = minute * MINUTE + 5 * SECOND
-            activity.sample(batch)
+        def change(tx):
+            tx.now = minute * MINUTE + 5 * SECOND
+            activity.sample(tx)
             for name, amount in counts.items():
-                batch.count(name, amount)
+                tx.counts[name] += amount
 
         store.write(change)
 

@@ -15,7 +15,7 @@ def probe(jobs):
     assert client.get("/healthz").json == {"status": "ok"}
     reply = client.get("/readyz")
     if reply.status_code == 200:
-        return reply.json["status"]
+        return ", but ".join([reply.json["status"], *reply.json.get("troubles", ())])
     assert (reply.status_code, reply.content_type) == (503, "application/problem+json")
     return reply.json["title"]
 
@@ -31,14 +31,14 @@ def test_a_process_that_is_shutting_down_is_not_ready(jobs):
     assert probe(jobs) == "the service is shutting down"
 
 
-def test_a_low_disk_is_not_ready(manager):
-    assert probe(manager(min_free_mb=2**40)) == "the disk is nearly full"
+def test_a_low_disk_leaves_a_process_ready_and_is_told(manager):
+    assert probe(manager(min_free_mb=2**40)) == "ready, but the disk is nearly full"
 
 
-def test_results_that_cannot_be_written_are_not_ready_until_they_can(manager, tmp_path):
+def test_results_that_cannot_be_written_are_told_until_they_can(manager, tmp_path):
     (tmp_path / "results").touch()
     jobs = manager()
-    assert probe(jobs) == "the results folder cannot be written"
+    assert probe(jobs) == "ready, but the results folder cannot be written"
     (tmp_path / "results").unlink()
     assert probe(jobs) == "ready"
 
@@ -50,7 +50,7 @@ def test_a_store_that_is_away_is_not_ready_and_its_address_is_not_told(tmp_path)
 
 @pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 def test_a_store_that_can_be_read_but_not_written_is_not_ready(manager, monkeypatch):
-    monkeypatch.setattr(sqlite, "PATIENCE", 0.2)
+    monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.2)
     jobs = manager()
     jobs.start()
     with contextlib.closing(sqlite3.connect(jobs.store.database.path)) as other:

@@ -16,6 +16,7 @@ from tests.support.tenants import Tenants, token_of
 # Written out here and not read from the table, so that opening a route takes a change to a test.
 PUBLIC = {"GET /", "GET /console/<name>", "GET /healthz", "GET /readyz", "GET /openapi.json", "GET /v1/me"}
 ADMINS_ONLY = {"GET /metrics", "GET /v1/service"}
+ERASE = "DELETE /v1/jobs/<job_id>/file"  # An admin may do this too, which would change the shared jobs.
 ADMINS_TOO = {"GET /v1/jobs/<job_id>", "DELETE /v1/jobs/<job_id>", "GET /v1/jobs/<job_id>/events"}
 LINKS = {"GET /v1/jobs/<job_id>/file", SIGNED := "GET /v1/jobs/<job_id>/file/<token>/<name>"}
 NO_JOB = "job_" + "0" * 32
@@ -110,7 +111,9 @@ def test_an_expired_altered_or_other_jobs_link_opens_nothing_and_a_good_one_only
     assert nobody("GET", link).text.split() == ["id,note", "0,acme"]
 
 
-@pytest.mark.parametrize("route", [f"{route.method} {route.path}" for route in ROUTES if "<job_id>" in route.path])
+@pytest.mark.parametrize(
+    "route", sorted({f"{route.method} {route.path}" for route in ROUTES if "<job_id>" in route.path} - {ERASE})
+)
 def test_an_admin_may_read_and_cancel_anothers_job_but_gets_no_link_file_or_retry(world, route):
     admin, (method, path) = world.service.as_("root", admin=True), route.split()
     for job_id in world.ids[:2]:

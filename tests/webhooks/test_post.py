@@ -5,9 +5,9 @@ import ssl
 import pytest
 import trustme
 
+from exportjobs.store.deliveries import DeliveryResult
 from exportjobs.webhooks import post
 from exportjobs.webhooks.guard import REFUSED, Guard, Target
-from exportjobs.webhooks.outbox import Outcome
 from tests.support.receiver import Receiver, drip, hang
 
 
@@ -17,7 +17,10 @@ def send(url, allow=("127.0.0.1",), body=b"{}"):
 
 def test_the_url_arrives_as_given_with_its_login_as_a_header():
     with Receiver() as receiver:
-        assert send(receiver.url.replace("//", "//me:p%40ss@") + "/é%2F?a=b&c#part", body=b"x" * 100_000) == Outcome()
+        assert (
+            send(receiver.url.replace("//", "//me:p%40ss@") + "/é%2F?a=b&c#part", body=b"x" * 100_000)
+            == DeliveryResult()
+        )
         path, headers, body = receiver.next()
     assert (path, len(body)) == ("/hook/%C3%A9%2F?a=b&c", 100_000)
     assert headers["Host"] == f"127.0.0.1:{receiver.server_port}"
@@ -27,16 +30,16 @@ def test_the_url_arrives_as_given_with_its_login_as_a_header():
 def test_a_name_is_judged_by_its_address_before_any_connection():
     with Receiver() as receiver:
         url = receiver.url.replace("127.0.0.1", "localhost")
-        assert send(url, allow=()) == Outcome(REFUSED, final=True)
+        assert send(url, allow=()) == DeliveryResult(REFUSED, final=True)
         assert receiver.received.empty()
-        assert send(url) == Outcome()
+        assert send(url) == DeliveryResult()
 
 
 def test_a_name_is_looked_up_once_so_its_address_cannot_change_after_the_check(monkeypatch):
     asked, look_up = [], socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *a, **k: asked.append(host) or look_up(host, *a, **k))
     with Receiver() as receiver:
-        assert send(receiver.url.replace("127.0.0.1", "localhost")) == Outcome()
+        assert send(receiver.url.replace("127.0.0.1", "localhost")) == DeliveryResult()
     assert asked.count("localhost") == 1
 
 
@@ -44,20 +47,20 @@ def test_neither_a_redirect_nor_a_proxy_from_the_environment_is_followed(monkeyp
     with Receiver() as other, Receiver(b"HTTP/1.1 307 X\r\nLocation: %s\r\n\r\n" % other.url.encode()) as receiver:
         monkeypatch.setenv("http_proxy", other.url)
         monkeypatch.delenv("no_proxy", raising=False)
-        assert send(receiver.url) == Outcome("the receiver answered 307, and redirects are not followed")
+        assert send(receiver.url) == DeliveryResult("the receiver answered 307, and redirects are not followed")
         assert other.received.empty()
 
 
 @pytest.mark.parametrize(
     ("answer", "outcome"),
     [
-        (b"HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n", Outcome()),
-        (b"HTTP/1.1 500 a secret\r\n\r\na secret", Outcome("the receiver answered 500")),
-        (410, Outcome("the receiver answered 410", final=True)),
-        (b"HTTP/1.1 429 X\r\nRetry-After: 120\r\n\r\n", Outcome("the receiver answered 429", retry_after=120)),
-        (b"HTTP/1.1 503 X\r\nRetry-After: \xb2\r\n\r\n", Outcome("the receiver answered 503")),
-        (b"SSH-2.0-a secret\r\n", Outcome("the receiver's answer was not HTTP")),
-        (b"", Outcome("the connection to the receiver failed")),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 999999999\r\n\r\n", DeliveryResult()),
+        (b"HTTP/1.1 500 a secret\r\n\r\na secret", DeliveryResult("the receiver answered 500")),
+        (410, DeliveryResult("the receiver answered 410", final=True)),
+        (b"HTTP/1.1 429 X\r\nRetry-After: 120\r\n\r\n", DeliveryResult("the receiver answered 429", retry_after=120)),
+        (b"HTTP/1.1 503 X\r\nRetry-After: \xb2\r\n\r\n", DeliveryResult("the receiver answered 503")),
+        (b"SSH-2.0-a secret\r\n", DeliveryResult("the receiver's answer was not HTTP")),
+        (b"", DeliveryResult("the connection to the receiver failed")),
     ],
 )
 def test_an_answer_becomes_a_sentence_of_our_own(answer, outcome):
@@ -69,7 +72,7 @@ def test_an_answer_becomes_a_sentence_of_our_own(answer, outcome):
 def test_the_timeout_covers_the_whole_exchange(answer, monkeypatch):
     monkeypatch.setattr(post, "TIMEOUT", 0.3)
     with Receiver(answer) as receiver:
-        assert send(receiver.url) == Outcome("the receiver did not answer within 0.3 seconds")
+        assert send(receiver.url) == DeliveryResult("the receiver did not answer within 0.3 seconds")
 
 
 @pytest.mark.parametrize(("name", "trusted"), [("localhost", True), ("localhost", False), ("other.test", True)])

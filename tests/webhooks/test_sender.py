@@ -11,9 +11,12 @@ from werkzeug.test import Client
 
 from exportjobs import create_app, open_access
 from exportjobs.job import Delivery
-from exportjobs.webhooks import outbox, post, sender
+from exportjobs.store import deliveries
+from exportjobs.store.clock import SECOND, to_micros
+from exportjobs.store.deliveries import WEBHOOK, DeliveryResult, Owed
+from exportjobs.webhooks import post, sender
+from exportjobs.webhooks.backlog import PER_RECEIVER
 from exportjobs.webhooks.guard import REFUSED
-from exportjobs.webhooks.lines import PER_RECEIVER
 from tests.support.processes import eventually
 from tests.support.receiver import Receiver, drip, hang
 from tests.support.service import serve
@@ -75,11 +78,11 @@ def test_an_attempt_whose_process_died_is_made_again_and_its_late_report_is_void
         dead = manager(**LOOPBACK)
         job = canceled(dead, receiver)
         with monkeypatch.context() as patch:
-            patch.setattr(outbox, "LEASE", timedelta(seconds=0.2))
-            claimed = dead.store.write(lambda batch: outbox.claim(batch, job.id))
+            patch.setattr(deliveries, "LEASE", SECOND // 5)
+            claimed = dead.store.write(lambda tx: deliveries.claim(tx, Owed(job.id, WEBHOOK, "", None)))
         with manager(**LOOPBACK) as jobs:
             assert settled(jobs, job) == Delivery("delivered", 2)
-            dead.store.write(lambda batch: outbox.report(batch, claimed, outbox.Outcome("late")))
+            dead.store.write(lambda tx: deliveries.report(tx, claimed, DeliveryResult("late")))
             assert dead.get(job.id).webhook == Delivery("delivered", 2)
 
 
@@ -118,10 +121,10 @@ def test_retries_back_off_for_a_day(manager):
         idle = manager(**LOOPBACK)
         job = canceled(idle, receiver)
 
-    def fail_when_due(batch):
-        batch.now = batch.job(job.id).webhook.next_attempt_at
-        outbox.report(batch, outbox.claim(batch, job.id), outbox.Outcome("no"))
-        return (batch.now - job.finished_at).total_seconds()
+    def fail_when_due(tx):
+        tx.now = tx.run("SELECT due FROM exportjobs_deliveries")[0][0]
+        deliveries.report(tx, deliveries.claim(tx, Owed(job.id, WEBHOOK, "", None)), DeliveryResult("no"))
+        return (tx.now - to_micros(job.finished_at)) / SECOND
 
     times = []
     while idle.get(job.id).webhook.status == "pending":

@@ -8,13 +8,13 @@ import threading
 import pytest
 
 from exportjobs import JobError, Unavailable
-from exportjobs.worker import endings
+from exportjobs.worker import policy
 from tests.support.processes import eventually
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(endings, "MAX_BACKOFF", 0.05)
+    monkeypatch.setattr(policy, "MAX_BACKOFF", 0.05)
 
 
 def outcome(jobs, function, **options):
@@ -93,7 +93,7 @@ def test_a_timeout_fails_the_job_even_if_it_ignores_its_event(jobs):
     job = outcome(jobs, lambda ctx: release.wait(), name="deaf", timeout=0.05)
     assert (job.status, job.error) == ("failed", "the job ran past its timeout of 0.05 seconds")
     release.set()
-    eventually(lambda: not jobs._running)
+    eventually(lambda: not jobs._dispatcher.attempts)
     assert jobs.get(job.id) == job
 
 

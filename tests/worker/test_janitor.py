@@ -1,10 +1,16 @@
 """Retention, on both stores."""
 
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
 import pytest
 
-from exportjobs import FileGone, JobNotFound
-from exportjobs.store.record import DAY
+from exportjobs import FileGone, JobNotFound, Manager
+from exportjobs.store import trash
 from exportjobs.upkeep.janitor import Janitor
+from tests.support import tasks
+from tests.support.clock import move_clock
 from tests.support.processes import eventually
 
 
@@ -20,31 +26,64 @@ def test_old_jobs_go_with_their_keys_and_files_and_unfinished_ones_stay(manager)
 
 def test_pruning_goes_in_small_batches(manager, monkeypatch):
     monkeypatch.setattr("exportjobs.upkeep.janitor._BATCH", 2)
-    jobs = manager()
+    jobs = manager(retention=1e-6)
     for _ in range(5):
         last = jobs.cancel(jobs.submit("echo").id)
-    janitor = Janitor(jobs.store, jobs.files, retention=0)
-    eventually(lambda: len(jobs.store.finished_before(jobs.store.state()[0], 9)) == 5)
-    assert janitor.prune()
+    assert Janitor(jobs.store, jobs.files).prune()
     assert (len(jobs.list()), jobs.list()[0]) == (3, last)
 
 
-def test_the_sweep_takes_our_orphans_and_nothing_else(manager, tmp_path):
+def test_the_sweep_takes_what_a_lost_attempt_wrote_even_later_and_nothing_else(manager, tmp_path):
     other = manager(store=f"sqlite:///{tmp_path}/other.db")
     with manager() as jobs, other:
         done = jobs.record(jobs.wait(jobs.submit("write").id).id)
         other.wait(other.submit("write").id)
         writing = jobs.submit("write", {"seconds": 600})
-        folder, key = jobs.files.results.path, jobs.files.key(done)
+        folder, key = jobs.files.results.path, done.stored_files[0].key
         eventually(lambda: list(folder.glob("*.part")))
-        for name in ("notes.txt", f"{key}.bak", done.id):
+        for name in ("notes.txt", f"{key}.bak", done.id, key.replace(done.id, "job_" + "0" * 32)):
             (folder / name).touch()
         kept = set(folder.iterdir())
-        for name in (f"{key}1", f"{key}2.part", key.replace(done.id, "job_" + "0" * 32)):
-            (folder / name).touch()
-        Janitor(jobs.store, jobs.files, retention=600).sweep()
-        assert set(folder.iterdir()) == kept
+        lost = SimpleNamespace(id=done.id, token=1234567890123456)
+        jobs.store.write(lambda tx: trash.add_attempt(tx, lost, may_be_alive=True))
+        for suffix in ("", ".part"):
+            (folder / (jobs.files.key(lost) + suffix)).touch()
+            Janitor(jobs.store, jobs.files).sweep()
+            assert set(folder.iterdir()) == kept
         jobs.cancel(writing.id)
+
+
+def test_a_restored_copy_of_the_store_deletes_none_of_the_originals_later_files(tmp_path):
+    def service(name):
+        return tasks.register(Manager(store=f"sqlite:///{tmp_path}/{name}.db", results=tmp_path / "results"))
+
+    with service("original") as original:
+        original.wait(original.submit("write").id)
+    waiting = service("original").submit("write")
+    with (
+        closing(sqlite3.connect(tmp_path / "original.db")) as source,
+        closing(sqlite3.connect(tmp_path / "copy.db")) as copy,
+    ):
+        source.backup(copy)
+    with original:
+        later = [original.wait(job.id) for job in (waiting, original.submit("write"))]
+
+    with service("copy") as restored:
+        restored.wait(waiting.id)
+        Janitor(restored.store, restored.files).sweep()
+    for job in later:
+        with original.open(job.id) as file:
+            assert file.read() == b"hello"
+
+
+def test_a_process_with_a_shorter_retention_keeps_to_the_stored_expiry(manager):
+    with manager() as jobs:
+        job = jobs.wait(jobs.submit("write").id)
+    with manager(retention=0.01) as hasty:
+        hasty.submit("echo")
+        eventually(lambda: [each.id for each in hasty.list()] == [job.id])
+        with hasty.open(job.id) as file:
+            assert file.read() == b"hello"
 
 
 def test_a_file_that_has_gone_from_the_disk_is_gone_and_not_an_error(jobs):
@@ -59,10 +98,9 @@ def test_a_job_fails_when_no_process_has_known_its_task_for_a_day(manager):
     gone.task(lambda ctx: None, name="removed")
     stranded, known = gone.submit("removed"), gone.submit("echo")
     with manager(workers=0, lease=10**6) as jobs:
-        janitor = Janitor(jobs.store, jobs.files, retention=600)
+        janitor = Janitor(jobs.store, jobs.files)
         janitor.fail_unknown()
         assert jobs.get(stranded.id).status == "queued"
-        jobs.store.database.now += f" + {DAY + 10**6}"
-        jobs.store.write(lambda batch: None)  # ends any transaction that has already read the clock
+        move_clock(86401, jobs)
         janitor.fail_unknown()
         assert (jobs.get(stranded.id).error_code, jobs.get(known.id).status) == ("unknown_task", "queued")

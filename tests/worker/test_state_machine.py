@@ -3,43 +3,46 @@
 Each process is a manager with no threads, whose workers' steps the machine takes one at a time.
 """
 
-from collections import Counter
-
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from exportjobs import QueueFull
 from exportjobs.job import TRANSITIONS
-from exportjobs.store import workers
-from exportjobs.worker import endings
-from exportjobs.worker.claims import Claims
-from exportjobs.worker.endings import Cause, Ending
+from exportjobs.store import counters, enqueue, workers
+from exportjobs.store.rows import kind_of
+from exportjobs.worker import policy
+from exportjobs.worker.policy import Cause, Outcome
 
 QUEUE_SIZE, ATTEMPTS = 3, 2
 PROCESS = st.integers(0, 1)
-ENDINGS = [
-    Ending(Cause.RETURNED),
-    endings.CRASHED,
-    Ending(Cause.PASSING_ERROR, "away", "unavailable"),
-    endings.SHUTDOWN,
+OUTCOMES = [
+    Outcome(Cause.RETURNED),
+    policy.CRASHED,
+    policy.failure(Cause.TRANSIENT_ERROR, "busy", "unavailable"),
+    policy.failure(Cause.OUTAGE, "away", "unavailable"),
+    policy.SHUTDOWN,
 ]
 
 
 class Expected:
     def __init__(self):
-        self.status, self.attempt, self.cancel, self.token, self.shutdowns = "queued", 0, False, None, 0
+        self.status, self.attempt, self.cancel, self.token = "queued", 0, False, None
+        self.shutdowns = self.pardons = 0
 
-    def end(self, cause):
+    def end(self, cause, had_company=False):
+        self.status = "queued"
         if self.cancel:
             self.status = "canceled"
         elif cause is Cause.RETURNED:
             self.status = "succeeded"
-        elif cause is Cause.SHUTDOWN and self.shutdowns < 9:
-            self.status, self.attempt, self.shutdowns = "queued", self.attempt - 1, self.shutdowns + 1
-        elif cause in (Cause.PASSING_ERROR, Cause.WORKER_LOST) and self.attempt < ATTEMPTS:
-            self.status = "queued"
-        else:
+        elif cause is Cause.OUTAGE:
+            self.attempt -= 1
+        elif cause is Cause.INTERRUPTED and self.shutdowns < 9:
+            self.attempt, self.shutdowns = self.attempt - 1, self.shutdowns + 1
+        elif cause is Cause.WORKER_LOST and self.attempt == ATTEMPTS and had_company and self.pardons < 2:
+            self.attempt, self.pardons = self.attempt - 1, self.pardons + 1
+        elif cause not in (Cause.TRANSIENT_ERROR, Cause.WORKER_LOST) or self.attempt == ATTEMPTS:
             self.status = "failed"
         self.token = None
 
@@ -62,21 +65,23 @@ def test_every_history_follows_the_transition_table(manager):
             return jobs
 
         def teardown(self):
-            for table in ("jobs", "owners", "workers"):
+            for table in ("jobs", "counters", "workers"):
                 self.processes[0].store.run(f"DELETE FROM exportjobs_{table}")
-            self.processes[0].store.run("UPDATE exportjobs_counters SET value = 0 WHERE name = 'queued'")
             for jobs in (*self.processes, *self.lost):
                 jobs.store.database.close_idle()
 
-        def end(self, claim, cause):
-            if self.expected[claim.id].token == claim.token:
-                self.expected[claim.id].end(cause)
+        def holds(self, claim):
+            return self.expected[claim.id].token == claim.token
+
+        def end(self, claim, cause, had_company=False):
+            if self.holds(claim):
+                self.expected[claim.id].end(cause, had_company)
 
         def renew(self, jobs):
-            jobs._lease.renew()
-            for owner, claim in self.attempts:
-                if owner in self.lost:
-                    self.end(claim, Cause.WORKER_LOST)
+            jobs._upkeep.heartbeat.beat()
+            orphans = [(owner, claim) for owner, claim in self.attempts if owner in self.lost and self.holds(claim)]
+            for owner, claim in orphans:
+                self.end(claim, Cause.WORKER_LOST, sum(other is owner for other, _ in orphans) > 1)
 
         @rule(at=PROCESS, owner=st.sampled_from(["ann", "bob", None]))
         def submit(self, at, owner):
@@ -95,39 +100,46 @@ def test_every_history_follows_the_transition_table(manager):
             job.cancel |= job.status in ("queued", "running")
             job.status = "canceled" if job.status == "queued" else job.status
 
+        @precondition(lambda self: self.attempts)
+        @rule(at=PROCESS, outcome=st.sampled_from(OUTCOMES))
+        def cancel_as_it_ends(self, at, outcome):
+            self.cancel(at, list(self.expected).index(self.attempts[0][1].id))
+            self.finish(0, outcome)
+
         @precondition(lambda self: any(job.status == "queued" for job in self.expected.values()))
         @rule(at=PROCESS)
         def claim(self, at):
             jobs = self.processes[at]
 
-            def take(batch):
-                if claim := Claims(jobs.tasks, 2).next(batch, jobs._lease.id):
-                    batch.claims[claim.token] = claim
-                return claim
+            def take(tx):
+                tx.send("UPDATE exportjobs_jobs SET due = 0 WHERE status = 'delayed'")
+                enqueue.promote(tx)
+                return jobs._dispatcher._claimer.claim(tx, jobs._lease.id)
 
-            jobs.store.write(lambda batch: [batch.update(job, due=0) for job in batch.oldest("queued")])
-            busy = list(jobs.store.claims.values())
-            if claim := jobs.store.write(take):
+            busy = list(jobs._dispatcher._claims.values())
+            if found := jobs.store.write(take):
+                claim = jobs._dispatcher._claims[found.job.token] = found.job
                 job = self.expected[claim.id]
                 assert job.status == "queued"
-                assert not busy or not any(each.alone for each in (claim, *busy))
+                assert all(kind_of(claim.kind).risk + kind_of(each.kind).risk < 3 for each in busy)
                 job.status, job.attempt, job.token = "running", job.attempt + 1, claim.token
                 self.attempts.append((jobs, claim))
-            assert claim or busy
+            assert found or busy
 
         @precondition(lambda self: self.attempts)
-        @rule(pick=st.integers(0), ending=st.sampled_from(ENDINGS))
-        def finish(self, pick, ending):
+        @rule(pick=st.integers(0), outcome=st.sampled_from(OUTCOMES))
+        def finish(self, pick, outcome):
             jobs, claim = self.attempts.pop(pick % len(self.attempts))
-            jobs.store.write(lambda batch: (endings.end(batch, claim, ending), batch.claims.pop(claim.token)))
-            self.end(claim, ending.cause)
+            jobs.store.write(lambda tx: policy.record(tx, claim, outcome, jobs.settings))
+            del jobs._dispatcher._claims[claim.token]
+            self.end(claim, outcome.cause)
 
         @precondition(lambda self: self.attempts)
         @rule(at=PROCESS)
         def crash(self, at):
             """Its lease ends, and a new process rescues its jobs. Its attempts may still report, as after a freeze."""
             jobs = self.processes[at]
-            jobs.store.write(lambda batch: workers.expire(batch, jobs._lease.id))
+            jobs.store.write(lambda tx: workers.expire(tx, jobs._lease.id))
             self.lost.append(jobs)
             self.processes[at] = self.boot()
 
@@ -135,9 +147,9 @@ def test_every_history_follows_the_transition_table(manager):
         @rule(at=PROCESS)
         def shut_down(self, at):
             jobs = self.processes[at]
-            jobs._lease.release()
-            for claim in jobs.store.claims.values():
-                self.end(claim, Cause.SHUTDOWN)
+            jobs._dispatcher.leave()
+            for claim in jobs._dispatcher._claims.values():
+                self.end(claim, Cause.INTERRUPTED)
             self.lost.append(jobs)
             self.processes[at] = self.boot()
 
@@ -150,11 +162,7 @@ def test_every_history_follows_the_transition_table(manager):
                 seen_moves.add((getattr(self.expected[job.id], "shown", job.status), job.status))
                 self.expected[job.id].shown = job.status
 
-            counts = Counter((job.owner or "", job.status) for job in stored)
-            store = self.processes[1].store
-            assert store.state()[2] == sum(job.status == "queued" for job in stored)
-            for owner, queued, running in store.run("SELECT owner, queued, running FROM exportjobs_owners"):
-                assert (queued, running) == (counts[owner, "queued"], counts[owner, "running"])
+            assert counters.waiting(self.processes[1].store) == sum(job.status == "queued" for job in stored)
 
     run_state_machine_as_test(Service, settings=settings(max_examples=25, stateful_step_count=40))
     table = {(before, after) for (before, _), after in TRANSITIONS.items()}

@@ -1,9 +1,10 @@
-"""The seam between the store and its database: a few SQL fragments, and a bounded pool of connections."""
+"""What the store needs of a database: a few pieces of SQL, and a bounded pool of connections."""
 
+import math
 import queue
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -14,12 +15,20 @@ T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
 
 POOL_SIZE = 6
-PATIENCE = 3  # seconds to wait for a connection or a lock, before the answer is 503
+LOCK_TIMEOUT = 3  # seconds to wait for a connection or a lock, before the answer is 503
 
 
 class Connection(Protocol):
+    """In a statement, each `?` stands for a parameter."""
+
     def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
-        """Run a statement whose placeholders are `?`."""
+        """Run a statement and return its rows."""
+
+    def change(self, statement: str, params: Sequence[Any] = ()) -> int:
+        """Run a statement and return how many rows it changed."""
+
+    def send(self, statement: str, params: Sequence[Any] = ()) -> None:
+        """Run a statement whose result is not needed. It may travel to the server together with the next one."""
 
     def close(self) -> None: ...
 
@@ -27,12 +36,16 @@ class Connection(Protocol):
 class Database(ABC):
     """Connections stay open only while `keep_open` is set, because a process that has not started may yet fork."""
 
-    prepare = ""  # a lasting change that a database needs to be a store, so not one for a mere look at it
-    begin: str  # starts a transaction that holds the store's one write lock
-    now: str  # the store's clock, in microseconds
-    join: str  # the aggregate that joins texts
+    one_writer: bool  # whether a write transaction shuts out every other
+    begin: str
+    clock: str  # the time in microseconds, as an expression
+    items: str  # a table of the texts in a parameter made by `many`, in the column `value`
     among: str  # follows a value to ask whether it is in a parameter made by `many`
+    for_update: str
     skip_locked: str
+    lock: str  # takes the lock whose number is given, until the transaction ends
+    try_lock: str  # the same without waiting; it selects whether it got the lock
+    try_shared_lock: str  # like `try_lock`, for a lock that others may share
     ordinal_text: str  # the text type that sorts by code point
     has_schema: str  # gives a row if our tables exist
     errors: type[Exception]  # the base of the driver's errors
@@ -47,25 +60,32 @@ class Database(ABC):
     def connect(self) -> Connection: ...
 
     @abstractmethod
-    def many(self, values: list[str]) -> object: ...
+    def many(self, values: Iterable[str]) -> object: ...
 
     @abstractmethod
     def outage(self, error: Exception) -> str | None:
         """Say what is wrong, safely, if this is a passing fault of the database and not of the statement."""
 
-    def commit_changes(self) -> str:
-        """The statement that commits, and where the database can, hints to other processes that they should look."""
-        return "COMMIT"
+    @abstractmethod
+    def begin_migration(self, connection: Connection) -> None:
+        """Begin a transaction that may take long, and that waits for any other migration."""
 
-    def pause(self, seconds: float) -> bool:
-        """Wait that long, or until another process's hint, and say whether one came."""
-        time.sleep(seconds)
+    def now(self, run: Callable[[str], Rows]) -> int:
+        """The time by the database's clock, which every process shares."""
+        return int(run(f"SELECT {self.clock}")[0][0])
+
+    def notify(self, connection: Connection, always: bool = False) -> None:  # noqa: B027
+        """Where the database can, tell the other processes that they should poll once this transaction commits."""
+
+    def pause(self, seconds: float, at_most: float = math.inf) -> bool:
+        """Wait until it is time to poll again, or until another process's notification, and say whether one came."""
+        time.sleep(min(seconds, at_most))
         return False
 
     def use(self, work: Callable[[Connection], T]) -> T:
         """Lend `work` a connection. If `work` raises, the connection is closed, which ends any transaction."""
         try:
-            self._places.get(timeout=PATIENCE)
+            self._places.get(timeout=LOCK_TIMEOUT)
         except queue.Empty:
             raise Unavailable("the job store is busy") from None
         connection = None
@@ -79,7 +99,7 @@ class Database(ABC):
         except self.errors as error:
             if (outage := self.outage(error)) is None:
                 raise
-            self.close_idle()  # after a restart of the server they are all dead
+            self.close_idle()  # After a restart of the server they are all dead.
             raise Unavailable(outage) from error
         finally:
             if connection:
@@ -103,10 +123,10 @@ class Database(ABC):
         self._after_fork()
 
     def _before_fork(self) -> None:
-        """A SQLite connection that is open at a fork makes the child's later commits vanish, so none is."""
+        """A SQLite connection that is open at a fork makes the child's later commits vanish, so close them all."""
         try:
             for _ in range(POOL_SIZE):
-                self._places.get(timeout=2 * PATIENCE)
+                self._places.get(timeout=2 * LOCK_TIMEOUT)
                 self._held_for_fork += 1
         except queue.Empty:
             pass

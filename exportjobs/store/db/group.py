@@ -7,19 +7,19 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from exportjobs.errors import Unavailable
-from exportjobs.store.db.database import PATIENCE
+from exportjobs.store.db.database import LOCK_TIMEOUT
 
 B = TypeVar("B")
 T = TypeVar("T")
 
 
-class Write(Generic[B]):
-    """One thread's change, and then its outcome."""
+class PendingWrite(Generic[B]):
+    """One thread's verb, and then its result or error. `last` puts it after the others in its transaction."""
 
-    __slots__ = ("awaited", "change", "done", "error", "last", "result")
+    __slots__ = ("awaited", "done", "error", "last", "result", "verb")
 
-    def __init__(self, change: Callable[[B], Any], last: bool) -> None:
-        self.change, self.last = change, last
+    def __init__(self, verb: Callable[[B], Any], last: bool) -> None:
+        self.verb, self.last = verb, last
         self.awaited = True
         self.result: Any = None
         self.error: Exception | None = None
@@ -27,16 +27,16 @@ class Write(Generic[B]):
         self.done.acquire()
 
 
-class Group(Generic[B]):
+class GroupCommitter(Generic[B]):
     """Between `start` and `stop`, one thread commits everyone's writes. At other times, whoever writes does.
 
     `commit` begins a transaction, calls its argument for the writes to apply, and sets their results.
     """
 
-    def __init__(self, commit: Callable[[Callable[[], list[Write[B]]]], None]) -> None:
+    def __init__(self, commit: Callable[[Callable[[], list[PendingWrite[B]]]], None]) -> None:
         self._commit = commit
-        self._waiting: deque[Write[B]] = deque()
-        self._calls: queue.SimpleQueue[bool] = queue.SimpleQueue()  # to the thread; False ends it
+        self._waiting: deque[PendingWrite[B]] = deque()
+        self._calls: queue.SimpleQueue[bool] = queue.SimpleQueue()  # True wakes the thread, and False ends it.
         self._committing = threading.Lock()
         self._has_thread = False
 
@@ -48,15 +48,15 @@ class Group(Generic[B]):
         self._has_thread = False
         self._calls.put(False)
 
-    def write(self, change: Callable[[B], T], last: bool = False) -> T:
-        write = Write(change, last)
+    def write(self, verb: Callable[[B], T], last: bool = False) -> T:
+        write = PendingWrite(verb, last)
         try:
             self._waiting.append(write)
             if self._has_thread:
                 self._calls.put(True)
             else:
                 self._commit_waiting()
-            if not write.done.acquire(timeout=3 * PATIENCE):
+            if not write.done.acquire(timeout=3 * LOCK_TIMEOUT):
                 raise Unavailable("the job store does not answer")
         finally:
             write.awaited = False
@@ -72,9 +72,9 @@ class Group(Generic[B]):
         self._commit_waiting()
 
     def _commit_waiting(self) -> None:
-        writes: list[Write[B]] = []
+        writes: list[PendingWrite[B]] = []
 
-        def take() -> list[Write[B]]:
+        def take() -> list[PendingWrite[B]]:
             if not writes:
                 waiting = (self._waiting.popleft() for _ in range(len(self._waiting)))
                 writes.extend(write for write in waiting if write.awaited)
@@ -91,7 +91,7 @@ class Group(Generic[B]):
                 for write in writes:
                     write.done.release()
 
-    def _try(self, take: Callable[[], list[Write[B]]]) -> None:
+    def _try(self, take: Callable[[], list[PendingWrite[B]]]) -> None:
         try:
             self._commit(take)
         except Exception as error:
@@ -99,10 +99,10 @@ class Group(Generic[B]):
             if isinstance(error, Unavailable) or len(writes) == 1:
                 _fail(writes, error)
                 return
-            for write in writes:  # one bad write must not fail its neighbours
+            for write in writes:  # One bad write must not fail the others.
                 self._try([write].copy)
 
 
-def _fail(writes: list[Write[B]], error: Exception) -> None:
+def _fail(writes: list[PendingWrite[B]], error: Exception) -> None:
     for write in writes:
         write.error = error

@@ -1,43 +1,35 @@
 """The PostgreSQL dialect. It keeps no state in a session, so it works through PgBouncer in transaction mode."""
 
 import contextlib
-import functools
-import re
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from exportjobs.errors import ConfigError, Unavailable, needs_extra
-from exportjobs.store.db.database import PATIENCE, Database, Rows
+from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database
 
 with needs_extra("postgres"):
     import psycopg
-    from psycopg.adapt import Transformer
     from psycopg.conninfo import conninfo_to_dict
-    from psycopg.errors import ConnectionTimeout, _WaitTimeout
-    from psycopg.pq import TransactionStatus
 
-    from exportjobs.store.db.hints import Hints
+    from exportjobs.store.db.notify import PgNotify
+    from exportjobs.store.db.postgres_connection import NoAnswer, PgConnection
 
-_WRITE_LOCK = int.from_bytes(b"exportjb")
+_MIGRATION_LOCK = int.from_bytes(b"exportjb")  # Every write of version 1.0.0 takes it too.
+_MIGRATION_TIMEOUT = 3600
 _DEFAULTS = {
     "application_name": "exportjobs",
-    "connect_timeout": PATIENCE,
+    "connect_timeout": LOCK_TIMEOUT,
     "keepalives_idle": 30,  # so that no firewall forgets an idle connection
-    "tcp_user_timeout": 2000 * PATIENCE,
+    "tcp_user_timeout": 2000 * LOCK_TIMEOUT,
 }
-# A queue's statistics are always stale, so the planner is held to ordered index scans. Statements that are sent
-# together are one transaction, so these reach a lone read too, at no further round trip.
-_PLANNER = b"""
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-    SET LOCAL jit = off;"""
-_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE)(?!.*RETURNING)", re.DOTALL)
-_MOST_HELD = 8
 _SILENT = "the job store does not answer"
 _REST = 0.5  # seconds after a silence, in which the requests that have piled up are refused
-_OUTAGES: dict[type[Exception], str] = {  # the first that fits
-    ConnectionTimeout: _SILENT,
-    _WaitTimeout: _SILENT,
+_OUTAGES: dict[type[Exception], str | None] = {  # The first that fits counts.
+    psycopg.errors.DeadlockDetected: None,  # The group's writes are then tried one by one.
+    psycopg.errors.ConnectionTimeout: _SILENT,
+    NoAnswer: _SILENT,
     psycopg.errors.LockNotAvailable: "the job store is locked",
     psycopg.errors.QueryCanceled: "the job store is busy",
     psycopg.errors.DiskFull: "the job store's disk is full",
@@ -56,73 +48,22 @@ def options_of(url: str, what: str) -> dict[str, Any]:
     raise ConfigError(f"{what} is not a valid PostgreSQL URL; percent-encode any @, / or % in its password")
 
 
-class _Session(psycopg.Connection[tuple[Any, ...]]):
-    def wait(self, gen: Any, interval: float = 1, timeout: float | None = None) -> Any:
-        """A frozen server's kernel still acknowledges every packet, so only a clock of our own can tell."""
-        return super().wait(gen, interval, PATIENCE + 1 if timeout is None else timeout)
-
-
-class _Connection:
-    """It sends a statement that gives no rows together with the next, since each round trip holds the write lock.
-
-    Only statements with no parameters can travel together, so psycopg writes the values into them as literals.
-    """
-
-    def __init__(self, connect: Callable[[], _Session]) -> None:
-        self._connect = connect
-        self._held: list[bytes] = []
-        self._open()
-
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
-        self._held.append(_template(statement) % tuple(map(self._literal, params)))
-        in_transaction = self._session.pgconn.transaction_status != TransactionStatus.IDLE
-        can_wait = statement == Postgres.begin or (in_transaction and _WRITE.match(statement))
-        if can_wait and len(self._held) < _MOST_HELD:
-            return []
-        script, self._held = b"\n;".join(self._held), []
-        if in_transaction:
-            return self._execute(script)
-        try:
-            return self._execute(_PLANNER + script)
-        except psycopg.Error:
-            if not self._session.broken:
-                raise
-        # It died while it was idle. Outside a transaction the store only reads or begins, which is safe to repeat.
-        self.close()
-        self._open()
-        return self._execute(_PLANNER + script)
-
-    def close(self) -> None:
-        self._session.close()
-
-    def _open(self) -> None:
-        self._session = self._connect()
-        self._literal = Transformer(self._session).as_literal
-
-    def _execute(self, script: bytes) -> Rows:
-        try:
-            cursor = self._session.execute(script).set_result(-1)
-        except psycopg.errors.InsufficientPrivilege as error:
-            raise ConfigError(f"the store's role lacks a privilege: {error.diag.message_primary}") from None
-        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
-
-
-@functools.lru_cache(maxsize=512)
-def _template(statement: str) -> bytes:
-    return statement.replace("%", "%%").replace("?", "%s").encode()
-
-
 class Postgres(Database):
-    # The server ends a frozen process's transaction, so that it cannot hold the lock.
+    one_writer = False
+    # The server ends a frozen process's transaction, so that it cannot keep its locks.
     begin = f"""
         BEGIN ISOLATION LEVEL READ COMMITTED;
-        SET LOCAL lock_timeout = '{PATIENCE}s'; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE - 1}s';
-        SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
-        SELECT pg_advisory_xact_lock({_WRITE_LOCK})"""
-    now = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
-    join = "string_agg"
+        SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s';
+        SET LOCAL idle_in_transaction_session_timeout = '{LOCK_TIMEOUT - 1}s';
+        SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"""
+    clock = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
+    items = "unnest(CAST(? AS TEXT[])) AS value"
     among = "= ANY(?)"
+    for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
+    lock = "SELECT pg_advisory_xact_lock(?)"
+    try_lock = "SELECT pg_try_advisory_xact_lock(?)"
+    try_shared_lock = "SELECT pg_try_advisory_xact_lock_shared(?)"
     ordinal_text = 'TEXT COLLATE "C"'
     has_schema = "SELECT 1 FROM pg_class WHERE relname = 'exportjobs_schema' AND pg_table_is_visible(oid)"
     errors = psycopg.Error
@@ -132,40 +73,48 @@ class Postgres(Database):
         self._options: dict[str, Any] = _DEFAULTS | options_of(url, "the setting store")
         super().__init__()
 
-    def connect(self) -> _Connection:
-        return _Connection(self._session)
+    def connect(self) -> PgConnection:
+        return PgConnection(self._session)
 
-    def many(self, values: list[str]) -> list[str]:
-        return values
+    def many(self, values: Iterable[str]) -> list[str]:
+        return list(values)
 
     def outage(self, error: Exception) -> str | None:
         outage = next((words for kind, words in _OUTAGES.items() if isinstance(error, kind)), None)
         self._next_try = time.monotonic() + _REST if outage == _SILENT else None
         return outage
 
-    def commit_changes(self) -> str:
-        return f"{self._hints.statement()} COMMIT"
+    def begin_migration(self, connection: Connection) -> None:
+        assert isinstance(connection, PgConnection)
+        connection.send(self.begin)
+        connection.send("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '60s'")
+        connection.run(self.lock, [_MIGRATION_LOCK])
+        connection.allow(_MIGRATION_TIMEOUT)
 
-    def pause(self, seconds: float) -> bool:
-        hinted = self._hints.wait(seconds)
+    def notify(self, connection: Connection, always: bool = False) -> None:
+        if statement := self._notifier.statement(always):
+            connection.send(statement)
+
+    def pause(self, seconds: float, at_most: float = math.inf) -> bool:
+        notified = self._notifier.wait(seconds, at_most)
         if not self.keep_open:
-            self._hints.close()
-        return hinted
+            self._notifier.close()
+        return notified
 
     def close_idle(self) -> None:
         super().close_idle()
-        self._hints.close()
+        self._notifier.close()
 
-    def _session(self) -> _Session:
+    def _session(self) -> psycopg.Connection[Any]:
         # While the server is silent, one thread at a time waits for it and the others are told at once.
         if (next_try := self._next_try) is not None:
             if time.monotonic() < next_try:
                 raise Unavailable(_SILENT)
-            self._next_try = time.monotonic() + PATIENCE
-        session = _Session.connect(autocommit=True, prepare_threshold=None, **self._options)
+            self._next_try = time.monotonic() + LOCK_TIMEOUT
+        session = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
         self._next_try = None
         encoding = session.info.parameter_status("server_encoding")
-        if encoding not in ("UTF8", "SQL_ASCII"):  # the second keeps whatever bytes it is given
+        if encoding not in ("UTF8", "SQL_ASCII"):  # The second keeps whatever bytes it is given.
             session.close()
             raise ConfigError(f"the store's database has the encoding {encoding}, which cannot hold all text; use UTF8")
         return session
@@ -173,5 +122,5 @@ class Postgres(Database):
     def _reset(self) -> None:
         """A child drops its parent's connections unclosed: closing one would end the parent's session."""
         super()._reset()
-        self._hints = Hints(self._session)
+        self._notifier = PgNotify(self._session)
         self._next_try = None

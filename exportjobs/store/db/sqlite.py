@@ -3,14 +3,14 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from exportjobs.errors import ConfigError
-from exportjobs.store.db.database import PATIENCE, Database, Rows
+from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, Rows
 
 _OUTAGES = {
     sqlite3.SQLITE_BUSY: "the job store is locked",
@@ -25,12 +25,21 @@ _OUTAGES = {
 
 class _Connection(sqlite3.Connection):
     def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
-        # SQLite's own wait backs off to 100 ms, so a busy process would starve the others, and it does not cover the
+        return self._execute(statement, params).fetchall()
+
+    def change(self, statement: str, params: Sequence[Any] = ()) -> int:
+        return self._execute(statement, params).rowcount
+
+    def send(self, statement: str, params: Sequence[Any] = ()) -> None:
+        self._execute(statement, params)
+
+    def _execute(self, statement: str, params: Sequence[Any]) -> sqlite3.Cursor:
+        # SQLite's own wait backs off to 100 ms, so a busy process would starve the others. It also does not cover the
         # switch to WAL, for which processes that create a store together race.
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
             try:
-                return self.execute(statement, params).fetchall()
+                return self.execute(statement, params)
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
@@ -42,12 +51,12 @@ def _code(error: BaseException) -> int:
 
 
 class Sqlite(Database):
-    prepare = "PRAGMA journal_mode = WAL"
+    one_writer = True
     begin = "BEGIN IMMEDIATE"
-    now = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
-    join = "group_concat"
+    clock = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
+    items = "json_each(?)"
     among = "IN (SELECT value FROM json_each(?))"
-    skip_locked = ""
+    for_update = skip_locked = lock = try_lock = try_shared_lock = ""  # A transaction has the one write lock.
     ordinal_text = "TEXT"
     has_schema = "SELECT 1 FROM sqlite_master WHERE name = 'exportjobs_schema'"
     errors = sqlite3.Error
@@ -80,8 +89,15 @@ class Sqlite(Database):
             raise
         return connection
 
-    def many(self, values: list[str]) -> str:
-        return msgspec.json.encode(values).decode()
+    def many(self, values: Iterable[str]) -> str:
+        return msgspec.json.encode(list(values)).decode()
+
+    def begin_migration(self, connection: Connection) -> None:
+        connection.send(self.begin)
+
+    def now(self, run: Callable[[str], Rows]) -> int:
+        """The database's clock is this machine's, so reading it needs no statement."""
+        return time.time_ns() // 1000
 
     def outage(self, error: Exception) -> str | None:
         return _OUTAGES.get(_code(error))

@@ -19,7 +19,6 @@ from exportjobs.store import Record
 from exportjobs.web.call import Call
 from exportjobs.web.dead_links import LinkExpired
 from exportjobs.web.replies import PRIVATE, Reply, problem
-from exportjobs.worker.ledger import file_of
 
 _CHUNK = 256 << 10
 _RANGE = re.compile(r"bytes=\s*([0-9]{0,30})-([0-9]{0,30})\s*", re.IGNORECASE)
@@ -55,8 +54,8 @@ def download_link(call: Call, job_id: str, token: str, name: str) -> Reply | Res
 
 
 def erase(call: Call, job_id: str) -> Response:
-    """Erase a job's file now."""
-    call.jobs.erase(call.job(job_id).id)
+    """Erase a job's file now. An admin may erase anyone's."""
+    call.jobs.erase(call.job(job_id, admin_too=True).id)
     return Response(status=204, headers=PRIVATE)
 
 
@@ -74,7 +73,8 @@ def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record
 
 def _send(call: Call, job: Record, name: str | None) -> Reply | Response:
     jobs, request = call.jobs, call.request
-    file, key, results = file_of(job), jobs.files.key(job), jobs.files.results
+    file, results = job.available_files()[0], jobs.files.results
+    key = file.key
     if name not in (None, file.name):
         raise JobNotFound("the job has no file of that name")
     kind = _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
@@ -109,7 +109,7 @@ def _send(call: Call, job: Record, name: str | None) -> Reply | Response:
         ("Referrer-Policy", "no-referrer"),
         ("Repr-Digest", f"sha-256=:{base64.b64encode(bytes.fromhex(file.sha256)).decode()}:"),
     ]
-    source = jobs.open(job.id)
+    source = jobs.files.open(file)
     body: Iterable[bytes]
     if part:
         headers.append(("Content-Range", f"bytes {part[0]}-{part[-1]}/{file.bytes}"))

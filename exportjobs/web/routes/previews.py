@@ -99,7 +99,7 @@ def _start_reader(jobs: Manager, dataset: Dataset, ctx: Context, request: dict[s
     def read() -> None:
         try:
             try:
-                with jobs.surround(ctx):
+                with jobs.registry.surround(ctx):
                     result = first_rows(dataset, ctx, request)
             finally:
                 with _starting:

@@ -2,13 +2,15 @@
 
 import msgspec
 
-from exportjobs.errors import Unavailable
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
 
 
-class Health(msgspec.Struct):
+class Health(msgspec.Struct, omit_defaults=True):
+    """`troubles` says what keeps new files from being stored. Polls, cancels and erases work all the same."""
+
     status: str
+    troubles: tuple[str, ...] = ()
 
 
 def health(call: Call) -> Reply:
@@ -18,10 +20,5 @@ def health(call: Call) -> Reply:
 
 def readiness(call: Call) -> Reply:
     """Say whether this process can take jobs, and if not, why. A full queue does not fail it."""
-    jobs = call.jobs
-    if jobs.closing.is_set():
-        raise Unavailable("the service is shutting down")
-    jobs.store.write(lambda batch: None)  # a store that is locked can still be read
-    jobs.files.results.check()
-    jobs.files.check_room()
-    return Reply(Health("ready"))
+    call.jobs.check_ready()
+    return Reply(Health("ready", tuple(call.jobs.files.troubles())))

@@ -5,21 +5,33 @@ from datetime import datetime
 import msgspec
 from werkzeug.wrappers import Response
 
-from exportjobs.store import activity, workers
-from exportjobs.store.record import to_datetime
+from exportjobs.store import activity, counters, workers
+from exportjobs.store.claim import running_by
+from exportjobs.store.clock import to_datetime
+from exportjobs.tasks.schedule_status import ScheduleStatus, schedule_statuses
 from exportjobs.web.call import Call
 from exportjobs.web.replies import PRIVATE, Reply
 
 
 class Process(msgspec.Struct):
-    """A live process of the service. One with no threads only answers requests."""
+    """A live process of the service. One with no threads only answers requests.
+
+    `stuck` counts the threads whose tasks have ignored being stopped.
+    """
 
     host: str
     pid: int
     threads: int
     running: int
+    stuck: int
     stopping: bool
     started_at: datetime
+
+
+class Lane(msgspec.Struct):
+    name: str
+    limit: int
+    running: int
 
 
 class Service(msgspec.Struct):
@@ -31,25 +43,36 @@ class Service(msgspec.Struct):
     running: int
     oldest_wait_seconds: float
     processes: list[Process]
+    lanes: list[Lane]
+    schedules: list[ScheduleStatus]
     activity: list[activity.Minute]
 
 
 def show_service(call: Call) -> Reply:
     """Show the queue, the live processes, and the last hour's throughput and waiting time."""
     store = call.jobs.store
-    now, _, queued = store.state()
-    running = activity.running(store)
+    now, running, in_lane = store.now(), running_by(store, "worker"), running_by(store, "lane")
     processes = [
-        Process(each.host, each.pid, each.threads, running.get(each.id, 0), each.leaving > 0, to_datetime(each.started))
+        Process(
+            each.host,
+            each.pid,
+            each.threads,
+            running.get(each.id, 0),
+            each.stuck,
+            each.leaving > 0,
+            to_datetime(each.started),
+        )
         for each in sorted(workers.live(store), key=lambda each: each.started)
     ]
     service = Service(
         now=to_datetime(now),
-        queued=queued,
+        queued=counters.waiting(store),
         queue_size=call.jobs.settings.queue_size,
         running=sum(running.values()),
         oldest_wait_seconds=activity.oldest_wait(store, now),
         processes=processes,
+        lanes=[Lane(name, limit, in_lane.get(name, 0)) for name, limit in call.jobs.settings.lanes.items()],
+        schedules=schedule_statuses(store, call.jobs.registry),
         activity=activity.recent(store, now),
     )
     return Reply(service)

@@ -36,7 +36,8 @@ def show_job(call: Call, job_id: str) -> Reply:
 
 def cancel_job(call: Call, job_id: str) -> Reply:
     """Cancel a job. A queued one is canceled now, a running one is told to stop, and a finished one is left alone."""
-    return job_reply(call, call.jobs.cancel(call.job(job_id, admin_too=True).id), 202)
+    job = call.job(job_id, admin_too=True)
+    return job_reply(call, call.jobs.cancel(job.id, by="owner" if job.owner == call.caller.owner else "admin"), 202)
 
 
 def list_jobs(call: Call) -> Reply:

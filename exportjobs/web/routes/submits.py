@@ -80,7 +80,9 @@ def list_datasets(call: Call) -> Reply:
 
 
 def _datasets(call: Call) -> list[Dataset]:
-    return [task for task in call.jobs.offered(call.caller.owner, call.caller.admin) if isinstance(task, Dataset)]
+    return [
+        task for task in call.jobs.registry.offered(call.caller.owner, call.caller.admin) if isinstance(task, Dataset)
+    ]
 
 
 def _submit(call: Call, body: dict[str, Any]) -> Reply:
@@ -91,7 +93,7 @@ def _submit(call: Call, body: dict[str, Any]) -> Reply:
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"the body is wrong: {error}") from None
     owner, admin = call.caller.owner, call.caller.admin
-    task = call.jobs.find(asked.task, owner, admin, http=True)
+    task = call.jobs.registry.find(asked.task, owner, admin, http=True)
     job = call.jobs.submit(
         task,
         asked.params,

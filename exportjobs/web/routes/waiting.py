@@ -28,7 +28,7 @@ _FINAL_EVENT = "end"
 def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None, None]:
     """The job now, whenever it may have changed, and when `patience` seconds are up; until it or the service ends."""
     jobs, deadline = call.jobs, time.monotonic() + min(patience, hosts.current().longest_wait)
-    with jobs.notices.about(job_id) as changed:
+    with jobs.waiters.watch(job_id) as changed:
         while True:
             job = jobs.record(job_id)
             if isinstance(call.auth, ApiKeys):  # a revoked key ends its waits too; a host's login cannot be asked again
@@ -64,7 +64,7 @@ def _events(call: Call, job_id: str) -> Iterator[bytes]:
     shown, sent_at = None, 0.0
     with wait_slot(call) as granted, contextlib.suppress(ExportJobsError, Unauthorized):
         for job in _states(call, job_id, float("inf") if granted else 0):
-            if (snapshot := job.snapshot()) != shown:
+            if (snapshot := job.snapshot(call.caller.admin)) != shown:
                 fields = f"id: {_FINAL_EVENT}" if job.finished else "retry: 1000"
                 yield b"%s\ndata: %s\n\n" % (fields.encode(), msgspec.json.encode(call.shown(snapshot)))
             elif time.monotonic() - sent_at >= HEARTBEAT:

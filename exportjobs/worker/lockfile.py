@@ -17,20 +17,20 @@ def _forget() -> None:
 os.register_at_fork(after_in_child=_forget)
 
 
-class Presence:
+class ProcessLockFiles:
     """The lock files beside a SQLite store. With no such store it knows nothing, and leases decide."""
 
     def __init__(self, store: Path | None) -> None:
         self._folder = store and store.with_name(f"{store.name}-workers")
 
-    def enter(self, worker: str) -> None:
+    def hold(self, worker: str) -> None:
         if self._folder and worker not in _ours:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             descriptor = os.open(self._folder / worker, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.lockf(descriptor, fcntl.LOCK_EX)
             _ours[worker] = descriptor
 
-    def leave(self, worker: str) -> None:
+    def remove(self, worker: str) -> None:
         """Remove the file of this process, or of a dead one."""
         if self._folder:
             (self._folder / worker).unlink(missing_ok=True)
@@ -38,7 +38,7 @@ class Presence:
             os.close(_ours.pop(worker))
 
     def dead(self) -> list[str]:
-        """Sure only under the store's write lock, which a process holds from making its file to locking it."""
+        """The answer is sure only in a transaction, since a process makes and locks its file within one of its own."""
         files = self._folder.glob("[0-9a-f]" * 16) if self._folder else ()
         return [path.name for path in files if path.name not in _ours and _is_free(path)]
 

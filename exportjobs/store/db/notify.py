@@ -1,4 +1,4 @@
-"""PostgreSQL's NOTIFY, as a hint to look sooner. Polling finds every change anyway, so hints may be lost."""
+"""PostgreSQL's NOTIFY, as a hint to poll sooner. Polling finds every change anyway, so a hint may be lost."""
 
 import collections
 import math
@@ -12,13 +12,14 @@ from typing import Any
 import psycopg
 
 from exportjobs.errors import Unavailable
+from exportjobs.store.db.postgres_connection import execute
 
 _CHANNEL = "exportjobs"
-_MOST, _WITHIN = 4, 0.1  # hints that a process sends, and in how many seconds
+_MOST, _WITHIN = 4, 0.1  # A process sends at most this many hints within this many seconds.
 _RETRY = 2
 
 
-class Hints:
+class PgNotify:
     def __init__(self, connect: Callable[[], psycopg.Connection[Any]]) -> None:
         self._connect = connect
         self._name = secrets.token_hex(8)
@@ -30,19 +31,21 @@ class Hints:
     def _me(self) -> str:
         return f"{self._name}-{os.getpid()}"  # uWSGI forks without telling Python
 
-    def statement(self) -> str:
-        """What to run before a commit. Each hint wakes every listener, ours too, so a busy process sends few."""
+    def statement(self, always: bool) -> str:
+        """What to run before a commit, if anything. Each hint wakes every listener, so a busy process sends few."""
+        if always:
+            return f"NOTIFY {_CHANNEL}"  # With no sender, it wakes this process too.
         if (now := time.monotonic()) - self._sent[0] < _WITHIN:
             return ""
         self._sent.append(now)
-        return f"NOTIFY {_CHANNEL}, '{self._me}';"
+        return f"NOTIFY {_CHANNEL}, '{self._me}'"
 
-    def wait(self, seconds: float) -> bool:
+    def wait(self, seconds: float, at_most: float) -> bool:
         """Wait that long, or until another process's hint, and say whether one came."""
         listener = self._take()
         if listener and time.monotonic() - self._heard > _WITHIN:
-            seconds *= 2  # only a process that has just sent some hints holds one back
-        deadline, hinted = time.monotonic() + seconds, False
+            seconds *= 2  # No process is holding a hint back, since only one that has just sent some does that.
+        deadline, hinted = time.monotonic() + min(seconds, at_most), False
         try:
             if listener is None and time.monotonic() >= self._listen_at:
                 self._listen_at = time.monotonic() + _RETRY
@@ -72,9 +75,9 @@ class Hints:
             return None
 
     def _listen(self, listener: psycopg.Connection[Any]) -> None:
-        # A pooler gives a process id of its own. It would hand our LISTEN, and the hints, to its other clients.
-        if listener.execute("SELECT pg_backend_pid()").fetchone() == (listener.info.backend_pid,):
-            listener.execute(f"LISTEN {_CHANNEL}")
+        # A pooler reports a process id of its own. It would hand our LISTEN to its other clients, so we do not listen.
+        if execute(listener, b"SELECT pg_backend_pid()").get_value(0, 0) == b"%d" % listener.info.backend_pid:
+            execute(listener, f"LISTEN {_CHANNEL}".encode())
         else:
             listener.close()
             self._listen_at = math.inf

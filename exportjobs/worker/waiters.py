@@ -2,15 +2,15 @@
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 
 
-class Notices:
+class JobWaiters:
     def __init__(self) -> None:
         self._waiters: dict[threading.Event, str] = {}
 
     @contextlib.contextmanager
-    def about(self, job_id: str) -> Iterator[threading.Event]:
+    def watch(self, job_id: str) -> Iterator[threading.Event]:
         """An event that is set whenever the job may have changed."""
         event = threading.Event()
         self._waiters[event] = job_id
@@ -19,7 +19,10 @@ class Notices:
         finally:
             del self._waiters[event]
 
-    def send(self, job_ids: Collection[str] | None = None) -> None:
+    def job_ids(self) -> set[str]:
+        return set(self._waiters.copy().values())
+
+    def wake(self, job_ids: Container[str] | None = None) -> None:
         """Wake those who wait for these jobs, or everyone."""
         for event, job_id in self._waiters.copy().items():
             if job_ids is None or job_id in job_ids:

@@ -1,11 +1,6 @@
-"""The numbered schema, and the runner that brings a store up to it."""
+"""Schema version 1, as 1.0.0 released it. It never changes."""
 
-from exportjobs.errors import ConfigError
-from exportjobs.store.db.database import Connection, Database
-
-# Each entry is one version's statements. A released entry never changes: add another.
-MIGRATIONS = [
-    """
+SCRIPT = """
     CREATE TABLE exportjobs_jobs (
         id {text} PRIMARY KEY,
         stamp BIGINT NOT NULL,  -- when it was made; unique, and rising in the order of commits
@@ -71,34 +66,4 @@ MIGRATIONS = [
     );
 
     CREATE TABLE exportjobs_secrets (name {text} PRIMARY KEY, value TEXT NOT NULL);
-    """,
-]
-
-
-def version(database: Database, connection: Connection) -> int:
-    """The store's version, 0 if it has no tables yet. One newer than this code is refused."""
-    if not connection.run(database.has_schema):
-        return 0
-    found: int = connection.run("SELECT max(version) FROM exportjobs_schema")[0][0]
-    if found > len(MIGRATIONS):
-        raise ConfigError(
-            f"the store has schema version {found}, newer than the {len(MIGRATIONS)} that this exportjobs knows;"
-            " upgrade exportjobs"
-        )
-    return found
-
-
-def migrate(database: Database, connection: Connection) -> None:
-    if database.prepare:
-        connection.run(database.prepare)
-    if version(database, connection) == len(MIGRATIONS):
-        return
-    connection.run(database.begin)
-    # Asked again under the write lock, since processes start together.
-    done = version(database, connection)
-    connection.run("CREATE TABLE IF NOT EXISTS exportjobs_schema (version INTEGER PRIMARY KEY)")
-    for number, script in enumerate(MIGRATIONS[done:], done + 1):
-        for statement in filter(str.strip, script.format(text=database.ordinal_text).split(";\n")):
-            connection.run(statement)
-        connection.run("INSERT INTO exportjobs_schema VALUES (?)", [number])
-    connection.run("COMMIT")
+    """

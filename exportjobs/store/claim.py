@@ -1,0 +1,185 @@
+"""Which job a free worker takes. The order is by priority, then by fairness between owners, then by age.
+
+No statement here reads through the jobs that are waiting. Each steps along the index of ready jobs from one kind to the
+next, or from one owner to the next, so jobs that a worker cannot take cost it nothing, however many there are.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from exportjobs.job import Transition
+from exportjobs.settings import Settings
+from exportjobs.store import counters, finish
+from exportjobs.store.move import move
+from exportjobs.store.read import Payload
+from exportjobs.store.rows import JOB_COLUMNS, JobRow, Kind, having_status, kind_of, select
+from exportjobs.store.transaction import Reader, Transaction
+
+# A claim compares this many of the owners that are waiting. If there are more, the next claims go through the rest in
+# smaller groups, so that no claim's cost grows with the queue.
+FIRST_GROUP, LATER_GROUPS = 100, 25
+
+READY = "FROM exportjobs_jobs WHERE status || '' = 'queued'"
+_SMALL = 4096  # A longer payload is read after the commit, so that no lock is held while it travels.
+_KINDS = f"""
+    WITH RECURSIVE kinds (name) AS (
+        SELECT (SELECT kind {READY} ORDER BY kind LIMIT 1)
+        UNION ALL
+        SELECT (SELECT kind {READY} AND kind > name ORDER BY kind LIMIT 1) FROM kinds WHERE name IS NOT NULL
+    )
+    SELECT name,
+        (SELECT due {READY} AND kind = name ORDER BY owner || '', stamp LIMIT 1),
+        (SELECT owner {READY} AND kind = name ORDER BY owner || '' LIMIT 1),
+        (SELECT owner {READY} AND kind = name ORDER BY owner || '' DESC LIMIT 1),
+        (SELECT 1 {READY} AND kind = name ORDER BY owner || '', stamp LIMIT 1 OFFSET 1)
+    FROM kinds WHERE name IS NOT NULL"""
+# An owner's head is the id of its oldest job followed by its name, so that one step along the index gives both.
+_HEAD = f"SELECT id || owner {READY} AND kind = {{}} AND owner || '' {{}} ORDER BY owner || '', stamp LIMIT 1"
+_NAME = "substr(head, 37)"
+_OWNERS = f"""
+    WITH RECURSIVE owners (of_kind, head, place) AS (
+        SELECT value, ({_HEAD.format("value", ">= ?")}), 1 FROM {{items}}
+        UNION ALL
+        SELECT of_kind, ({_HEAD.format("of_kind", f"> {_NAME}")}), place + 1 FROM owners
+        WHERE head IS NOT NULL AND place <= {{most}}
+    )
+    SELECT of_kind, {_NAME}, (SELECT min({_NAME}) FROM owners WHERE place > {{most}}),
+        (SELECT count(*) FROM (
+            SELECT 1 FROM exportjobs_jobs WHERE owner = {_NAME} AND status = 'running' ORDER BY stamp
+        ) AS jobs) AS running,
+        coalesce((
+            SELECT token FROM exportjobs_jobs WHERE '' || owner = {_NAME} AND token > 0 ORDER BY token DESC LIMIT 1
+        ), 0) AS served
+    FROM owners WHERE head IS NOT NULL AND place <= {{most}}
+    ORDER BY running, served, head LIMIT 16"""
+_OLDEST = f"""
+    SELECT {JOB_COLUMNS}, checkpoint IS NULL AND kept IS NULL,
+        (SELECT body FROM exportjobs_requests WHERE job_id = id AND size < {_SMALL}),
+        (SELECT context FROM exportjobs_requests WHERE job_id = id AND size < {_SMALL})
+    {READY} AND kind = ? AND owner || '' = ? ORDER BY stamp LIMIT 1 """
+
+
+class Waiting(NamedTuple):
+    """The ready jobs of one kind."""
+
+    text: str
+    kind: Kind | None  # None if it is damaged
+    due: int  # of one of the oldest
+    only_owner: str | None  # None if they have several
+    several: bool
+
+
+class Claim(NamedTuple):
+    job: JobRow
+    task: str
+    payload: Payload | None  # None if it is still to be read
+    more: bool  # whether other jobs seemed to be waiting
+
+
+# Of the kinds that are waiting, this gives those that the process can run now, each with its lane.
+Choose = Callable[[list[Waiting]], Mapping[Waiting, str | None]]
+
+
+def waiting_kinds(reader: Reader) -> list[Waiting]:
+    return [
+        Waiting(text, kind_of(text), due, first if first == last else None, bool(second))
+        for text, due, first, last, second in reader.run(_KINDS)
+    ]
+
+
+def running_by(reader: Reader, column: str) -> dict[str, int]:
+    """How many jobs are running in each `lane`, for each `owner` or on each `worker`."""
+    jobs = f"SELECT {column} FROM exportjobs_jobs WHERE {having_status('running')}"
+    return dict(reader.run(f"SELECT {column}, count(*) FROM ({jobs}) AS jobs GROUP BY {column}"))
+
+
+class Claimer:
+    def __init__(self, settings: Settings, choose: Choose) -> None:
+        self._lanes, self._owner_workers, self._choose = settings.lanes, settings.owner_workers, choose
+        self._first_owner = ""  # of the next group to compare
+
+    def sees_work(self, reader: Reader) -> bool:
+        """Whether a claim is worth trying. This takes no lock."""
+        kinds = waiting_kinds(reader)
+        return any(each.kind is None for each in kinds) or any(self._candidates(reader, kinds, advance=False))
+
+    def claim(self, tx: Transaction, worker: str) -> Claim | None:
+        kinds = tx.once(waiting_kinds)
+        for damaged in (each for each in kinds if each.kind is None):
+            for job in select(tx, f"status || '' = 'queued' AND kind = ? {tx.database.skip_locked}", [damaged.text]):
+                finish.fail(tx, job, finish.DAMAGED)
+        for waiting, lane, owner in self._candidates(tx, kinds, advance=True):
+            if not (_has_room(tx, "lane", lane, self._lanes.get(lane or "")) and self._owner_has_room(tx, owner)):
+                continue
+            for *columns, is_fresh, body, context in tx.run(_OLDEST + tx.database.skip_locked, [waiting.text, owner]):
+                payload = Payload(body, context, None, None) if is_fresh and body else None
+                assert waiting.kind
+                return Claim(
+                    _start(tx, JobRow(*columns), worker, lane),
+                    waiting.kind.task,
+                    payload,
+                    waiting.several or len(kinds) > 1,
+                )
+        return None
+
+    def _owner_has_room(self, tx: Transaction, owner: str) -> bool:
+        return _has_room(tx, "owner", owner, self._owner_workers)
+
+    def _candidates(
+        self, reader: Reader, kinds: list[Waiting], advance: bool
+    ) -> Iterator[tuple[Waiting, str | None, str]]:
+        """Each kind, lane and owner whose oldest job this process might take, best first."""
+        lanes = self._choose(kinds)
+        if any(lane in self._lanes for lane in lanes.values()):
+            running = running_by(reader, "lane")
+            full = {lane for lane, limit in self._lanes.items() if running.get(lane, 0) >= limit}
+            lanes = {waiting: lane for waiting, lane in lanes.items() if lane not in full}
+        for _, group in itertools.groupby(sorted(lanes, key=_priority, reverse=True), _priority):
+            equals = {waiting.text: waiting for waiting in group}
+            for text, owner in self._fairest_first(reader, equals, advance):
+                yield equals[text], lanes[equals[text]], owner
+
+    def _fairest_first(self, reader: Reader, kinds: dict[str, Waiting], advance: bool) -> list[tuple[str, str]]:
+        """The owner with the fewest jobs running comes first, and of those, the one that was served longest ago."""
+        first, *others = kinds.values()
+        if first.only_owner is not None and not others and not self._owner_workers:
+            return [(first.text, first.only_owner)]
+        for start in dict.fromkeys((self._first_owner, "")):
+            statement = _OWNERS.format(items=reader.database.items, most=LATER_GROUPS if start else FIRST_GROUP)
+            rows = reader.run(statement, [start, reader.database.many(kinds)])
+            limit = self._owner_workers or float("inf")
+            found = [(text, owner) for text, owner, _, running, _ in rows if running < limit or not owner]
+            following = (rows and rows[0][2]) or ""
+            if advance or not found:
+                self._first_owner = following
+            if found or following:
+                break
+        return found
+
+
+def _priority(waiting: Waiting) -> int:
+    return waiting.kind.priority if waiting.kind else 0
+
+
+def _has_room(tx: Transaction, column: str, name: str | None, limit: int | None) -> bool:
+    """Claims under one limit take turns, so that each counts the jobs of all before it. Other claims do not wait."""
+    if not (name and limit):
+        return True
+    return tx.try_lock(column, name) and running_by(tx, column).get(name, 0) < limit
+
+
+def _start(tx: Transaction, job: JobRow, worker: str, lane: str | None) -> JobRow:
+    token = max(tx.next_stamp(), job.token + 1)
+    changes = {
+        "token": token,
+        "worker": worker,
+        "lane": lane,
+        "attempt": job.attempt + 1,
+        "started": job.started or tx.now,
+    }
+    move(tx, job, Transition.CLAIM, changes | {"rows_done": None, "waiting_for": None})
+    counters.observe(tx, "wait", tx.now - job.due)
+    return replace(job, status="running", **changes)

@@ -1,0 +1,137 @@
+"""Adding jobs to the queue, and the counts that limit it."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from exportjobs.job import Job, State
+from exportjobs.store import counters
+from exportjobs.store.clock import SECOND, to_datetime, to_micros, to_optional_datetime
+from exportjobs.store.read import NOT_DUE
+from exportjobs.store.rows import Kind, having_status, new_id, to_json
+from exportjobs.store.transaction import Reader, StateChange, Transaction
+
+NOT_READY = "(status || '' = 'scheduled' OR status || '' = 'delayed')"
+
+_MOST_SHOWN = 64 << 10  # A longer request would weigh on every poll and list.
+_PROMOTED_AT_ONCE = 500
+_RUNNING = f"(SELECT worker, lane, owner FROM exportjobs_jobs WHERE {having_status('running')}) AS running"
+
+
+class NewJob(Struct, frozen=True):
+    kind: Kind
+    owner: str | None
+    body: str
+    context: str
+    shown: bool  # whether the job shows its request
+    attempts: int
+    lane: str | None = None
+    key: str | None = None
+    fingerprint: str | None = None
+    webhook_url: str | None = None
+    run_at: datetime | timedelta | None = None
+    schedule: str | None = None
+
+    def start_time(self, now: int) -> int | None:
+        if isinstance(self.run_at, timedelta):
+            return now + round(self.run_at.total_seconds() * SECOND)
+        return to_micros(self.run_at) if self.run_at else None
+
+    def is_due(self, now: int) -> bool:
+        return (self.start_time(now) or 0) <= now
+
+
+def insert(tx: Transaction, job: NewJob) -> Job:
+    """Store a job. One in a host's transaction, or not yet due, waits for `promote` and touches no shared row."""
+    ready = not tx.is_hosts
+    stamp, run_at, task = tx.next_stamp(), job.start_time(tx.now), job.kind.task
+    job_id, shown, is_due = new_id(stamp), job.shown and len(job.body) <= _MOST_SHOWN, job.is_due(tx.now)
+    size = len(job.body) + len(job.context)
+    tx.insert("requests", job_id=job_id, shown=int(shown), size=size, body=job.body, context=job.context)
+    optional: dict[str, Any] = {
+        "idempotency_key": job.key,
+        "fingerprint": job.fingerprint,
+        "webhook_url": job.webhook_url,
+        "schedule": job.schedule,
+        "run_at": run_at,
+        "lane": job.lane,
+    }
+    tx.insert(
+        "jobs",
+        id=job_id,
+        stamp=stamp,
+        created=tx.now,
+        task=task,
+        owner=job.owner or "",
+        attempts=job.attempts,
+        status="queued" if ready and is_due else "scheduled",
+        kind=to_json(job.kind),
+        due=max(run_at or 0, tx.now),
+        **{column: value for column, value in optional.items() if value is not None},
+    )
+    tx.counts[counters.WAITING] += ready and is_due
+    tx.state_changes.append(StateChange(job_id, job.owner, task, State.QUEUED, 0))
+    return Job(
+        job_id,
+        task,
+        State.QUEUED,
+        progress_percent=0,
+        attempt=0,
+        cancel_requested=False,
+        created_at=to_datetime(tx.now),
+        owner=job.owner,
+        request=msgspec.json.decode(job.body) if shown else None,
+        run_at=to_optional_datetime(run_at),
+        waiting_for=None if is_due else NOT_DUE,
+        lane=job.lane,
+        schedule=job.schedule,
+    )
+
+
+def promote(tx: Transaction) -> None:
+    """Let workers see the jobs whose time has come."""
+    due = tx.run(
+        f"""SELECT id, owner, task, status, run_at FROM exportjobs_jobs WHERE {NOT_READY} AND due <= ?
+        ORDER BY due LIMIT ? {tx.database.skip_locked}""",
+        [tx.now, _PROMOTED_AT_ONCE],
+    )
+    for job_id, owner, task, status, run_at in due:
+        tx.send_update("jobs", {"id": job_id, "status || ''": status}, status="queued")
+        tx.counts[counters.WAITING] += status == "scheduled"
+        if status == "scheduled" and run_at is None:  # It came with the host's commit, which no process has logged.
+            tx.state_changes.append(StateChange(job_id, owner or None, task, State.QUEUED, 0))
+    tx.made_ready += len(due)
+
+
+def waiting(tx: Transaction) -> int:
+    """How many jobs are waiting, by the counter."""
+    return tx.once(_totals)[0] + tx.counts[counters.WAITING]
+
+
+def census(reader: Reader, worker: str, job: NewJob, most: int) -> tuple[int, int, int, int]:
+    """From one snapshot of the rows: the waiting jobs, up to about `most`; then those that are running in that
+    process, in the job's lane and for the job's owner."""
+    counts = reader.run(
+        f"""SELECT {counters.count_rows("queued", most)} + {counters.count_rows("delayed", most)},
+            count(CASE WHEN worker = ? THEN 1 END), count(CASE WHEN lane = ? THEN 1 END),
+            count(CASE WHEN owner = ? THEN 1 END)
+        FROM {_RUNNING}""",
+        [worker, job.lane or "", job.owner or ""],
+    )
+    return counts[0]
+
+
+def owner_has(tx: Transaction, owner: str, count: int) -> bool:
+    """Whether that many of an owner's jobs are waiting or running."""
+    if waiting(tx) + tx.once(_totals)[1] < count:
+        return False
+    part = "SELECT * FROM (SELECT 1 FROM exportjobs_jobs WHERE owner = ? AND status = ? ORDER BY stamp LIMIT ?) AS part"
+    params = [value for status in ("delayed", "queued", "running") for value in (owner, status, count)]
+    return bool(tx.run(f"SELECT count(*) FROM ({' UNION ALL '.join([part] * 3)}) AS jobs", params)[0][0] >= count)
+
+
+def _totals(tx: Transaction) -> tuple[int, int]:
+    """The waiting jobs and the running ones."""
+    return tx.run(f"SELECT {counters.WAITING_TOTAL}, count(*) FROM {_RUNNING}")[0]

@@ -1,0 +1,92 @@
+"""Ending a job, and recording what must follow it in the same transaction."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from exportjobs.job import TRANSITIONS, Canceler, Transition
+from exportjobs.store import counters, deliveries, read, schedules, trash
+from exportjobs.store.move import move, unchanged
+from exportjobs.store.rows import STATES, JobRow, Result, StoredFile, having_status, select, to_json
+from exportjobs.store.transaction import Transaction
+
+DAMAGED = Result(error="the job's row in the store is damaged", error_code="internal_error")
+
+
+def lock(tx: Transaction, job_id: str) -> JobRow | None:
+    """The job as it now stands. No other transaction can change it until this one ends."""
+    return next(iter(select(tx, f"id = ? {tx.database.for_update}", [job_id])), None)
+
+
+def lock_claim(tx: Transaction, claim: JobRow) -> JobRow | None:
+    """Like `lock`, if that claim is still the one that runs the job."""
+    job = lock(tx, claim.id)
+    return job if job and unchanged(job) == unchanged(claim) else None
+
+
+def succeed(
+    tx: Transaction,
+    job: JobRow,
+    result: Result,
+    files: Sequence[StoredFile],
+    rows: int | None,
+    if_also: Mapping[str, Any] = {},
+) -> bool:
+    changes: dict[str, Any] = {"percent": 100, "rows_done": rows}
+    if files:
+        changes |= {"files": to_json(files), "bytes": sum(file.bytes for file in files)}
+    if not _end(tx, job, Transition.SUCCEED, result, changes, if_also):
+        return False
+    if files:
+        tx.counts[f"rows {job.task}"] += sum(file.rows or 0 for file in files)
+        tx.counts[f"bytes {job.task}"] += changes["bytes"]
+    return True
+
+
+def fail(tx: Transaction, job: JobRow, result: Result) -> None:
+    _end(tx, job, Transition.FAIL, result, {})
+
+
+def canceled(tx: Transaction, job: JobRow, by: str) -> None:
+    _end(tx, job, Transition.CANCEL, Result(), {"canceled_by": by})
+
+
+def cancel(tx: Transaction, job_id: str, by: Canceler) -> None:
+    """Cancel a waiting job now, or tell a running one to stop. A finished one is left alone."""
+    job = lock(tx, job_id)
+    if job and STATES[job.status] == "queued":
+        canceled(tx, job, by)
+    elif job and job.status == "running" and job.canceled_by is None:
+        tx.send_update("jobs", unchanged(job), canceled_by=by)
+        tx.changed.add(job_id)
+        tx.canceled.add(job_id)
+
+
+def cancel_all(tx: Transaction) -> None:
+    """Cancel every job that is due or running."""
+    for status in ("delayed", "queued", "running"):
+        for job in select(tx, having_status(status)):
+            cancel(tx, job.id, "service")
+
+
+def _end(
+    tx: Transaction,
+    job: JobRow,
+    transition: Transition,
+    result: Result,
+    changes: dict[str, Any],
+    if_also: Mapping[str, Any] = {},
+) -> bool:
+    if job.token and "kept" not in if_also:
+        trash.add_keys(tx, job.id, read.named_keys(tx, job.id))
+        changes["kept"] = None
+    changes |= {"finished": tx.now, "expires": tx.now + tx.store.retention, "result": to_json(result)}
+    if not move(tx, job, transition, changes | {"checkpoint": None, "waiting_for": None}, if_also):
+        return False
+    state = TRANSITIONS[STATES[job.status], transition]
+    tx.counts[f"finished {state!s} {job.task}"] += 1
+    if job.started:
+        counters.observe(tx, "run", tx.now - job.started)
+    deliveries.add(tx, job)
+    if job.schedule:
+        schedules.record_end(tx, job, state, result.next_since)
+    return True

@@ -1,0 +1,42 @@
+"""Renewing this process's lease, and rescuing the jobs of processes that have none."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from exportjobs.settings import Settings
+from exportjobs.store import Store, Transaction, workers
+from exportjobs.worker import policy
+from exportjobs.worker.dispatcher import Dispatcher
+from exportjobs.worker.lease import Lease
+
+
+class Heartbeat:
+    def __init__(self, settings: Settings, store: Store, lease: Lease, dispatcher: Dispatcher) -> None:
+        self._settings, self._store, self._lease, self._dispatcher = settings, store, lease, dispatcher
+
+    def step(self) -> None:
+        """Beat when it is due, or as soon as some process seems lost."""
+        lease = self._lease
+        if lease.age() > self._settings.lease / 4 or lease.lock_files.dead() or workers.orphans(self._store):
+            self.beat()
+
+    def beat(self) -> None:
+        self._lease.renew()
+        self._store.write(self._rescue)
+
+    def _rescue(self, tx: Transaction) -> None:
+        lease = self._lease
+        dead = lease.lock_files.dead()
+        for worker in dead:
+            workers.expire(tx, worker)
+            lease.lock_files.remove(worker)
+        jobs = workers.orphans(tx, [lease.id], tx.database.skip_locked)
+        jobs_on = Counter(job.worker for job in jobs)
+        for job in jobs:
+            if job.worker == lease.id:
+                if not self._dispatcher.owns_claim(job):
+                    policy.record(tx, job, policy.Outcome(policy.Cause.NEVER_STARTED), self._settings)
+            elif lease.trusts_expiries or job.worker in dead:
+                outcome = replace(policy.LOST, abandoned=True, had_company=jobs_on[job.worker] > 1)
+                policy.record(tx, job, outcome, self._settings)

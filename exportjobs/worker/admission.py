@@ -1,0 +1,61 @@
+"""The checks that a new job meets inside the transaction that stores it."""
+
+from msgspec.structs import replace
+
+from exportjobs.errors import KeyConflict, OwnerLimit, Unavailable
+from exportjobs.job import Job
+from exportjobs.settings import Settings
+from exportjobs.store import Reader, Transaction, enqueue, read
+from exportjobs.store.enqueue import NewJob
+from exportjobs.worker.lease import Lease
+
+
+def replay(reader: Reader, owner: str | None, key: str | None, fingerprint: str | None) -> Job | None:
+    """The job that this same request has made before, if any."""
+    job = read.with_key(reader, owner, key) if key else None
+    if job and job.fingerprint != fingerprint:
+        raise KeyConflict("this idempotency key was used before with a different request")
+    return job and replace(job.snapshot(), replayed=True)
+
+
+def lock(tx: Transaction, job: NewJob, checks_limits: bool) -> None:
+    """Submits that check a limit or a key take turns, so that each sees the jobs of all before it.
+
+    A host's transaction may stay open for long, so it locks only its own key, and no other submit waits for that.
+    """
+    key = ("key", job.owner or "", job.key) if job.key else ()
+    if tx.is_hosts:
+        if key:
+            tx.lock(*key)
+    elif checks_limits or key:
+        tx.once(_lock_submits)
+        if key and not tx.try_lock(*key, shared=True):
+            raise Unavailable("a job with this idempotency key is in a transaction that has not yet committed")
+
+
+def _lock_submits(tx: Transaction) -> None:
+    tx.lock("submit")
+
+
+def queue_length(tx: Transaction, job: NewJob, settings: Settings, lease: Lease, threads: int) -> int:
+    """How many jobs would wait ahead of this one.
+
+    A job that an idle thread here is about to take does not count, so a burst is cut at the same place every time.
+    """
+    if (waiting := enqueue.waiting(tx)) < settings.queue_size:
+        return waiting
+    # A refusal rests on the rows themselves, since the counter is wrong for a while if they were changed by hand.
+    waiting, here, in_lane, of_owner = enqueue.census(
+        tx, lease.id if threads else "", job, settings.queue_size + threads
+    )
+    idle = threads - here
+    if job.lane in settings.lanes:
+        idle = min(idle, settings.lanes[job.lane] - in_lane)
+    if job.owner and settings.owner_workers:
+        idle = min(idle, settings.owner_workers - of_owner)
+    return waiting - max(idle, 0)
+
+
+def check_owner(tx: Transaction, job: NewJob, limit: int) -> None:
+    if job.owner and enqueue.owner_has(tx, job.owner, limit):
+        raise OwnerLimit(f"you have {limit} unfinished jobs, which is the limit")

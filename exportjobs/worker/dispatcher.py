@@ -1,0 +1,106 @@
+"""A worker thread's writes: in one commit, it records the end of its attempt and claims its next job."""
+
+import logging
+import threading
+
+from msgspec.structs import replace
+
+from exportjobs.errors import Unavailable
+from exportjobs.settings import Settings
+from exportjobs.store import Store, Transaction, workers
+from exportjobs.store.claim import Claim, Claimer, Waiting
+from exportjobs.store.rows import JobRow, kind_of
+from exportjobs.tasks.registry import Registry
+from exportjobs.worker import policy
+from exportjobs.worker.attempt import Attempt
+from exportjobs.worker.lease import Lease
+from exportjobs.worker.policy import Risk
+from exportjobs.worker.tickets import Ticket, TicketQueue
+
+log = logging.getLogger("exportjobs")
+
+
+class Dispatcher:
+    def __init__(
+        self, settings: Settings, store: Store, registry: Registry, lease: Lease, tickets: TicketQueue
+    ) -> None:
+        self.attempts: dict[int, Attempt] = {}  # by thread, until its end is in the store
+        self.gave_up = threading.Event()  # A shutdown sets this, and a thread then stops waiting for the store.
+        self._claims: dict[int, JobRow] = {}  # each thread's latest claim, from before it commits
+        self._settings, self._store, self._registry = settings, store, registry
+        self._lease, self._tickets = lease, tickets
+        self._claimer = Claimer(settings, self._choose)
+
+    def running(self) -> list[Attempt]:
+        return list(self.attempts.values())
+
+    def owns_claim(self, job: JobRow) -> bool:
+        """Whether a thread of this process is running that job, or is about to."""
+        ours = [*self._claims.copy().values(), *(attempt.job for attempt in self.running())]
+        return any((claim.id, claim.token) == (job.id, job.token) for claim in ours)
+
+    def look_for_work(self) -> None:
+        """Offer a ticket if a thread is idle and the store has a job that it could take."""
+        if len(self._claims) < self._lease.threads + self._lease.stuck and self._claimer.sees_work(self._store):
+            self._tickets.offer()
+
+    def finish_and_claim(self, ended: Attempt | None, ticket: Ticket | None) -> Claim | None:
+        """Record how an attempt ended, and spend a ticket on a claim. This waits out an outage of the store."""
+        thread, outcome = threading.get_ident(), ended and ended.outcome
+
+        def verb(tx: Transaction) -> Claim | None:
+            self._claims.pop(thread, None)
+            if ended and outcome:
+                policy.record(tx, ended.job, outcome, self._settings)
+            claim = self._claimer.claim(tx, self._lease.id) if ticket and not self._tickets.closed else None
+            if claim:
+                self._claims[thread] = claim.job
+            return claim
+
+        if ticket:
+            ticket.wait()
+        while True:
+            try:
+                if ticket and not self._lease.valid and not self._tickets.closed:
+                    self._lease.renew()
+                claim = self._store.write(verb, last=True)
+                break
+            except Unavailable:
+                pause = 0.2
+            except Exception:
+                log.exception("a worker could not write to the store")
+                pause, outcome = 2, outcome and replace(policy.CRASHED, wrote=outcome.wrote)
+            self._claims.pop(thread, None)
+            if (self._tickets.closed and ended is None) or self.gave_up.wait(pause):
+                claim = None
+                break
+        self.attempts.pop(thread, None)
+        if claim and claim.more:
+            self._tickets.offer()
+        return claim
+
+    def leave(self) -> None:
+        """Give up the lease, and put back the jobs whose threads have not stopped."""
+
+        def verb(tx: Transaction) -> None:
+            workers.expire(tx, self._lease.id)
+            for attempt in self.running():
+                if attempt.outcome:
+                    policy.record(tx, attempt.job, attempt.outcome, self._settings)
+            for job in self._claims.copy().values():
+                policy.record(tx, job, replace(policy.SHUTDOWN, abandoned=True), self._settings)
+
+        self._store.write(verb)
+        self._lease.lock_files.remove(self._lease.id)
+
+    def _choose(self, kinds: list[Waiting]) -> dict[Waiting, str | None]:
+        """Of the kinds that are waiting, those that this process can run now, each with its lane."""
+        lanes = self._registry.runnable(kinds)
+        abandoned = {attempt.job.token for attempt in self.running() if attempt.abandoned}
+        beside = [job for job in self._claims.copy().values() if job.token not in abandoned]
+        risks = [kind.risk for job in beside if (kind := kind_of(job.kind))]
+        for each in lanes if beside else ():
+            # A job that must run alone waits unseen for those that were here before it, then holds the others back.
+            if each.kind and each.kind.risk == Risk.ALONE and each.due <= min(job.token for job in beside):
+                return {}
+        return {each: lane for each, lane in lanes.items() if each.kind and policy.can_share(each.kind.risk, risks)}

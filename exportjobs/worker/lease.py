@@ -1,0 +1,72 @@
+"""This process's place among a service's workers."""
+
+import os
+import secrets
+import socket
+import time
+from functools import cached_property
+
+from exportjobs.settings import Settings
+from exportjobs.store import Store, Transaction, workers
+from exportjobs.store.clock import SECOND
+from exportjobs.tasks.registry import Registry
+from exportjobs.worker.lockfile import ProcessLockFiles
+
+_CLOCK_STEP = 1  # seconds by which the store's clock must gain on this machine's to count as having been set
+
+
+class Lease:
+    def __init__(self, settings: Settings, store: Store, registry: Registry) -> None:
+        self.leaving = False
+        self.threads, self.stuck = settings.workers, 0
+        self.lock_files = ProcessLockFiles(store.database.path)
+        self._seconds, self._store, self._registry = settings.lease, store, registry
+        self._started = time.time_ns() // 1000
+        self._renewed_at: float | None = None  # by the monotonic clock
+        self._renewed_by_store = 0.0  # the same moment by the store's clock, in seconds
+        self._doubt_until = 0.0
+
+    @cached_property
+    def id(self) -> str:
+        """It is drawn at the start and no sooner, since uWSGI forks without telling Python."""
+        return secrets.token_hex(8)
+
+    def note_threads(self, usable: int, stuck: int) -> None:
+        if (usable, stuck) != (self.threads, self.stuck):
+            self.threads, self.stuck = usable, stuck
+            self.renew()
+
+    def age(self) -> float:
+        return float("inf") if self._renewed_at is None else time.monotonic() - self._renewed_at
+
+    @property
+    def valid(self) -> bool:
+        """Once it is not, other processes may take this one's jobs."""
+        return self.age() < self._seconds
+
+    @property
+    def trusts_expiries(self) -> bool:
+        """After an outage of the store or a step of its clock, every lease has run out, and all need time to renew."""
+        return time.monotonic() >= self._doubt_until
+
+    def renew(self) -> None:
+        asked_at = time.monotonic()
+        now = self._store.write(self._renew) / SECOND
+        if self._renewed_at is not None:
+            passed = now - self._renewed_by_store
+            if passed > min(self._seconds, self.age() + _CLOCK_STEP):
+                self._doubt_until = time.monotonic() + self._seconds / 2
+        self._renewed_at, self._renewed_by_store = asked_at, now
+
+    def is_last(self) -> bool:
+        """Whether no other process that runs jobs is staying."""
+        self.renew()
+        dead = self.lock_files.dead()
+        return all(each.leaving or not each.threads or each.id in dead for each in workers.live(self._store))
+
+    def _renew(self, tx: Transaction) -> int:
+        self.lock_files.hold(self.id)
+        host, pid = socket.gethostname(), os.getpid()
+        me = workers.Worker(self.id, host, pid, self.threads, self.stuck, int(self.leaving), self._started)
+        workers.renew(tx, me, self._registry.code(), int(self._seconds * SECOND))
+        return tx.now
