@@ -55,7 +55,14 @@ class Wire:
         self._interrupted.set()
 
     def close(self) -> None:
-        """A server works on until it next has a row to send, and a pooler drops a connection that is left busy."""
+        self.finish()
+        self._connection.close()
+
+    def finish(self) -> None:
+        """End the statement and the transaction, and leave the connection open.
+
+        A server works on until it next has a row to send, and a pooler drops a connection that is left busy.
+        """
         deadline = time.monotonic() + CLOSE_SECONDS
         with suppress(psycopg.Error, OSError):
             while self._pgconn.transaction_status == TransactionStatus.ACTIVE and time.monotonic() < deadline:
@@ -64,7 +71,6 @@ class Wire:
             if self._pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
                 self._pgconn.send_query(b"ROLLBACK")
                 self._discard(deadline)
-        self._connection.close()
 
     def _cancel(self, deadline: float) -> None:
         if psycopg.capabilities.has_cancel_safe():
