@@ -74,14 +74,18 @@ class S3(Process):
         super().__init__(command, folder / "s3.log", env=os.environ | variables)
         with mock.patch.dict(os.environ, variables):
             self.client = boto3.Session(ADMIN, ADMIN).client("s3")
-        self.until(lambda: listening(self.port))
-        if minio:
-            self.until(lambda: "API: http" in self.output)
-            self._add_user(folder, prefix, variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
+        try:
+            self.until(lambda: listening(self.port))
+            if minio:
+                self.until(lambda: "API: http" in self.output)
+                self._add_user(folder, prefix, variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
+        except BaseException:
+            self.kill()
+            raise
 
     def _add_user(self, folder, prefix, name, secret):
         (policy := folder / "policy.json").write_text(json.dumps(documented_policy(prefix)))
-        variables = {"MC_HOST_s3": f"http://{ADMIN}:{ADMIN}@127.0.0.1:{self.port}", "MC_CONFIG_DIR": str(folder / "mc")}
+        variables = {"MC_HOST_s3": f"http://{ADMIN}:{ADMIN}@127.0.0.1:{self.port}", "HOME": str(folder)}
         for words in (
             ["user", "add", "s3", name, secret],
             ["policy", "create", "s3", "documented", policy],
