@@ -67,6 +67,18 @@ def check_key(key: Column, dialect: Dialect) -> None:
         raise _bad_key(key, "has a type that cannot mark an exact place; use an integer, a UUID or text")
 
 
+def key_condition(key: Column, operator: str, value: Any, dialect: Dialect) -> Condition:
+    # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
+    column = Column(key.name, Kind.TEXT) if dialect is SQLITE else key
+    return Condition(column, operator, Value(value, type(value)))
+
+
+def key_value(keys: "Frame") -> Any:
+    """Return the first key as the database holds it, or None if it is NULL or cannot be read back exactly."""
+    parse = _PARSERS.get(keys.columns[0].kind)
+    return parse(_text(keys, 0)) if parse and keys.values.item(0, 0) is not None and not keys.bad_bytes else None
+
+
 @contextmanager
 def read_by_key(
     fetch: Callable[[Select], AbstractContextManager[Rows]], select: Select, dialect: Dialect, start: Start | None
@@ -76,10 +88,8 @@ def read_by_key(
     is_hidden = key not in select.columns
     keyed = replace(select, columns=(*select.columns, key)) if is_hidden else select
     if start:
-        value = _PARSERS[start.kind](start.key)
-        # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
-        column = Column(key.name, Kind.TEXT) if dialect is SQLITE else key
-        keyed = replace(keyed, where=(*select.where, Condition(column, "gte", Value(value, type(value)))))
+        from_start = key_condition(key, "gte", _PARSERS[start.kind](start.key), dialect)
+        keyed = replace(keyed, where=(*select.where, from_start))
 
     def frames() -> Iterator["Frame"]:
         count = 0

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, SqlDataset, Unavailable, testing
 from exportjobs.exports import formats, tables_of
-from exportjobs.exports.sources.reading import connected, fetched
+from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sources.sql import Relation, Select
+from exportjobs.exports.sources.streams import fetched
 from tests.support.databases import Database, export_threads, exported, first_column
 from tests.support.mariadb import MYSQLD
 from tests.support.processes import eventually, free_port

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 from tests.support.processes import free_port
 
@@ -11,11 +12,13 @@ class Relay:
     """`with Relay(port) as relay:` passes what comes to `relay.port` on to `port`.
 
     `stop` cuts every connection and refuses new ones, as a server that has crashed does. Clearing `flowing` takes
-    connections and bytes and answers nothing, as one that is frozen does.
+    connections and bytes and answers nothing, as one that is frozen does. `rate` caps each connection, in bytes a
+    second each way, as distance caps a TCP stream. `accepted` counts the connections.
     """
 
-    def __init__(self, target):
-        self.port, self._target = free_port(), target
+    def __init__(self, target, rate=None):
+        self.port, self._target, self._rate = free_port(), target, rate
+        self.accepted = 0
         self.flowing = threading.Event()
         self.flowing.set()
         self._sockets = set()
@@ -42,6 +45,7 @@ class Relay:
         with self._listener, contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                self.accepted += 1
                 self._sockets.add(client)
                 threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
@@ -56,8 +60,12 @@ class Relay:
     def _pump(self, source, sink):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 20):
+            due = 0.0
+            while data := source.recv(1 << 17 if self._rate else 1 << 20):
                 self.flowing.wait()
+                if self._rate:  # A pause earns 10 ms of credit at most, which makes up for sleeping too long.
+                    due = max(due, time.monotonic() - 0.01) + len(data) / self._rate
+                    time.sleep(max(0, due - time.monotonic()))
                 sink.sendall(data)
         _cut(source, sink)
 

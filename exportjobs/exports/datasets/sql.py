@@ -5,21 +5,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports.columns import Column, unique_names
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset, DatasetOptions, check_names
+from exportjobs.exports.keys import ResumedRequest, check_key, read_by_key
 from exportjobs.exports.operands import condition
 from exportjobs.exports.pipeline import Rows
+from exportjobs.exports.ranges import checked_streams, split
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.source_timezone import checked_timezone, zoned_columns, zoned_rows
 from exportjobs.exports.sources import open_source
 from exportjobs.exports.sources.base import Session, Source, UntypedColumn, bad_query
 from exportjobs.exports.sources.catalog import catalog_of, for_operator
 from exportjobs.exports.sources.comparisons import Zones, with_comparisons
-from exportjobs.exports.sources.reading import connected, fetched
+from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sources.sql import Owner, Relation, Select, Value
+from exportjobs.exports.sources.streams import fetched
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
@@ -37,6 +41,8 @@ class SqlDataset(Dataset):
         query: str | None = None,
         params: Mapping[str, Any] | None = None,
         order_by: str | Sequence[str] = (),
+        resume_by: str | None = None,
+        streams: int | None = None,
         source_timezone: str | None = None,
         **options: Unpack[DatasetOptions],
     ) -> None:
@@ -47,6 +53,14 @@ class SqlDataset(Dataset):
         self._table = tuple(map(_unquoted, _split(table, "."))) if isinstance(table, str) else table or ()
         self._query = (query or "").removeprefix("\ufeff")
         self._order_by = _split(order_by, ",") if isinstance(order_by, str) else list(order_by or ())
+        if resume_by is not None:
+            if not (isinstance(resume_by, str) and resume_by.strip()) or re.search(r"(?i)\sdesc\s*$", resume_by):
+                raise ConfigError(f"{name}: resume_by must be the name of one column")
+            if self._order_by not in ([], [resume_by]):
+                raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
+            self._order_by = [resume_by]
+        self.resume_by = resume_by
+        self.streams = checked_streams(name, streams)
         self.source_timezone = checked_timezone(name, source_timezone)
         used = self.source.dialect.param_names(self._query)
         self.needs_owner = "owner" in used
@@ -100,15 +114,21 @@ class SqlDataset(Dataset):
         shared = shared_sessions.get({}).get(source.url)
         with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
             select = self.select(session, relation, request, limit)
-            with self.fetch(ctx, session, select) as rows:
+            streams = 1 if shared and not source.shares_snapshots else self.streams
+            fetch = partial(self.fetch, ctx, source, session, streams)
+            start = request.start if isinstance(request, ResumedRequest) else None
+            with read_by_key(fetch, select, source.dialect, start) if self.resume_by else fetch(select) as rows:
                 yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
 
     @contextmanager
-    def fetch(self, ctx: Context, session: Session, select: Select) -> Iterator[Rows]:
+    def fetch(
+        self, ctx: Context, source: Source, session: Session, streams: int | None, select: Select
+    ) -> Iterator[Rows]:
         """Run a planned statement. Its values come as the source holds them."""
         estimate = _estimate(session, select)
         ctx.check()
-        with fetched(session, select) as frames:
+        ranges = split(ctx, source, session, select, estimate, streams, keyed=bool(self.resume_by))
+        with fetched(session, select, ranges) as frames:
             yield Rows(select.columns, frames, estimate)
 
     def select(self, session: Session, relation: Relation, request: ExportRequest, limit: int | None) -> Select:
@@ -155,7 +175,10 @@ class SqlDataset(Dataset):
         for term in self._order_by:
             name = _unquoted(re.sub(r"(?i)\s+(asc|desc)\s*$", "", term))
             if not (column := by_name.get(name) or by_name.get(name.casefold())):
-                raise bad_query() from ConfigError(f"order_by: {unknown('column', name, (c.name for c in columns))}")
+                option = "resume_by" if self.resume_by else "order_by"
+                raise bad_query() from ConfigError(f"{option}: {unknown('column', name, (c.name for c in columns))}")
+            if self.resume_by:
+                check_key(column, self.source.dialect)
             order.append((column, bool(re.search(r"(?i)\sdesc\s*$", term))))
         return tuple(order)
 

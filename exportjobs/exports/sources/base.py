@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -91,6 +91,23 @@ class Session(ABC):
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         """Emit the rows, from one snapshot, in blocks bounded in bytes. `emit` raises when no more are wanted."""
 
+    def page_ranges(self, select: Select, fewest: int) -> Iterator[Select] | None:
+        """Split a scan of a table into ranges of its pages, if that is possible and gives at least so many."""
+        return None
+
+    def seeks(self, select: Select) -> bool:
+        """Whether an index gives this statement's first rows at once. If that is not known, it is assumed."""
+        return True
+
+    def share_snapshot(self) -> str | None:
+        """Return a name by which other sessions can read from this one's snapshot, if they can."""
+        return None
+
+    def follow(self, snapshot: str | None, relation: Relation) -> None:
+        """Begin as one more stream of another session's export. This must not wait long for a lock."""
+        self.begin([relation])
+        self.describe(relation)
+
     @abstractmethod
     def interrupt(self) -> None:
         """Stop the statement that is running, if any. It is called again and again until the work has stopped."""
@@ -103,6 +120,7 @@ class Source(ABC):
     """A database. Making one checks its URL, raising `ConfigError`, and opens nothing."""
 
     dialect: ClassVar[Dialect]
+    shares_snapshots: ClassVar[bool] = False
 
     def __init__(self, url: str) -> None:
         self.url = url

@@ -5,17 +5,10 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
-from exportjobs.errors import Canceled
-from exportjobs.exports.sources.base import Block, Session, Source, source_down
-from exportjobs.exports.sources.sql import Select
+from exportjobs.exports.sources.base import Session, Source, source_down
 from exportjobs.outages import breaker
 
-if TYPE_CHECKING:
-    from exportjobs.exports.frames import Frame
-
-BLOCKS_AHEAD = 2
 INTERRUPT_EVERY = 0.02  # SQLite ignores an interrupt that arrives just before its statement.
 
 # Has another thread call its argument when the work must stop, and returns a function that takes that back.
@@ -45,7 +38,7 @@ def opened(connect: Callable[[], Session], trigger: Trigger) -> Iterator[Session
     def stop() -> None:
         with in_use:
             while not ended.is_set():
-                _interrupt(session)
+                interrupt(session)
                 ended.wait(INTERRUPT_EVERY)
 
     # A trigger that has fired already calls back on this thread, which must go on to end the session.
@@ -69,48 +62,6 @@ def after(seconds: float) -> Trigger:
         return timer.cancel
 
     return trigger
-
-
-@contextmanager
-def fetched(session: Session, select: Select) -> Iterator[Iterator["Frame"]]:
-    """Yield the frames of a statement, while a thread of their own fetches the next ones.
-
-    The session can be used again if all the frames were drawn.
-    """
-    ready: queue.Queue[Block | Frame | BaseException | None] = queue.Queue(BLOCKS_AHEAD)
-    unwanted, finished = threading.Event(), threading.Event()
-
-    def emit(block: Block) -> None:
-        ready.put(block() if ready.full() else block)  # Decode the block here, rather than wait for the writer.
-        if unwanted.is_set():
-            raise Canceled
-
-    def fetch() -> None:
-        try:
-            session.fetch(select, emit)
-            finished.set()
-            ready.put(None)
-        except BaseException as error:
-            ready.put(error)
-
-    def frames() -> Iterator["Frame"]:
-        while (block := ready.get()) is not None:
-            if isinstance(block, BaseException):
-                raise block
-            yield block() if callable(block) else block
-
-    thread = threading.Thread(target=fetch, name="exportjobs-fetch", daemon=True)
-    thread.start()
-    try:
-        yield frames()
-    finally:
-        unwanted.set()
-        while thread.is_alive():
-            while not ready.empty():
-                ready.get()
-            thread.join(INTERRUPT_EVERY)
-            if thread.is_alive() and not finished.is_set():
-                _interrupt(session)
 
 
 def _connect(connect: Callable[[], Session], trigger: Trigger) -> Session:
@@ -143,7 +94,7 @@ def _connect(connect: Callable[[], Session], trigger: Trigger) -> Session:
     return outcome
 
 
-def _interrupt(session: Session) -> None:
+def interrupt(session: Session) -> None:
     try:
         session.interrupt()
     except Exception:

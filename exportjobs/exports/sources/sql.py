@@ -64,6 +64,8 @@ class Select:
     where: tuple[Condition | AnyOf, ...] = ()
     order: tuple[tuple[Column, bool], ...] = ()  # true for descending
     limit: int | None = None  # 0 reads no rows
+    offset: int | None = None
+    pages: tuple[int, int | None] | None = None  # PostgreSQL's pages from the first, and before the second
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known
     cell: str = ""  # the SQL for the column, in a `Comparison`
 
@@ -186,9 +188,9 @@ class Sql:
         """The whole statement. `expressions`, built on `column`, take the place of the plain columns."""
         prefix, source = self.source(select)
         listed = ", ".join(expressions or [self.column(select, column) for column in select.columns])
-        where = " AND ".join(self.test(select, test) for test in select.where)
+        where = " AND ".join(self.tests(select))
         order = ", ".join(self.sort_key(select, column) + " DESC" * descending for column, descending in select.order)
-        clauses = {"WHERE": where, "ORDER BY": order, "LIMIT": select.limit}
+        clauses = {"WHERE": where, "ORDER BY": order, "LIMIT": select.limit, "OFFSET": select.offset}
         tail = "".join(f" {keyword} {clause}" for keyword, clause in clauses.items() if clause not in ("", None))
         return f"{prefix}SELECT {listed} FROM {source}{tail}"
 
@@ -219,6 +221,9 @@ class Sql:
 
     def sort_key(self, select: Select, column: Column) -> str:
         return self.column(select, column)
+
+    def tests(self, select: Select) -> list[str]:
+        return [self.test(select, test) for test in select.where]
 
     def test(self, select: Select, test: Condition | AnyOf) -> str:
         if isinstance(test, Condition):

@@ -1,8 +1,10 @@
 """PostgreSQL as a source: one read-only transaction, and COPY for the rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,6 +12,7 @@ import msgspec
 from exportjobs.errors import JobError, needs_extra
 from exportjobs.exports.columns import Column
 from exportjobs.exports.sources.base import Block, Session, Source
+from exportjobs.exports.sources.postgres.plans import SIZE, Plan, only_seeks, pages_per_range, scans_one_table
 from exportjobs.exports.sources.postgres.sql import PostgresSql
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
 from exportjobs.exports.sources.sql import POSTGRES, Relation, Select, Value
@@ -49,6 +52,7 @@ CODECS = {
 
 class PostgresSource(Source):
     dialect = POSTGRES
+    shares_snapshots = True
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -68,6 +72,7 @@ class PostgresSession(Session):
         self._transaction = Transaction(self._wire, search_path)
         self._sql = PostgresSql(self._wire.quote)
         self._types: dict[int, Type] = {}
+        self._checked: Relation | None = None
         stored_in = connection.info.parameter_status("server_encoding")
         self._encoding = stored_in if stored_in in CODECS else "UTF8"
 
@@ -104,8 +109,30 @@ class PostgresSession(Session):
         return {tables[place - 1]: columns for place, columns in found.items()}
 
     def estimate(self, select: Select) -> int | None:
-        [explained] = msgspec.json.decode(self._transaction.value(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}"))
-        return int(explained["Plan"]["Plan Rows"])
+        return int(self._plan(select)["Plan Rows"])
+
+    def page_ranges(self, select: Select, fewest: int) -> Iterator[Select] | None:
+        if not select.relation.table or select.order:
+            return None
+        found = self._transaction.rows(SIZE.format(name=self._wire.quote(POSTGRES.quote(*select.relation.table))))
+        [(pages, size)] = found or [[0, 0]]
+        if not (step := pages_per_range(pages, size)) or pages < fewest * step:
+            return None
+        plan = self._plan(replace(select, limit=None))
+        if not scans_one_table(plan) or (select.limit is not None and select.limit < plan["Plan Rows"] / fewest):
+            return None
+        bounds = [*range(0, pages, step), None]
+        return (replace(select, pages=(first or 0, end)) for first, end in pairwise(bounds))
+
+    def seeks(self, select: Select) -> bool:
+        return only_seeks(self._plan(replace(select, offset=None)))
+
+    def share_snapshot(self) -> str:
+        return self._transaction.share_snapshot()
+
+    def follow(self, snapshot: str | None, relation: Relation) -> None:
+        assert snapshot
+        self._transaction.follow(snapshot, lambda: self.describe(relation))
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
         query = self._sql.select(select, [self._sql.value(select, column) for column in select.columns])
@@ -113,13 +140,21 @@ class PostgresSession(Session):
         self._transaction.open()
         for data, rows in self._wire.copy(statement, len(select.columns)):
             emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8")))
-        self._transaction.check_late_tables()
+        # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
+        if select.relation is not self._checked and select.offset is None:
+            self._transaction.check_late_tables()
+            self._checked = select.relation
 
     def interrupt(self) -> None:
         self._wire.interrupt()
 
     def close(self) -> None:
         self._wire.close()
+
+    def _plan(self, select: Select) -> Plan:
+        [explained] = msgspec.json.decode(self._transaction.value(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}"))
+        plan: Plan = explained["Plan"]
+        return plan
 
     def _columns(self, fields: Sequence[Sequence[Any]]) -> list[Column]:
         """Return a column for each name, type and modifier."""

@@ -21,6 +21,10 @@ class PostgresSql(Sql):
         name = self.column(select, column)
         return column.template.format(name) if isinstance(column, CastColumn) else name
 
+    def tests(self, select: Select) -> list[str]:
+        bounds = zip((">=", "<"), select.pages or (None, None), strict=True)
+        return [f"q.ctid {sign} '({page},0)'" for sign, page in bounds if page is not None] + super().tests(select)
+
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition
         cell = self.value(select, column)

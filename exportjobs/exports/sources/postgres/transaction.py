@@ -26,6 +26,9 @@ BEGIN = """
 """
 # A savepoint stands after the last statement that succeeded, so that one that fails does not end the transaction.
 SAVE, RELEASE, UNDO = "SAVEPOINT exportjobs;", "RELEASE exportjobs;", "ROLLBACK TO exportjobs;"
+# A stream may idle while others work. Its request for a lock may queue behind an ALTER that waits for another stream,
+# which the server does not see as a deadlock.
+STREAM_SETTINGS = "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '10s';"
 
 _OLDEST = "txid_snapshot_xmin(txid_current_snapshot())"
 _LATER_BY = f"(({{0}}.xmax::text::bigint - {_OLDEST}) & 4294967295)"
@@ -101,6 +104,19 @@ class Transaction:
                 with suppress(JobError):  # One of them has been renamed or dropped again.
                     self.run(f"LOCK {', '.join(sorted(busy))} IN ACCESS SHARE MODE")
         raise source_busy(REPLACED)
+
+    def share_snapshot(self) -> str:
+        """Return the snapshot's name. It cannot be exported under a savepoint."""
+        result = self._wire.run(f"{RELEASE} {STREAM_SETTINGS} SELECT pg_export_snapshot(); {SAVE}")
+        assert result is not None
+        return (result.get_value(0, 0) or b"").decode()
+
+    def follow(self, snapshot: str, lock: Callable[[], object]) -> None:
+        """Read from another transaction's snapshot. That one holds the same locks, so the snapshot is still sound."""
+        self.open(f"SET TRANSACTION SNAPSHOT {self._wire.quote(snapshot)}; SET LOCAL lock_timeout = '1s';")
+        lock()
+        self.run(STREAM_SETTINGS.removesuffix(";"))
+        self._sound = {oid for oid, _, _ in self.rows(LOCKED)}
 
     def check_late_tables(self) -> None:
         """A function's tables are locked only when it runs, so they can be checked only after the rows are read."""

@@ -134,6 +134,11 @@ class SqliteSession(Session):
             else:
                 spool(self._connection, self._run, self._sql.statement(select), select, emit)
 
+    def seeks(self, select: Select) -> bool:
+        with _errors():
+            plan = b" ".join(row[-1] for row in self._run(f"EXPLAIN QUERY PLAN {self._sql.select(select)}"))
+        return not re.search(rb"TEMP B-TREE|MATERIALIZE|CO-ROUTINE|AUTOMATIC", plan)
+
     def interrupt(self) -> None:
         self._interrupted.set()
         self._connection.interrupt()
@@ -155,7 +160,7 @@ class SqliteSession(Session):
 
     def _is_plain_scan(self, select: Select) -> bool:
         """Whether this is all of a table, in the order of its rowids."""
-        if select.relation.query or select.where or any(descending for _, descending in select.order):
+        if select.relation.query or select.where or select.offset or any(descending for _, descending in select.order):
             return False
         plan = [row[-1] for row in self._run(f"EXPLAIN QUERY PLAN {self._sql.select(select)}")]
         return self._has_rowids(select.relation.table[-1]) and (not select.order or plan == [b"SCAN q"])
