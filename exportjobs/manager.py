@@ -286,9 +286,9 @@ class Manager:
             self._log_if_not_started()
         return self.get(job_id)
 
-    def open(self, job_id: str) -> BinaryIO:
-        """Open the job's file for reading."""
-        return self.files.open(self.record(job_id).available_files()[0])
+    def open(self, job_id: str, name: str | None = None) -> BinaryIO:
+        """Open the job's file for reading, or the one of its parts that has this name."""
+        return self.files.open(self.record(job_id).available_file(name))
 
     def erase(self, job_id: str) -> None:
         """Remove the job's file now. The job stays."""

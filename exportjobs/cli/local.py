@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -15,6 +15,7 @@ from exportjobs.cli import Interrupted, config
 from exportjobs.cli.display import Display
 from exportjobs.client import JobFailed, TimedOut
 from exportjobs.client.files import plain_name
+from exportjobs.client.parts import holder, save_parts
 from exportjobs.client.remote import SHORT_POLL, log_warnings
 from exportjobs.errors import ConfigError, InvalidRequest, Unavailable, one_of, unknown
 from exportjobs.exports import Dataset, SqlDataset
@@ -41,7 +42,7 @@ class LocalRun:
             raise ConfigError("--param needs the param's type, so it goes with --config or --url")
         asked = fields.pop("dataset", None)
         try:
-            with self._manager(asked, target if target.is_dir() else target.parent) as jobs:
+            with self._manager(asked, holder(target)) as jobs:
                 dataset = _chosen(jobs, asked)
                 _check(dataset)
                 self.job = jobs.submit(dataset, fields, owner=self.owner, admin=True)
@@ -107,14 +108,21 @@ def _check(dataset: Dataset) -> None:
 
 
 def _save(jobs: Manager, job: Job, target: Path) -> Path:
-    assert job.file
-    if target.is_dir():
-        target /= plain_name(job.file.name)
-    with jobs.open(job.id) as file:
-        os.fchmod(file.fileno(), target.stat().st_mode & 0o777 if target.exists() else 0o666 & ~_umask())
-        os.replace(file.name, target)
+    if job.file:
+        target = target / plain_name(job.file.name) if target.is_dir() else target
+        _move(jobs.open(job.id), target)
+    else:
+        target = save_parts(
+            target, job.files, lambda index, path: _move(jobs.open(job.id, job.files[index].name), path)
+        )
     log_warnings(job, target.name)
     return target
+
+
+def _move(file: BinaryIO, target: Path) -> None:
+    with file:
+        os.fchmod(file.fileno(), target.stat().st_mode & 0o777 if target.exists() else 0o666 & ~_umask())
+        os.replace(file.name, target)
 
 
 def _umask() -> int:

@@ -66,7 +66,7 @@ class Results(ABC):
     path: Path | None = None  # of a place that is a local folder
 
     @abstractmethod
-    def create(self, key: str, fence: Fence = lambda _: None) -> Upload: ...
+    def create(self, key: str, fence: Fence) -> Upload: ...
 
     @abstractmethod
     def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:

@@ -1,23 +1,17 @@
-"""Jobs' files: their keys, the disk's reserve, and the writer that a task is given."""
+"""Jobs' files: their keys, the deletion of dead ones, and the disk's reserve."""
 
-import hashlib
-import io
 import shutil
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from exportjobs.errors import FileGone, OwnerLimit, Unavailable
-from exportjobs.results import Upload, open_results
+from exportjobs.results import open_results
 from exportjobs.settings import Settings
 from exportjobs.store import Store, credentials, read, retention
 from exportjobs.store.record import GONE
 from exportjobs.store.rows import JobRow, StoredFile
 from exportjobs.store.trash import Note
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
 
 _RECHECK = 0.05  # seconds for which a reading of the free space is trusted
 _OWNERS_SHARE = 4  # One owner's files may take this many times the room that is left, which is four fifths of all.
@@ -96,33 +90,3 @@ def _existing(path: Path) -> Path:
 
 def _free(path: Path) -> int:
     return shutil.disk_usage(_existing(path)).free
-
-
-class Output(io.RawIOBase):
-    """Counts and hashes what passes into an upload. `check` can refuse each write."""
-
-    def __init__(self, upload: Upload, check: Callable[[], None]) -> None:
-        self._upload, self._check = upload, check
-        self.size = 0
-        self.digest = hashlib.sha256()
-        self.failure: BaseException | None = None  # kept, since a library above may swallow it or wrap it
-        self.discarding = False
-
-    def writable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self.size
-
-    def write(self, data: "ReadableBuffer") -> int:
-        view = memoryview(data)
-        if not self.discarding:
-            try:
-                self._check()
-                self._upload.write(view)
-            except BaseException as failure:
-                self.failure, self.discarding = failure, True
-                raise
-            self.digest.update(view)
-        self.size += view.nbytes
-        return view.nbytes

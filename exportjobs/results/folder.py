@@ -88,7 +88,7 @@ class Folder(Results):
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def create(self, key: str, fence: Fence = lambda _: None) -> Upload:
+    def create(self, key: str, fence: Fence) -> Upload:
         self.check()
         with _writing():
             file = open(self.path / (key + _PART), "wb", opener=_private)  # noqa: SIM115

@@ -33,6 +33,16 @@ class Record(Job, frozen=True, omit_defaults=True):
         job = Job(*msgspec.structs.astuple(self)[:_PUBLIC_FIELDS])
         return msgspec.structs.replace(job, error_detail=self.detail) if admin and self.detail else job
 
+    def available_file(self, name: str | None = None) -> StoredFile:
+        """The job's one file, or the file or part that has this name."""
+        files = self.available_files()
+        if name is None and self.files:
+            raise JobNotFound("the job's result is in parts; ask for each of its files by name")
+        for file in files:
+            if name in (None, file.name):
+                return file
+        raise JobNotFound("the job has no file of that name")
+
     def available_files(self) -> tuple[StoredFile, ...]:
         """The job's files, or the error that says why there are none."""
         if self.stored_files and self.expires_at and self.expires_at > datetime.now(UTC):

@@ -1,43 +1,32 @@
 """What a task is given: its owner, its cancel event, and ways to report progress and write its file."""
 
 import contextlib
-import io
 import logging
-import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
 from exportjobs.errors import Canceled
 from exportjobs.job import JobWarning
-from exportjobs.results.files import Files, Output
-from exportjobs.store.rows import JobRow, Kept, StoredFile
+from exportjobs.results.base import KeptBytesGone
+from exportjobs.results.output import Outputs, Storage
+from exportjobs.store.rows import StoredFile
 from exportjobs.tasks.values import as_json, storable
 
 T = TypeVar("T")
 
 MAX_CHECKPOINT = 64 << 10
 MAX_WARNINGS = 50
-_UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
 
 log = logging.getLogger("exportjobs")
-
-
-class Storage(NamedTuple):
-    """Where an attempt's files and checkpoints go."""
-
-    job: JobRow
-    files: Files
-    kept: Kept | None  # what the last checkpoint kept of the job's files
-    save: Callable[[Any, Kept | None], None]  # stores a checkpoint, or raises `Canceled` if the job was taken away
 
 
 class Context:
     """Only an attempt's context has storage. Any other, such as a hook's, cannot write a file or a checkpoint."""
 
-    _storage: Storage
+    _outputs: Outputs
 
     def __init__(self, job_id: str, owner: str | None, context: dict[str, Any], canceled: threading.Event) -> None:
         self.job_id, self.owner, self.context, self.canceled = job_id, owner, context, canceled
@@ -48,7 +37,7 @@ class Context:
         self.next_since: str | None = None
         self.rows: int | None = None
         self.warnings: dict[str, JobWarning] = {}
-        self._written: StoredFile | None = None
+        self._in_parts = False
         self._wrote = False  # whether anything may have reached the results
         self._resumable = False  # whether it saves its place when it is stopped
 
@@ -93,7 +82,7 @@ class Context:
     def save_checkpoint(self, value: Any) -> None:
         """Store a small JSON value, which the next attempt finds in `checkpoint`."""
         value = as_json(value, "a checkpoint", MAX_CHECKPOINT)
-        self._storage.save(value, None)
+        self._outputs.save(value)
         self.checkpoint = value
 
     def on_cancel(self, callback: Callable[[], object]) -> Callable[[], object]:
@@ -105,54 +94,50 @@ class Context:
         return lambda: self._callbacks.pop(handle, None)
 
     @contextlib.contextmanager
-    def output(self, name: str) -> Iterator[BinaryIO]:
+    def output(self, name: str, *, resume: bool = False) -> Iterator[BinaryIO]:
         """Open the job's one file, for binary writes. It is published only if the job succeeds.
 
         Leaving the block by an exception discards the file and the warnings about it, and another may be opened.
+        With `resume`, `save_checkpoint` keeps the bytes written so far, and the next attempt's file begins with them.
         """
         with contextlib.ExitStack() as stack:
-            yield stack.enter_context(self._open(name))
+            yield stack.enter_context(self._open(name, resume))
             self.check()
             # A text wrapper that the task never closes gives up its last lines only as the task returns.
             self._until_return.push(stack.pop_all())
 
     @contextlib.contextmanager
-    def _open(self, name: str) -> Iterator[BinaryIO]:
+    def _open(self, name: str, resume: bool) -> Iterator[BinaryIO]:
+        outputs, warnings = self._take_outputs(resumable=resume), dict(self.warnings)
+        outputs.files.clear()  # Other code may have run this job before, as an export in parts.
+        try:
+            with outputs.open(name, resume) as file:
+                yield file
+        except BaseException as error:
+            self._has_output, self.warnings = False, warnings
+            if isinstance(error, KeptBytesGone):  # The checkpoint is worth nothing without them.
+                outputs.start_over()
+                self.checkpoint = None
+            raise
+        outputs.put_last(0, self.rows)
+
+    def _take_outputs(self, *, parts: bool = False, resumable: bool = False) -> Outputs:
         if self._has_output:
             raise RuntimeError("a job has one file, and ctx.output was already called")
-        files, self._wrote = self._storage.files, True
-        key = files.key(self._storage.job)
-        upload = files.results.create(key)
-        self._has_output, warnings = True, dict(self.warnings)
-        output = Output(upload, lambda: self._check_write(output.size))
-        file = io.BufferedWriter(output, 256 << 10)
-        try:
-            yield file
-            file.close()
-            if output.failure:
-                raise output.failure
-            self.check()
-            upload.commit()
-        except BaseException as error:
-            output.discarding = True
-            upload.abort()
-            self._has_output, self.warnings = False, warnings
-            if output.failure and output.failure is not error:
-                raise output.failure from error
-            raise
-        self._written = StoredFile(_file_name(name), output.size, output.digest.hexdigest(), None, key)
+        self._has_output = self._wrote = True
+        self._in_parts, self._resumable = parts, resumable
+        return self._outputs
 
-    def _check_write(self, written: int) -> None:
-        self.check()
-        self._storage.files.check_room(self.owner, written)
-
-    def _attach(self, storage: Storage, checkpoint: Any) -> None:
-        self._storage, self.checkpoint = storage, checkpoint
-        self.attempt = storage.job.attempt
+    def _attach(self, storage: Storage, attempt: int, checkpoint: Any) -> None:
+        self._outputs = Outputs(storage, checkpoint, self.check)
+        self.attempt, self.checkpoint = attempt, checkpoint
 
     def _published(self) -> tuple[tuple[StoredFile, ...], bool]:
         """The files of a task that has returned, and whether they are parts."""
-        return (msgspec.structs.replace(self._written, rows=self.rows),) if self._written else (), False
+        if (kept := self._outputs.unfinished) and not self._wrote:  # The task had nothing to add to its file.
+            with self._open(kept.name, resume=True):
+                pass
+        return tuple(self._outputs.files) if self._has_output else (), self._in_parts
 
     def _stop(self) -> None:
         self.canceled.set()
@@ -169,9 +154,3 @@ class Context:
                 callback()
             except Exception:
                 log.exception("an on_cancel callback of %s failed", self.job_id)
-
-
-def _file_name(name: str) -> str:
-    """A name that is only a name, in a header and on a disk. A long one loses its middle, to keep its extension."""
-    name = _UNFIT_FOR_NAMES.sub("_", str(name)).strip(". ") or "result"
-    return name if len(name.encode()) <= 200 else name.encode()[:120].decode(errors="ignore") + name[-20:]

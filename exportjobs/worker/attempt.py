@@ -6,6 +6,7 @@ import logging
 import math
 import threading
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,10 +14,11 @@ from msgspec.structs import replace
 
 from exportjobs.errors import Canceled, InvalidRequest, JobError, Outage, OwnerLimit, Unavailable
 from exportjobs.results.files import Files
+from exportjobs.results.output import Storage
 from exportjobs.store import Store, progress, read
 from exportjobs.store.claim import Claim
 from exportjobs.store.rows import Kept, Result
-from exportjobs.tasks.context import Context, Storage
+from exportjobs.tasks.context import Context
 from exportjobs.tasks.registry import Around
 from exportjobs.tasks.task import Task
 from exportjobs.tasks.values import as_json, storable
@@ -105,7 +107,11 @@ class Attempt:
             kept = msgspec.json.decode(payload.kept, type=Kept) if payload.kept else None
         except msgspec.DecodeError as error:
             raise JobError("the job's row in the store is damaged", code="internal_error") from error
-        self.context._attach(Storage(self.job, self._files, kept, self._save), checkpoint)
+        files, job = self._files, self.job
+        storage = Storage(
+            files.results, partial(files.key, job), kept, self._save, partial(files.check_room, job.owner)
+        )
+        self.context._attach(storage, job.attempt, checkpoint)
         return request
 
     def _failed(self, error: BaseException) -> Outcome:

@@ -86,12 +86,10 @@ class Bucket(Results):
     def address(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._name, "Key": self._folder + key}
 
-    def create(self, key: str, fence: Fence = lambda _: None) -> Upload:
-        self.check()  # Otherwise a job would learn of an outage only after it had run its query.
+    def create(self, key: str, fence: Fence) -> Upload:
         return MultipartUpload(self, key, fence)
 
     def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:
-        self.check()
         upload = MultipartUpload(self, key, fence)
         upload.restore(state, size)
         return upload

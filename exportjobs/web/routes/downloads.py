@@ -73,10 +73,8 @@ def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record
 
 def _send(call: Call, job: Record, name: str | None) -> Reply | Response:
     jobs, request = call.jobs, call.request
-    file, results = job.available_files()[0], jobs.files.results
+    file, results = job.available_file(name), jobs.files.results
     key = file.key
-    if name not in (None, file.name):
-        raise JobNotFound("the job has no file of that name")
     kind = _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
     disposition = _disposition(file.name)
 

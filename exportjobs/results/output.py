@@ -1,0 +1,221 @@
+"""The files that one attempt writes, and what its checkpoints keep of them for the next attempt."""
+
+import contextlib
+import hashlib
+import io
+import re
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from exportjobs.results.base import Bookmark, KeptBytesGone, Results, Upload
+from exportjobs.results.digest import Sha256
+from exportjobs.store.rows import Kept, StoredFile
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
+
+
+class _Unfinished(msgspec.Struct, frozen=True):
+    name: str
+    size: int
+    digest: Any
+    bookmark: Bookmark
+
+
+class _State(msgspec.Struct, frozen=True):
+    files: tuple[StoredFile, ...] = ()
+    unfinished: _Unfinished | None = None
+    notes: Any = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [file.key for file in self.files] + (self.unfinished.bookmark.keys if self.unfinished else [])
+
+
+class _Writer(io.RawIOBase):
+    """Counts and hashes what passes into an upload. `check` can refuse each write."""
+
+    def __init__(self, name: str, upload: Upload, resumable: bool, check: Callable[[], None]) -> None:
+        self.name, self.upload, self._check = name, upload, check
+        self.size = 0
+        self.digest = Sha256() if resumable else hashlib.sha256()
+        self.is_hashed = True  # This is false if the earlier attempt's hash could not be taken up.
+        self.failure: BaseException | None = None  # It is kept, since a library above may swallow it or wrap it.
+        self.discarding = False
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.size
+
+    def write(self, data: "ReadableBuffer") -> int:
+        view = memoryview(data)
+        if not self.discarding:
+            with self.failing():
+                self._check()
+                self.upload.write(view)
+            self.digest.update(view)
+        self.size += view.nbytes
+        return view.nbytes
+
+    @contextlib.contextmanager
+    def failing(self) -> Iterator[None]:
+        """After one failure of the upload, its bytes can be neither kept nor published."""
+        if self.failure:
+            raise self.failure
+        try:
+            yield
+        except BaseException as failure:
+            self.failure, self.discarding = failure, True
+            raise
+
+
+class Storage(NamedTuple):
+    """Where an attempt's files and checkpoints go."""
+
+    results: Results
+    key: Callable[[], str]  # Gives the attempt's own key, with which the key of each object that it makes begins.
+    kept: Kept | None  # What the last checkpoint kept of the job's files.
+    save: Callable[[Any, Kept | None], None]  # Stores a checkpoint, or raises `Canceled` if the claim is lost.
+    check_room: Callable[[int], None]  # Raises if the job may not have that many bytes.
+
+
+class Outputs:
+    """`check` raises if the job must stop."""
+
+    def __init__(self, storage: Storage, checkpoint: Any, check: Callable[[], None]) -> None:
+        self._storage, self._results, self._check = storage, storage.results, check
+        kept = storage.kept
+        self._checkpoint = checkpoint
+        self._saved = msgspec.convert(kept.state, _State) if kept else _State()
+        self._named = set(self._saved.keys)  # The job's row may name these, so only the janitor may delete them.
+        self._lock = threading.RLock()
+        self._open: tuple[io.BufferedWriter, _Writer] | None = None
+        self._has_dropped_bytes = self._is_checked = False
+        self.opened = 0  # How many files this attempt has begun or taken up.
+        self.files = list(self._saved.files)  # These are finished, and are published if the attempt succeeds.
+        self.unfinished = self._saved.unfinished  # This is where the next file that is opened with `resume` goes on.
+        self.notes = self._saved.notes
+
+    def check(self) -> None:
+        """Learn of an outage, or of the loss of kept files, before any work is done."""
+        if not self._is_checked:
+            self._results.check()
+            if self.files:
+                self.read(self.files[0]).close()
+            self._is_checked = True
+
+    @contextlib.contextmanager
+    def open(self, name: str, resume: bool = False) -> Iterator[BinaryIO]:
+        """Write a file, and add it to `files`. With `resume`, each save keeps its bytes."""
+
+        def check_write() -> None:
+            if not resume:  # A job that is stopping must still be able to write what it is about to save.
+                self._check()
+            self._storage.check_room(finished + writer.size)
+
+        finished = sum(file.bytes for file in self.files)
+        writer = self._begin(_safe_name(name), resume, check_write)
+        file: io.BufferedWriter[Any] = io.BufferedWriter(writer, 256 << 10)
+        self._open, self._has_dropped_bytes = (file, writer) if resume else None, False
+        try:
+            yield file
+            file.close()
+            with writer.failing():
+                self._check()
+                writer.upload.commit()
+            self.files.append(self._stored(writer))
+            self.unfinished = None
+        except BaseException as error:
+            writer.discarding = True
+            file.close()
+            self._has_dropped_bytes = resume and writer.size != (self.unfinished.size if self.unfinished else 0)
+            writer.upload.abort(spare=self._named)
+            if writer.failure and writer.failure is not error:
+                raise writer.failure from error
+            raise
+        finally:
+            self._open = None
+
+    def read(self, file: StoredFile) -> BinaryIO:
+        try:
+            return self._results.open(file.key)
+        except FileNotFoundError as error:
+            raise KeptBytesGone from error
+
+    def put_last(self, index: int, rows: int | None) -> None:
+        """Give the newest file its count of rows, and its place among the files. Any file in that place is removed."""
+        newest = replace(self.files.pop(), rows=rows)
+        old, self.files[index : index + 1] = self.files[index : index + 1], [newest]
+        self._delete(old)
+
+    def save(self, checkpoint: Any) -> None:
+        """Store a checkpoint, with the finished files, the bytes so far of a resumable one, and `notes`."""
+        if self._has_dropped_bytes:
+            raise RuntimeError("the file's last bytes were dropped with an error; save inside the ctx.output block")
+        if self._open and not self._open[0].closed:
+            self._open[0].flush()
+        with self._lock:
+            if self._open:
+                writer = self._open[1]
+                with writer.failing():
+                    bookmark = writer.upload.keep()
+                digest = writer.digest.state() if writer.is_hashed and isinstance(writer.digest, Sha256) else None
+                self.unfinished = _Unfinished(writer.name, writer.size, digest, bookmark)
+            self._store(checkpoint, _State(tuple(self.files), self.unfinished, self.notes))
+
+    def start_over(self) -> None:
+        """Forget the checkpoint, and all that was kept with it."""
+        self._delete(self.files)
+        self.files = []
+        self.unfinished, self.notes, self._has_dropped_bytes = None, None, False
+        self._store(None, _State())
+
+    def _begin(self, name: str, resume: bool, check: Callable[[], None]) -> _Writer:
+        self.check()
+        self.opened += 1
+        key = self._storage.key() + (f"-{self.opened}" if self.opened > 1 else "")
+        if not resume:
+            self.unfinished = None
+        if not (kept := self.unfinished):
+            return _Writer(name, self._results.create(key, self._fence), resume, check)
+        upload = self._results.reopen(key, self._fence, kept.bookmark.state, kept.size)
+        writer = _Writer(name, upload, resume, check)
+        writer.size = kept.size
+        writer.is_hashed = isinstance(writer.digest, Sha256) and writer.digest.restore(kept.digest)
+        return writer
+
+    def _stored(self, writer: _Writer) -> StoredFile:
+        key, sha256 = writer.upload.key, writer.digest.hexdigest()
+        if not writer.is_hashed:
+            with self._results.open(key) as file:
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        return StoredFile(name=writer.name, bytes=writer.size, sha256=sha256, rows=None, key=key)
+
+    def _fence(self, bookmark: Bookmark | None) -> None:
+        with self._lock:
+            if bookmark and self.unfinished:
+                self.unfinished = replace(self.unfinished, bookmark=bookmark)
+            self._store(self._checkpoint, replace(self._saved, unfinished=self.unfinished))
+
+    def _store(self, checkpoint: Any, state: _State) -> None:
+        self._checkpoint, self._saved = checkpoint, state
+        self._named.update(state.keys)  # This comes first, since a save that gets no answer may still have happened.
+        kept = None if state == _State() else Kept(tuple(state.keys), msgspec.to_builtins(state))
+        self._storage.save(checkpoint, kept)
+
+    def _delete(self, files: list[StoredFile]) -> None:
+        self._results.delete([file.key for file in files if file.key not in self._named])
+
+
+def _safe_name(name: str) -> str:
+    """A name that is only a name, in a header and on a disk. A long one loses its middle, to keep its extension."""
+    name = _UNFIT_FOR_NAMES.sub("_", str(name)).strip(". ") or "result"
+    return name if len(name.encode()) <= 200 else name.encode()[:120].decode(errors="ignore") + name[-20:]
