@@ -1,6 +1,6 @@
 """Python rows as frames, in blocks that are bounded in rows, bytes and time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import length_hint
@@ -11,9 +11,9 @@ import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.frames import Frame
-from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, not_unicode, plain
+from exportjobs.exports.sources.python.cells import to_column
+from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, plain
 from exportjobs.exports.sources.python.shapes import Reader, Shapes
-from exportjobs.exports.sources.python.values import to_series
 
 FRAME_ROWS = 16_384
 FRAME_BYTES = 8 << 20
@@ -37,20 +37,23 @@ def most_rows(width: int) -> int:
 
 
 def frames_of_rows(
-    rows: Iterator[Any], shapes: Shapes, names: Sequence[str], limit: int | None = None, choice: Choice | None = None
+    rows: Iterator[Any],
+    shapes: Shapes,
+    names: Sequence[str],
+    limit: int | None = None,
+    choice: Choice | None = None,
+    known: Mapping[str, Column] = {},
 ) -> Iterator[Frame]:
-    kinds: dict[str, Kind | None] = dict.fromkeys(names)
+    """`known` holds the columns whose types need not be learned from their first values."""
+    columns = {name: known.get(name) for name in names}
     for cells in _blocks(rows, shapes, len(names), limit, choice):
         values, misfits = {}, {}
         for position, name in enumerate(names):
-            try:
-                kinds[name], values[name], others = to_series(cells[position :: len(names)], kinds[name])
-            except UnicodeEncodeError as error:
-                raise not_unicode(f"column {name!r}") from error
+            columns[name], values[name], others = to_column(name, cells[position :: len(names)], columns[name])
             if others is not None:
                 misfits[name] = others
         cells.clear()
-        yield Frame(tuple(Column(name, kinds[name] or Kind.TEXT) for name in names), pl.DataFrame(values), misfits)
+        yield Frame(tuple(columns[name] or Column(name, Kind.TEXT) for name in names), pl.DataFrame(values), misfits)
 
 
 def _blocks(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from time import monotonic
 from typing import Any
 
@@ -11,16 +10,14 @@ import polars as pl
 
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind, unique_names
-from exportjobs.exports.fields import unpack
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.operands import duration
 from exportjobs.exports.sources.base import BLOCK_CELLS
 from exportjobs.exports.sources.python import blocks
 from exportjobs.exports.sources.python.arrow import Decoder, decoder
 from exportjobs.exports.sources.python.blocks import Choice
-from exportjobs.exports.sources.python.plain import Json
+from exportjobs.exports.sources.python.cells import python_values, with_values
 from exportjobs.exports.sources.python.shapes import Shapes, positions_of
-from exportjobs.exports.sources.python.values import to_series
 
 
 def frames_of_tables(
@@ -35,7 +32,7 @@ def frames_of_tables(
                 message = "the tables do not all have the same columns, so the dataset needs columns="
                 raise JobError(message, code="bad_rows")
             if limit is not None:
-                frame = _rows(frame, slice(limit))
+                frame = frame.slice(0, limit)
                 limit -= frame.values.height
             if frame.values.height or names is None:
                 yield _agreeing(frame, kinds)
@@ -72,8 +69,9 @@ def _frames(table: Any, columns: Sequence[str] | None, choice: Choice | None) ->
         batches = (_arrays(batch, [places[position] for position in used]) if is_table else [batch] for batch in stream)
         for frame in _decoded(batches, decoders):
             for position, passes in choice.tests:
-                values = _python_values(frame, at := used.index(position), decoders[at].is_duration)
-                frame = _rows(frame, pl.Series(list(map(passes, values)), dtype=pl.Boolean))
+                values = python_values(frame, at := used.index(position))
+                values = _durations(values) if decoders[at].is_duration else values
+                frame = _filtered(frame, pl.Series(list(map(passes, values)), dtype=pl.Boolean))
             kept = frame.columns[: len(choice.positions)]
             misfits = {column.name: frame.misfits[column.name] for column in kept if column.name in frame.misfits}
             yield Frame(kept, frame.values[:, : len(kept)], misfits)
@@ -112,50 +110,29 @@ def _joined(parts: list[list[pl.Series]], decoders: list[Decoder]) -> Frame:
 def _bounded(frame: Frame) -> Iterator[Frame]:
     """Halve a frame until its pieces are small enough."""
     if (half := frame.values.height // 2) and frame.values.estimated_size() > blocks.FRAME_BYTES:
-        yield from _bounded(_rows(frame, slice(half)))
-        yield from _bounded(_rows(frame, slice(half, None)))
+        yield from _bounded(frame.slice(0, half))
+        yield from _bounded(frame.slice(half))
     else:
         yield frame
 
 
-def _rows(frame: Frame, which: slice | pl.Series) -> Frame:
-    def take(data: Any) -> Any:
-        return data[which] if isinstance(which, slice) else data.filter(which)
-
-    misfits = {name: kept for name, texts in frame.misfits.items() if (kept := take(texts)).count()}
-    return replace(frame, values=take(frame.values), misfits=misfits)
+def _filtered(frame: Frame, passed: pl.Series) -> Frame:
+    misfits = {name: kept for name, texts in frame.misfits.items() if (kept := texts.filter(passed)).count()}
+    return replace(frame, values=frame.values.filter(passed), misfits=misfits)
 
 
-def _python_values(frame: Frame, position: int, is_duration: bool = False) -> list[Any]:
-    """One column as the values that Python rows would have, so that the same filters and rules apply to it."""
-    table, fields = unpack(frame)
-    field = fields[position]
-    values = table.select(field.native()).to_series().to_list()
-    if is_duration:  # Digits past the sixth of a fraction do not count.
-        values = [text and duration(text[: text.index(".") + 7] if "." in text else text, "a value") for text in values]
-    elif parse := {Kind.DECIMAL: Decimal, Kind.JSON: Json}.get(field.column.kind):
-        values = [None if text is None else parse(text) for text in values]
-    if field.has_misfits:
-        misfits = frame.misfits[field.column.name].to_list()
-        values = [value if misfit is None else misfit for value, misfit in zip(values, misfits, strict=True)]
-    return values
+def _durations(texts: list[Any]) -> list[Any]:
+    """Digits past the sixth of a fraction do not count."""
+    return [text and duration(text[: text.index(".") + 7] if "." in text else text, "a value") for text in texts]
 
 
 def _agreeing(frame: Frame, kinds: dict[str, Column]) -> Frame:
     """Tables in turn may differ in their types, as pandas' chunks do. A column then changes as in Python rows."""
     for position, column in enumerate(frame.columns):
-        series, earlier = frame.values.to_series(position), kinds.get(column.name)
-        if earlier and earlier.kind is not column.kind:
-            kind, series, unfit = to_series(_python_values(frame, position), earlier.kind)
-            column = earlier if kind is earlier.kind else Column(column.name, kind or Kind.TEXT)
-            misfits = {name: texts for name, texts in frame.misfits.items() if name != column.name}
-            frame = Frame(
-                (*frame.columns[:position], column, *frame.columns[position + 1 :]),
-                frame.values.with_columns(series.alias(column.name)),
-                misfits if unfit is None else misfits | {column.name: unfit},
-            )
-        if series.null_count() < len(series):
-            kinds[column.name] = column
+        if (earlier := kinds.get(column.name)) and earlier.kind is not column.kind:
+            frame, _ = with_values(frame, position, python_values(frame, position), earlier)
+        if frame.values.to_series(position).count():
+            kinds[column.name] = frame.columns[position]
     return frame
 
 
