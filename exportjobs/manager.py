@@ -6,8 +6,11 @@ import contextlib
 import math
 import os
 import queue
+import shutil
+import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, BinaryIO, Self, TypeVar, Unpack, overload
@@ -21,6 +24,7 @@ from exportjobs.settings import SettingArguments, Settings
 from exportjobs.store import Record, Store, Transaction, enqueue, finish, read, retention
 from exportjobs.store.cache import LAG
 from exportjobs.store.enqueue import NewJob
+from exportjobs.tasks import django, host_tests
 from exportjobs.tasks.registry import Around, Hook, Registry
 from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.submission import Submission, owner_name
@@ -54,6 +58,8 @@ class Manager:
         self.may_start = True  # `testing.isolated` clears it, to run jobs on the test's own thread.
         self.started = False
         self._guard = webhooks.Guard(self.settings.webhook_allow)
+        self._real_store = self.settings.store
+        self._relocating = threading.Lock()
         self.relocate(self.settings.store, self.settings.results)
         on_fork(in_child=self._reset)
 
@@ -65,6 +71,20 @@ class Manager:
         self.store = Store(self.settings, self.registry.hooks, self._on_commit)
         self.files = Files(self.settings, self.store)
         self._reset()
+
+    @property
+    def is_relocated(self) -> bool:
+        return self.settings.store != self._real_store
+
+    def _keep_tests_apart(self) -> None:
+        """Under Django's test runner or a Flask app in testing, move to a throwaway store for good."""
+        if not self.is_relocated and host_tests.are_running(self.wrappers):
+            with self._relocating:
+                if not self.is_relocated:
+                    self.shutdown(0)
+                    folder = tempfile.mkdtemp(prefix="exportjobs-test-")
+                    weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                    self.relocate(f"sqlite:///{folder}/jobs.db", f"{folder}/results")
 
     def _reset(self) -> None:
         """Become a manager that has not started, as a new one is and as a forked copy must be."""
@@ -168,9 +188,11 @@ class Manager:
         admin: bool = False,
     ) -> Job:
         """Store a job and return it. For a dataset, `params` is the export request."""
+        self._keep_tests_apart()
         asked = Submission(
             task, params, owner, context, key=idempotency_key, webhook_url=webhook_url, priority=priority, run_at=run_at
         )
+        asked.owner, asked.context = django.with_caller(asked.owner, asked.context)
         try:
             job = asked.new_job(self.registry, self.settings, admin)
             if webhook_url is not None:
@@ -184,7 +206,8 @@ class Manager:
             self._upkeep.reporter.count(f"refused {refusal.code}")
             raise
         try:
-            if connection is not None:
+            # A test's throwaway store is in no database of the host's.
+            if connection is not None and not (self.is_relocated and self.store.database.path):
                 return self.store.write_with(connection, lambda tx: self._admit(tx, job, bounded))
             return self.store.write_submit(lambda tx: self._admit(tx, job, bounded))
         except (Unavailable, OwnerLimit) as refusal:
@@ -256,6 +279,7 @@ class Manager:
         self, *, owner: str | int | None = None, status: str | None = None, limit: int | None = None
     ) -> builtins.list[Job]:
         """Jobs, newest first: everyone's, unless `owner` is given."""
+        self._keep_tests_apart()
         name = None if owner is None else owner_name(owner)
         jobs: builtins.list[Job] = []
         while wanted := _PAGE if limit is None else min(_PAGE, max(limit - len(jobs), 0)):
@@ -303,6 +327,7 @@ class Manager:
 
     def start(self) -> None:
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""
+        self._keep_tests_apart()
         if self.closing.is_set():
             if self.started:
                 self._shutdown.done.wait()  # `shutdown` returns in time, even while its last writes wait for the store.

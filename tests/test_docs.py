@@ -367,6 +367,9 @@ def test_the_service_is_shown_as_it_is_sent(text):
     assert shown(text, ServiceReply).processes[0].threads == 2
 
 
+COVERED.update(pages.blocks("django.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
+
+
 def test_every_python_toml_and_json_block_is_run():
     must_run = {block for block in pages.BLOCKS if block.language in ("python", "toml", "json")}
     assert must_run - COVERED == set()

@@ -11,7 +11,6 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
 from exportjobs.store.rows import Kind
-from exportjobs.tasks import django
 from exportjobs.tasks.params import is_plain_text
 from exportjobs.tasks.task import PRIORITY_RULE, Task, is_priority
 from exportjobs.tasks.values import as_json
@@ -80,8 +79,8 @@ class Submission:
         if run_at is not None:
             _check_start(run_at)
         self.task = task.name if isinstance(task, Task) else task
-        self.params, name = params or {}, None if owner is None else owner_name(owner)
-        self.owner, self.context = django.with_caller(name, trusted_context(context))
+        self.params, self.owner = params or {}, None if owner is None else owner_name(owner)
+        self.context = trusted_context(context)
         self.key, self.webhook_url, self._priority, self._run_at = key, webhook_url, priority, run_at
         self.fingerprint = key and fingerprint([self.task, dict(self.params), webhook_url])
 

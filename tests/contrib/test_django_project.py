@@ -4,9 +4,12 @@ import shutil
 import subprocess
 import sys
 
+import flask
 import pytest
 
 from exportjobs import Manager
+from exportjobs.contrib.flask import blueprint
+from tests.support import pages
 from tests.support.processes import Process, eventually
 from tests.support.service import EXPORTJOBS, Service, environment
 
@@ -94,3 +97,49 @@ def test_any_program_finds_its_store_from_another_folder_and_never_picks_one_of_
     shutil.copytree(home / "exportjobs-data", tmp_path / "exportjobs-data")
     refusal = python(*arguments, cwd=tmp_path)
     assert refusal.returncode and f"could mean {tmp_path}/exportjobs-data/jobs.db or {home}/" in refusal.stderr
+
+
+MODELS = """
+from django.db import models
+
+class Order(models.Model):
+    tenant, status = models.TextField(), models.TextField()
+"""
+DATASET = """
+from exportjobs import RowsDataset
+from shop.models import Order
+
+jobs.register(RowsDataset("orders", lambda ctx: Order.objects.filter(tenant=ctx.owner).values("id")))
+"""
+PLAIN_TESTS = """
+class EarlierTest(TestCase):
+    def test_submit(self):
+        self.assertEqual(jobs.list(), [])
+        jobs.submit("count")
+        self.assertEqual(self.client.post("/exports/v1/exports", {}, "application/json").status_code, 202)
+        self.assertEqual(len(jobs.list()), 2)
+"""
+
+
+def test_a_job_from_a_django_test_never_reaches_the_real_store(project):
+    [documented] = pages.blocks("django.md", "TestCase")
+    imports = "from shop.exports import jobs\nfrom shop.models import Order\n"
+    for name, text in {"models": MODELS, "exports": DATASET, "settings": "INSTALLED_APPS += ['shop']\n"}.items():
+        with (project / f"shop/{name}.py").open("a") as file:
+            file.write(text)
+    (project / "shop/tests.py").write_text(imports + documented.text + PLAIN_TESTS)
+    real = store_in(project)
+    earlier = real.submit(real.task(lambda ctx: None, name="count"))
+    done = python("manage.py", "test", cwd=project)
+    assert done.returncode == 0 and "Ran 2 tests" in done.stderr, done.stderr
+    assert [(job.id, job.status) for job in real.list()] == [(earlier.id, "queued")]
+
+
+def test_a_job_from_a_flask_test_never_reaches_the_real_store(tmp_path):
+    app, jobs = flask.Flask("host"), store_in(tmp_path)
+    nightly = jobs.task(lambda ctx: None, name="nightly")
+    app.register_blueprint(blueprint(jobs, owner=lambda: "acme"))
+    real = jobs.submit(nightly)
+    app.testing = True
+    made = jobs.submit(nightly, connection=object())
+    assert [[job.id for job in each.list()] for each in (jobs, store_in(tmp_path))] == [[made.id], [real.id]]

@@ -31,7 +31,7 @@ def to_column(
 ) -> tuple[Column | None, pl.Series, pl.Series | None]:
     """Return the column, series and misfits of `plain` values. The column is None while it has had only nulls."""
     try:
-        kind, series, misfits = to_series(values, earlier and earlier.kind)
+        kind, series, misfits = to_series(values, earlier.kind if earlier else None)
     except UnicodeEncodeError as error:
         raise not_unicode(f"column {name!r}") from error
     return earlier if kind is None or (earlier and earlier.kind is kind) else Column(name, kind), series, misfits
