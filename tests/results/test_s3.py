@@ -24,6 +24,7 @@ from exportjobs.store import trash
 from exportjobs.upkeep.janitor import Janitor
 from tests.support.clock import move_clock
 from tests.support.processes import eventually
+from tests.support.s3 import needs_regions
 from tests.support.service import environment
 
 MIB = 1 << 20
@@ -171,6 +172,7 @@ def test_a_download_redirects_to_a_short_lived_link_with_the_files_name(jobs):
         assert reply.headers[name] == head.headers[name]
 
 
+@needs_regions
 def test_with_no_region_set_links_are_signed_for_the_buckets_own(s3, s3_relay, monkeypatch):
     monkeypatch.delenv("AWS_DEFAULT_REGION")
     name = s3.create_bucket(CreateBucketConfiguration={"LocationConstraint": "eu-west-3"})
@@ -214,10 +216,10 @@ def test_a_job_whose_upload_is_cut_runs_again_and_leaves_no_parts(jobs, s3, buck
 
 def test_a_missing_bucket_and_missing_credentials_are_named(s3_relay, monkeypatch):
     with pytest.raises(Unavailable, match="does not exist"):
-        s3_results.Bucket("s3://absent").check()
+        s3_results.Bucket("s3://bucket-absent").check()
     monkeypatch.setattr("boto3.Session.get_credentials", lambda session: None)
     with pytest.raises(Unavailable, match="no credentials"):
-        s3_results.Bucket("s3://absent").check()
+        s3_results.Bucket("s3://bucket-absent").check()
 
 
 @pytest.mark.parametrize("location", ["s3://", "s3://key:hunter2@host/bucket", "s3://bucket/x?secret=hunter2"])

@@ -13,7 +13,7 @@ from exportjobs import RowsDataset, Unavailable, outages
 from exportjobs.errors import Outage
 from exportjobs.results.s3 import Bucket, upload
 from tests.support.processes import eventually
-from tests.support.s3 import aws_variables
+from tests.support.s3 import aws_variables, needs_regions
 
 
 @pytest.fixture
@@ -44,6 +44,7 @@ def link(bucket):
     return bucket.direct_url("key", "text/csv", "attachment")
 
 
+@needs_regions
 def test_a_bucket_outside_the_configured_region_has_links_for_its_own(s3, s3_relay):
     name = s3.create_bucket(CreateBucketConfiguration={"LocationConstraint": "eu-central-2"})
 

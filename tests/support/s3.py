@@ -1,5 +1,6 @@
 """An S3 server of our own, on a free loopback port: moto's, or MinIO if TEST_MINIO and TEST_MC name its programs."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -10,10 +11,12 @@ from pathlib import Path
 from unittest import mock
 
 import boto3
+import pytest
 
 from tests.support.processes import Process, free_port, listening
 
 ADMIN = "administrator"
+needs_regions = pytest.mark.skipif("TEST_MINIO" in os.environ, reason="MinIO has one region for all its buckets")
 
 
 def aws_variables(port):
@@ -105,4 +108,10 @@ class S3(Process):
         return [entry["Key"] for page in pages for entry in page.get("Contents", ())]
 
     def unfinished(self, bucket):
-        return [entry["Key"] for entry in self.client.list_multipart_uploads(Bucket=bucket).get("Uploads", ())]
+        """MinIO lists every bucket's uploads, so each is looked up in this one."""
+        found = []
+        for upload in self.client.list_multipart_uploads(Bucket=bucket).get("Uploads", ()):
+            with contextlib.suppress(self.client.exceptions.NoSuchUpload):
+                self.client.list_parts(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+                found.append(upload["Key"])
+        return found
