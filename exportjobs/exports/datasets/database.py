@@ -1,0 +1,155 @@
+"""What all datasets in a database share: planning a statement for a request, and reading its rows."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from typing import Unpack
+
+from exportjobs.errors import ConfigError, JobError, unknown
+from exportjobs.exports.columns import Column, unique_names
+from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
+from exportjobs.exports.keys import ResumedRequest, check_key, read_by_key
+from exportjobs.exports.operands import condition
+from exportjobs.exports.pipeline import Rows
+from exportjobs.exports.ranges import split
+from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.source_timezone import zoned_rows
+from exportjobs.exports.sources.base import Session, Source, bad_query
+from exportjobs.exports.sources.comparisons import Zones, with_comparisons
+from exportjobs.exports.sources.reading import connected
+from exportjobs.exports.sources.sql import Dialect, Relation, Select
+from exportjobs.exports.sources.streams import fetched
+from exportjobs.tasks.context import Context
+from exportjobs.tasks.params import Params
+
+# The sessions that `one_snapshot` has opened, by their sources' URLs.
+shared_sessions: ContextVar[Mapping[str, Session]] = ContextVar("shared_sessions")
+
+
+class DatabaseOptions(DatasetOptions, total=False):
+    resume_by: str | None
+
+
+class DatabaseDataset(Dataset):
+    """A subclass says where a job's rows are. `order_by` holds column names, each with an optional `desc`."""
+
+    only_reads = True
+    streams: int | None = 1
+    source_timezone: str | None = None
+
+    def __init__(
+        self, name: str, params: Params, order_by: Sequence[str] = (), **options: Unpack[DatabaseOptions]
+    ) -> None:
+        self.resume_by = resume_by = options.pop("resume_by", None)
+        super().__init__(name, params, **options)  # type: ignore[misc]
+        self._order_by = list(order_by)
+        if resume_by is not None:
+            if not (isinstance(resume_by, str) and resume_by.strip()) or re.search(r"(?i)\sdesc\s*$", resume_by):
+                raise ConfigError(f"{name}: resume_by must be the name of one column")
+            if self._order_by not in ([], [resume_by]):
+                raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
+            self._order_by = [resume_by]
+
+    @property
+    def compared_columns(self) -> list[str]:
+        """The columns that the dataset's own options sort or filter by, whether or not they are exported."""
+        return [self.resume_by] if self.resume_by else []
+
+    @abstractmethod
+    def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
+        """Return the database that a job reads, and its table or query with the job's values."""
+
+    @abstractmethod
+    def dialect_of(self, relation: Relation) -> Dialect: ...
+
+    def describe_relation(self, session: Session, relation: Relation) -> Sequence[Column]:
+        return session.describe(relation)
+
+    @contextmanager
+    def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
+        source, relation = self.locate(ctx, request)
+        shared = shared_sessions.get({}).get(source.url)
+        with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
+            select = self.select(session, relation, request, limit)
+            streams = 1 if shared and not source.shares_snapshots else self.streams
+            fetch = partial(self.fetch, ctx, source, session, streams)
+            start = request.start if isinstance(request, ResumedRequest) else None
+            with read_by_key(fetch, select, source.dialect, start) if self.resume_by else fetch(select) as rows:
+                yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
+
+    @contextmanager
+    def fetch(
+        self, ctx: Context, source: Source, session: Session, streams: int | None, select: Select
+    ) -> Iterator[Rows]:
+        """Run a planned statement. Its values come as the source holds them."""
+        estimate = estimate_of(session, select)
+        ctx.check()
+        ranges = split(ctx, source, session, select, estimate, streams, keyed=bool(self.resume_by))
+        with fetched(session, select, ranges) as frames:
+            yield Rows(select.columns, frames, estimate)
+
+    def select(self, session: Session, relation: Relation, request: ExportRequest, limit: int | None) -> Select:
+        """Take the session's snapshot, and plan the statement for a request."""
+        session.begin([relation])
+        if not (columns := named(self.describe_relation(session, relation))):
+            raise bad_query("the dataset has no columns, so there is nothing to export")
+        zones = Zones(request.options.timezone, self.source_timezone)
+        dialect = self.dialect_of(relation)
+        relation = with_comparisons(session, dialect, relation, zones)
+        select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
+        return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
+
+    def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
+        """Return the statement for the request's `columns` and `where`."""
+        offered = self._offered(available)
+        check_names(request, offered)
+        where = tuple(
+            condition(offered[name], operator, operand, request, self.source_timezone)
+            for name, tests in request.where.items()
+            for operator, operand in tests.tests()
+        )
+        chosen = tuple(offered[name] for name in request.columns or offered)
+        return Select(relation, available, chosen, where, timezone=self.source_timezone)
+
+    def _offered(self, available: Sequence[Column]) -> dict[str, Column]:
+        """Return the columns that requests may use: the declared ones, or all if none are declared."""
+        by_name = {column.name: column for column in available}
+        for name in self.declared:
+            if name not in by_name:
+                raise bad_query() from ConfigError(f"columns: {unknown('column', name, by_name)}")
+        return {name: by_name[name] for name in self.declared or by_name}
+
+    def _order(self, columns: Sequence[Column], dialect: Dialect) -> tuple[tuple[Column, bool], ...]:
+        by_name = {column.name.casefold(): column for column in columns} | {column.name: column for column in columns}
+        order = []
+        for term in self._order_by:
+            name = unquoted(re.sub(r"(?i)\s+(asc|desc)\s*$", "", term))
+            if not (column := by_name.get(name) or by_name.get(name.casefold())):
+                option = "resume_by" if self.resume_by else "order_by"
+                raise bad_query() from ConfigError(f"{option}: {unknown('column', name, (c.name for c in columns))}")
+            if self.resume_by:
+                check_key(column, dialect)
+            order.append((column, bool(re.search(r"(?i)\sdesc\s*$", term))))
+        return tuple(order)
+
+
+def named(columns: Sequence[Column]) -> tuple[Column, ...]:
+    names = unique_names([column.name for column in columns])
+    return tuple(c if c.name == name else replace(c, name=name) for c, name in zip(columns, names, strict=True))
+
+
+def estimate_of(session: Session, select: Select) -> int | None:
+    """A user may have the right to read and not to explain. A real fault will show when the statement runs."""
+    with suppress(JobError):
+        return session.estimate(select)
+    return None
+
+
+def unquoted(name: str) -> str:
+    name = name.strip()
+    mark = name[:1]
+    return name[1:-1].replace(mark * 2, mark) if mark in ('"', "`") and name.endswith(mark) else name
