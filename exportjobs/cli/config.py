@@ -32,6 +32,8 @@ class _Dataset(msgspec.Struct):
     query: str | None = None
     params: dict[str, str | _Default] = {}
     order_by: str | list[str] | None = None
+    source_timezone: str | None = None
+    streams: int | None = None
     columns: list[str | _Column] = []
     defaults: dict[str, Any] = {}
     filename: str | None = None

@@ -22,7 +22,7 @@ _CONDITION = re.compile(
     rf"""(?P<column>{_QUOTED}|[^=!<>]+?)
         (?: \s*(?P<sign>[=!<>]+)\s*(?P<value>.*)
           | \s+is\s+(?P<negated>not\s+)?null
-          | \s+in(?:\s*[(\[](?P<enclosed>.*)[)\]]|\s+(?P<bare>(?:{_QUOTED}|[^=<>])++)) )""",
+          | (?P<excluded>\s+not)?\s+in(?:\s*[(\[](?P<enclosed>.*)[)\]]|\s+(?P<bare>(?:{_QUOTED}|[^=<>])++)) )""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 _JOINED = re.compile(r"\sor\s|&&|\|\||\sand\s.*([=<>]|\s(is|in)\b)", re.IGNORECASE)
@@ -84,14 +84,14 @@ def _parse_condition(text: str) -> dict[str, dict[str, Any]]:
     if _JOINED.search(re.sub(rf"(?<!\w)(?:{_QUOTED})", "''", text)):
         raise ValueError("give each condition its own --where, list choices with 'in', or put the value in quotes")
     if re.search(r"\snot$", match["column"], re.IGNORECASE):
-        raise ValueError("there is no 'not in'")
+        raise ValueError("'not' may only stand before 'in' or 'null'")
     column = _unquote(match["column"])
     if match["sign"]:
         if match["value"].lower() in ("", "null"):
             raise ValueError("write 'is null' or 'is not null', or put the value in quotes")
         return {column: {_SIGNS[match["sign"]]: _unquote(match["value"])}}
     if (items := match["bare"] or match["enclosed"]) is not None:
-        return {column: {"in": parse_list(items)}}
+        return {column: {"not_in" if match["excluded"] else "in": parse_list(items)}}
     return {column: {"null": not match["negated"]}}
 
 

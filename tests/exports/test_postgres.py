@@ -1,7 +1,6 @@
 """What is special to PostgreSQL: its types, its settings, and a pooler in between."""
 
 import json
-import shutil
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -10,7 +9,7 @@ import pytest
 from exportjobs import InvalidRequest, JobError, SqlDataset, testing
 from exportjobs.exports import tables_of
 from tests.support.databases import Database, exported, first_column
-from tests.support.processes import Process, free_port, listening, program, server_folder, unprivileged
+from tests.support.pgbouncer import PgBouncer
 from tests.support.readers import parquet_table
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
@@ -233,15 +232,8 @@ def test_a_table_outside_the_search_path_goes_by_its_schema(db):
 @pytest.fixture
 def pooled(db):
     """The database's URL through PgBouncer, which lends its one connection for a transaction at a time."""
-    command, folder, port = program("pgbouncer"), server_folder("pgbouncer"), free_port()
-    (folder / "ini").write_text(
-        f"[databases]\n* = host=127.0.0.1 port={db.server.port} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
-        f"listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
-    )
-    with Process([command, "ini"], folder / "log", cwd=folder, **unprivileged()) as bouncer:
-        bouncer.until(lambda: listening(port))
-        yield db.url.replace(f":{db.server.port}/", f":{port}/")
-    shutil.rmtree(folder)
+    with PgBouncer(db.server, connections=1) as pooler:
+        yield pooler.through(db.url)
 
 
 def test_a_pooler_gives_the_same_file_and_gets_its_connection_back(every, pooled):

@@ -65,6 +65,7 @@ def test_a_mistake_is_named(body, message):
     with pytest.raises(InvalidRequest) as refusal:
         ORDERS.validate(body, None)
     assert str(refusal.value) == message
+    assert refusal.value.field.startswith(list(body)[-1])
 
 
 def test_every_field_is_optional_and_may_be_null():

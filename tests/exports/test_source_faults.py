@@ -45,7 +45,7 @@ def jobs(tmp_path):
 
 
 def test_jobs_wait_for_a_source_that_is_away_and_few_connections_probe_it(db, relay, jobs, monkeypatch):
-    away = jobs.register(SqlDataset("away", source=relay.url, table="t"))
+    away = jobs.register(SqlDataset("away", source=relay.url, table="t", attempts=2))
     tries, connect = [], away.source.connect
     monkeypatch.setattr(away.source, "connect", lambda: tries.append(1) or connect())
     relay.stop()

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from exportjobs import ConfigError, JobError, SqlDataset, Unavailable, testing
+from exportjobs.cli import config
 from exportjobs.exports import ranges
 from exportjobs.exports.datasets.snapshot import one_snapshot
 from exportjobs.exports.request import parse_request
@@ -198,6 +199,13 @@ def test_datasets_on_one_source_can_share_a_snapshot(db):
                 assert pairs(frames) == before[:limit]
             db.execute("update t set v = v + 1 where id % 50 = 0", f"delete from t where id = {count + 1}")
     assert not ctx.warnings
+
+
+def test_the_toml_file_sets_streams_and_source_timezone(tmp_path):
+    dataset = 'source = "sqlite:///shop.db"\ntable = "t"\nstreams = 3\nsource_timezone = "Asia/Tokyo"'
+    (tmp_path / "jobs.toml").write_text(f"[datasets.t]\n{dataset}")
+    loaded = config.load(tmp_path / "jobs.toml")[0].tasks["t"]
+    assert (loaded.streams, loaded.source_timezone) == (3, "Asia/Tokyo")
 
 
 @pytest.mark.parametrize("count", [0, 17, "4", True])
