@@ -1,11 +1,12 @@
 """The console's list: a click does one thing to the job that it was aimed at, and each row tells the truth."""
 
 import re
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
 
-from exportjobs import Caller, create_app
+from exportjobs import Caller, SqlDataset, Unavailable, create_app
 from tests.support.processes import eventually
 from tests.support.threaded import serving
 
@@ -120,14 +121,65 @@ def test_a_failed_download_is_told_and_a_passing_error_goes(visit, jobs, tmp_pat
     tab.forgive("ERR_FAILED", "410")
 
 
-def test_the_queues_room_is_what_is_left(manager, new_tab, stack):
-    jobs = stack.enter_context(manager(queue_size=3, workers=0))
-    jobs.task(lambda ctx: None, name="waits")
-    jobs.submit("waits")
+def test_a_row_tells_why_it_failed_who_canceled_it_and_that_its_file_is_gone(visit, jobs, shop, tmp_path):
+    def flaky(ctx):
+        raise Unavailable("the ledger is locked")
+
+    jobs.register(SqlDataset("broken", source=f"sqlite:///{tmp_path}/shop.db", query="select secret from orders"))
+    jobs.task(flaky, attempts=1, http=True)
+    jobs.task(flaky, name="private", attempts=1)
+    erased, *_ = [jobs.wait(jobs.submit(task, owner="acme").id) for task in ("orders", "broken", "flaky", "private")]
+    jobs.erase(erased.id)
+    jobs.submit("sleep", owner="acme")
+    caller = [Caller("ops", admin=True)]
+    tab = visit(lambda request: caller[0])
+    tab.choose("Whose jobs", "Everyone’s")
+    expect(tab.rows.nth(3)).to_contain_text(re.compile("Retrying will not help.*no such column: secret", re.DOTALL))
+    tab.page.on("dialog", lambda dialog: dialog.accept())
+    tab.press("Cancel")
+    expect(tab.rows.first).to_contain_text("Canceled by an admin.")
+
+    caller[0] = Caller("acme")
+    tab.page.reload()
+    said = [
+        "Canceled by an admin",
+        "private",
+        "retrying can help",
+        "Whoever runs this service",
+        "its file has since been erased",
+    ]
+    expect(tab.rows).to_contain_text(said)
+    expect(tab.rows.last.locator(".state")).to_have_text("Erased")
+    assert "secret" not in tab.page.content()
+    tab.rows.nth(1).get_by_role("button", name="Retry").click()
+    expect(tab.alert).to_have_text("Only the application that made this job can start it again.")
+    tab.forgive("403")
+
+
+def test_waits_restarts_lanes_schedules_and_the_queues_room_are_told(manager, new_tab, stack, tmp_path):
+    def heavy(ctx):
+        if ctx.attempt == 1:
+            raise Unavailable("the ledger is locked")
+        ctx.sleep(600)
+
+    jobs = stack.enter_context(
+        manager(store=f"sqlite:///{tmp_path}/own.db", queue_size=3, lanes={"big": 1}, shutdown_deadline=0)
+    )
+    jobs.task(heavy, lane="big")
+    jobs.schedule("leap day", "15 2 29 2 *", "fail", owner="ops", timezone="Europe/Paris")
+    first = jobs.submit("heavy", owner="ops")
+    eventually(lambda: jobs.get(first.id).attempt == 2)
+    jobs.submit("heavy", owner="ops")
+    jobs.submit("echo", owner="ops", run_at=timedelta(days=3))
     tab = new_tab(stack.enter_context(serving(create_app(jobs, auth=admin))))
+    expect(tab.rows).to_contain_text([re.compile("Scheduled.*Starts"), "The lane 'big' is full.", "started again once"])
+
     tab.field("Service", "link").click()
     expect(tab.page.get_by_text("room for 2 more")).to_be_visible()
+    expect(tab.field("Lanes", "region").get_by_role("cell")).to_have_text(["big", "1 of 1 · full"])
+    schedules = tab.field("Schedules", "region").get_by_role("cell")
+    expect(schedules).to_contain_text(["leap day", "15 2 29 2 *"])
     for _ in range(2):
-        jobs.submit("waits")
+        jobs.submit("heavy", owner="ops")
     tab.page.reload()
     expect(tab.page.get_by_text("the queue is full")).to_be_visible()

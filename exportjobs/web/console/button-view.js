@@ -4,7 +4,7 @@ import { address } from "./api.js";
 import { ignoreSecondClicks, make, say, setText, settle } from "./dom.js";
 import { downloadLink, filesOf } from "./download.js";
 import { Notice } from "./notice.js";
-import { isStopping, plainly, progress, showProgressBar, state, warnings } from "./status.js";
+import { isStopping, plainly, progress, showProgressBar, state, waitingFor, warnings } from "./status.js";
 import { sentence } from "./words.js";
 
 export class ButtonView {
@@ -48,7 +48,7 @@ export class ButtonView {
     this.#host.setAttribute("state", status);
     showProgressBar(this.#bar, job ?? {});
     setText(this.#state, job ? sentence(state(job)) : busy && "Starting.");
-    setText(this.#detail, job && (job.waiting_for ? sentence(job.waiting_for) : progress(job)));
+    setText(this.#detail, job && (waitingFor(job) || progress(job)));
     setText(this.#warnings, job && warnings(job, false).join(" "));
     say(this.#error, job?.status === "failed" && plainly(job.error, false));
     this.#files.replaceChildren(...(job ? filesOf(job) : []).flatMap((file, index) => this.#link(job, file, index)));

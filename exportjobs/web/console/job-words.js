@@ -2,8 +2,8 @@
 
 import { filesOf } from "./download.js";
 import { describeRequest } from "./request-words.js";
-import { plainly } from "./status.js";
-import { count, moment, phrase, sentence } from "./words.js";
+import { plainly, waitingFor } from "./status.js";
+import { count, moment, phrase } from "./words.js";
 
 const RETRYING = {
   true: "This may pass, so retrying can help.",
@@ -26,7 +26,7 @@ export function failure({ status, error, error_detail, retryable }) {
 
 /** Why the job waits, who canceled it, or what became of its file. */
 export function remark(job, own) {
-  if (job.waiting_for) return sentence(job.waiting_for);
+  if (job.waiting_for) return waitingFor(job);
   if (job.file_erased) return "The job succeeded, and its file has since been erased.";
   const canceler = { owner: own ? "you" : "its owner", admin: "an admin", service: "the service" }[job.canceled_by];
   return canceler && `Canceled by ${canceler}.`;

@@ -76,16 +76,21 @@ export class JobRow {
 
     if (job.result) this.download.href = address(job.result);
     this.download.hidden = !job.result;
-    say(this.erase, filesOf(job)[0]?.result && (job.files ? "Erase files" : "Erase file"));
+    say(this.erase, filesOf(job).length && (job.files ? "Erase files" : "Erase file"));
     this.cancel.hidden = isStopping(job) || Boolean(job.finished_at);
-    this.retry.hidden = !this.own || !["failed", "canceled"].includes(job.status);
+    this.retry.hidden =
+      !this.own || !(job.status === "failed" || (job.status === "canceled" && job.retryable !== false));
     if (focused?.hidden) this.summary.focus({ preventScroll: true });
   }
 
+  get #whose() {
+    const { task, owner } = this.job;
+    return `This job, ${task}, ${owner ? `belongs to ${owner}` : "is not yours"}.`;
+  }
+
   async #cancel() {
-    const { id, task, owner } = this.job;
-    const whose = owner ? `belongs to ${owner}` : "is not yours";
-    if (!this.own && !confirm(`This job, ${task}, ${whose}. Cancel it?`)) return;
+    const { id } = this.job;
+    if (!this.own && !confirm(`${this.#whose} Cancel it?`)) return;
     await api.request("DELETE", jobPath(id));
     await this.list.refresh();
   }
@@ -101,7 +106,8 @@ export class JobRow {
 
   async #erase() {
     const { id, file, task } = this.job;
-    if (!confirm(`Erase ${file?.name ?? `every part of ${task}`}? This cannot be undone.`)) return;
+    const question = `Erase ${file?.name ?? `every part of ${task}`}? This cannot be undone.`;
+    if (!confirm(this.own ? question : `${this.#whose} ${question}`)) return;
     await api.request("DELETE", `${jobPath(id)}/file`);
     await this.list.refresh();
   }

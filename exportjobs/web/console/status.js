@@ -4,7 +4,13 @@ import { now } from "./api.js";
 import { filesOf } from "./download.js";
 import { count, duration, moment, number, phrase, secondsBetween, sentence, size, sum } from "./words.js";
 
-const STATES = { queued: "Queued", running: "Running", succeeded: "Done", failed: "Failed", canceled: "Canceled" };
+export const STATES = {
+  queued: "Queued",
+  running: "Running",
+  succeeded: "Done",
+  failed: "Failed",
+  canceled: "Canceled",
+};
 
 // Some of the service's messages end in advice for the API's callers. Each has the same advice for the console's form.
 const ADVICE = [
@@ -42,6 +48,9 @@ export function progress(job) {
   const bytes = files.length && size(sum(files.map((file) => file.bytes)));
   return phrase(rows, job.files && count(files.length, "part"), bytes, took, restarts);
 }
+
+/** Why a queued job has not started. A delayed job's progress says that already. */
+export const waitingFor = (job) => job.waiting_for && !isDelayed(job) && sentence(job.waiting_for);
 
 export function showProgressBar(bar, job) {
   if (job.progress_percent) bar.value = job.progress_percent;
