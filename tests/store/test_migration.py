@@ -1,0 +1,118 @@
+"""A store that the released 1.0.0 made, and is still using, opens whole."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+from standardwebhooks import Webhook
+from werkzeug.test import Client
+
+from exportjobs import FileGone, KeyConflict, Manager, RowsDataset, api_keys, create_app
+from exportjobs.cli import main
+from exportjobs.store import counters
+from exportjobs.upkeep.janitor import Janitor
+from tests.support import released, tasks
+from tests.support.clock import move_clock
+from tests.support.processes import eventually
+from tests.support.receiver import Receiver
+from tests.support.service import environment
+
+KILLED_HALF_WAY = """
+import os, signal
+from exportjobs import Manager
+from exportjobs.store import migrations
+def die(connection, retention):
+    connection.run("SELECT 1")
+    os.kill(os.getpid(), signal.SIGKILL)
+migrations.VERSIONS[1].insert(4, die)
+Manager().list()
+"""
+
+
+@pytest.fixture
+def receiver():
+    """It turns the webhook away once, and asks for a pause that outlasts 1.0.0."""
+    with Receiver(b"HTTP/1.1 503 X\r\nRetry-After: 600\r\n\r\n", 204) as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def old(store_url, tmp_path, receiver):
+    """The 1.0.0 process, with what it made in `facts`."""
+    code = released.unpack(released.VERSION_1, tmp_path / "old")
+    env = environment(store=store_url, results=tmp_path / "results") | {"PYTHONPATH": str(code)}
+    command = [sys.executable, "-P", Path(__file__).with_name("version_1.py"), receiver.url]
+    with subprocess.Popen(command, cwd=code, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as old:
+        try:
+            old.facts = json.loads(old.stdout.readline())
+            yield old
+        finally:
+            old.kill()
+
+
+def new_code(store_url, tmp_path):
+    jobs = Manager(store=store_url, results=tmp_path / "results", webhook_allow=["127.0.0.1"], shutdown_deadline=0)
+    jobs.task(tasks.write)
+    jobs.task(lambda ctx: ctx.checkpoint, name="steps")
+    jobs.register(RowsDataset("people", lambda ctx: [{"name": "ann"}]))
+    return jobs
+
+
+def assert_unchanged(jobs, facts):
+    for before in facts["jobs"].values():
+        now = json.loads(msgspec.json.encode(jobs.get(before["id"])))
+        assert {field: now.get(field) for field in before} == before
+
+
+def content(jobs, job):
+    with jobs.open(job["id"]) as file:
+        return file.read()
+
+
+def test_all_that_version_1_stored_is_there_and_its_process_can_do_no_harm(old, store_url, tmp_path, receiver):
+    facts, made = old.facts, old.facts["jobs"]
+    killed = subprocess.run([sys.executable, "-c", KILLED_HALF_WAY], env=environment(store=store_url))
+    jobs = new_code(store_url, tmp_path)
+    assert (killed.returncode, jobs.store.version()) == (-9, 1)
+    checked = CliRunner().invoke(main, ["check", "--store", store_url])
+    assert ("schema version 1" in checked.output, jobs.store.version()) == (True, 1)
+    assert "version 2, up from 1" in CliRunner().invoke(main, ["migrate", "--store", store_url]).output
+
+    old.stdin.write("\n")
+    old.stdin.flush()
+    assert old.stdout.readline() == "True\n"
+    assert_unchanged(jobs, facts)
+    assert len(jobs.list()) == len(made)
+    assert counters.totals(jobs.store) == facts["counters"]
+    assert (content(jobs, made["succeeded"]), content(jobs, made["export"])) == (b"kept", b"name\n'=1+1\n")
+    with pytest.raises(FileGone):
+        jobs.open(made["erased"]["id"])
+    assert jobs.submit("write", {"text": "kept"}, owner="acme", idempotency_key="once").id == made["succeeded"]["id"]
+    with pytest.raises(KeyConflict):
+        jobs.submit("write", owner="acme", idempotency_key="once")
+
+    eventually(lambda: len(list((tmp_path / "results").glob("*[0-9]"))) == 4)  # 1.0.0 has ended its running job's file.
+    move_clock(700, jobs)
+    with jobs:
+        http = Client(create_app(jobs, auth=api_keys(jobs)))
+        with contextlib.closing(http.get(facts["link"])) as download:
+            assert download.data == b"kept"
+        for key, status in ((facts["key"], 200), (facts["revoked"], 401)):
+            assert http.get("/v1/jobs", headers={"Authorization": f"Bearer {key}"}).status_code == status
+        resumed = jobs.wait(made["running"]["id"], 30)
+        assert (resumed.value, resumed.attempt, resumed.restarts) == ({"step": 7}, 2, 1)
+        assert [jobs.wait(made[name]["id"], 30).status for name in ("queued", "queued export")] == ["succeeded"] * 2
+        assert (content(jobs, made["queued"]), content(jobs, made["queued export"])) == (b"later", b'{"name":"ann"}\n')
+        _, (_, headers, body) = receiver.next(), receiver.next()
+        assert Webhook(facts["secret"]).verify(body, headers)["data"]["id"] == made["owing"]["id"]
+    assert len(list((tmp_path / "results").iterdir())) == 5
+
+    # This process has the default retention of a week, and 1.0.0 had thirty days.
+    move_clock(29 * 86400, jobs)
+    Janitor(jobs.store, jobs.files).prune()
+    assert {job.id for job in jobs.list()} >= {made[name]["id"] for name in ("succeeded", "failed", "canceled")}
