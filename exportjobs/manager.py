@@ -275,6 +275,10 @@ class Manager:
     def get(self, job_id: str) -> Job:
         return self.record(job_id).snapshot()
 
+    def context(self, job_id: str) -> dict[str, Any]:
+        """The job's trusted context, which no `Job` shows."""
+        return read.request(self.store, self.record(job_id).id)[1]
+
     def list(
         self, *, owner: str | int | None = None, status: str | None = None, limit: int | None = None
     ) -> builtins.list[Job]:

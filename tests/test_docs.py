@@ -367,6 +367,7 @@ def test_the_service_is_shown_as_it_is_sent(text):
     assert shown(text, ServiceReply).processes[0].threads == 2
 
 
+COVERED.update(pages.blocks("schedules.md", "nightly"))  # tests/timing/test_recipe.py runs them.
 COVERED.update(pages.blocks("django.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
 
 

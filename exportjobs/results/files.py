@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,14 +45,18 @@ class Files:
         except FileNotFoundError:
             raise FileGone(GONE) from None
 
-    def delete_trash(self, notes: list[Note]) -> None:
-        """Delete what the notes list and what their attempts wrote, but nothing that a job's row still names."""
+    def delete_trash(self, notes: list[Note]) -> Iterator[str]:
+        """Delete what the notes list and what their attempts wrote, but nothing that a job's row still names.
+
+        Yield the key of each file that was deleted.
+        """
         for note in notes:
-            keys = set(note.keys)
-            if note.token is not None:
-                attempt = self._attempt_key(note.job_id, note.token)
-                keys |= {attempt, *self.results.keys(attempt)}
-            self.results.delete(sorted(keys - read.named_keys(self._store, note.job_id)))
+            attempt = [] if note.token is None else [self._attempt_key(note.job_id, note.token)]
+            found = {*note.keys, *(key for prefix in attempt for key in self.results.keys(prefix))}
+            named = read.named_keys(self._store, note.job_id)
+            # Not every S3 server lists an unfinished upload by a prefix, so the attempt's own key is always tried.
+            self.results.delete(sorted(found.union(attempt) - named))
+            yield from sorted(found - named)
 
     def check_room(self, owner: str | None = None, writing: int = 0) -> None:
         """Refuse while a disk is under `min_free_mb`, so that results never starve the store.

@@ -1,5 +1,6 @@
 """Retention: removing expired jobs and dead files, and failing the jobs that no process can run."""
 
+import logging
 import time
 
 from exportjobs.results.files import Files
@@ -13,6 +14,8 @@ _FULL_SWEEP_EVERY = 3600
 _UNKNOWN_TASK = Result(
     error="for a day, no process of the service has known this job's task and params", error_code="unknown_task"
 )
+
+log = logging.getLogger("exportjobs")
 
 
 class Janitor:
@@ -44,7 +47,8 @@ class Janitor:
         """Delete the files in the trash. At the start and each hour, look again for what lost workers wrote later."""
         is_full, after = time.monotonic() >= self._next_full_sweep, ""
         while notes := trash.notes(self._store, after, _BATCH, swept_too=is_full):
-            self._files.delete_trash(notes)
+            for key in self._files.delete_trash(notes):
+                log.info("deleted the file %s, which no job needs any longer", key)
             self._store.write(lambda tx: trash.mark_swept(tx, notes))
             after = notes[-1].id
         if is_full:

@@ -21,6 +21,10 @@ SECTIONS = {
     "requests": "queues:requests",
     "backlog": "queues:backlog",
     "scale": "scale:finished_jobs",
+    "waiting": "waiting:untakeable",
+    "timing": "waiting:on_time",
+    "far": "far:scale_out",
+    "migration": "migration:from_version_1",
     "busy": "queues:polls_during_export",
     "latencies": "latencies:latencies",
 }

@@ -20,7 +20,9 @@ def scale_out(bench):
     bench.title(f"Worker processes of {THREADS} threads, with PostgreSQL {1000 * ROUND_TRIP:g} ms away")
     figures = {count: _measure(bench, count) for count in PROCESSES}
     for count, (rate, _) in figures.items():
-        bench.compare(f"no-op jobs, {count} processes", rate, "1", figures[1][0], 3 if count == 12 else None, "/s", True)
+        bench.compare(
+            f"no-op jobs, {count} processes", rate, "1", figures[1][0], 3 if count == 12 else None, "/s", True
+        )
     for count, (_, submit) in figures.items():
         target = 1 / 1.5 if count == 12 else None
         bench.compare(f"a submit, {count} reporting progress", submit, "1", figures[1][1], target, "ms")
@@ -53,7 +55,9 @@ def _measure(bench, count):
 
         for _ in range(count * THREADS):
             near.submit("report", priority=1)
-        eventually(lambda: sum(job.task == "report" for job in near.list(status="running")) == count * THREADS, every=0.2)
+        eventually(
+            lambda: sum(job.task == "report" for job in near.list(status="running")) == count * THREADS, every=0.2
+        )
         with web:
             return rate, statistics.median(_submit_ms(web) for _ in range(40 * seconds))
 

@@ -14,7 +14,7 @@ SUBMITS, DONE, FINISHED, RUNNING = "submits", "jobs done", "polls of finished jo
 START, MEMORY = "POST to start, idle", "memory"
 UNITS = {START: "ms", MEMORY: "MB"}
 CONTESTS = [
-    ("exportjobs", "huey on SQLite", {SUBMITS: 2, DONE: 2, FINISHED: 1.3, RUNNING: 1.3, MEMORY: 1 / 0.7}),
+    ("exportjobs", "huey on SQLite", {SUBMITS: 1.6, DONE: 1.6, FINISHED: 1.3, RUNNING: 1.3, MEMORY: 1 / 0.7}),
     ("exportjobs", "huey on Redis", {}),
     ("exportjobs", "Celery on Redis", {}),
     ("exportjobs", "bare Werkzeug", {}),

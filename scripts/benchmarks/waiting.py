@@ -17,8 +17,14 @@ _numbers = itertools.count()
 
 
 def _manager(bench, name):
-    store = f"sqlite:///{bench.folder}/waiting-{next(_numbers)}.db" if name == "SQLite" else bench.postgres.create_database()
-    jobs = Manager(store=store, results=bench.folder, workers=3, queue_size=10**6, lanes={"full": 1}, shutdown_deadline=0)
+    store = (
+        f"sqlite:///{bench.folder}/waiting-{next(_numbers)}.db"
+        if name == "SQLite"
+        else bench.postgres.create_database()
+    )
+    jobs = Manager(
+        store=store, results=bench.folder, workers=3, queue_size=10**6, lanes={"full": 1}, shutdown_deadline=0
+    )
     jobs.task(tasks.sleep, lane="full")
     jobs.task(lambda ctx: time.time(), name="clock")
     return jobs
@@ -98,7 +104,10 @@ def on_time(bench):
             bench.bound(f"{name}, the latest delayed job", max(_late_ms(full, n) for n in range(rounds)), "ms", 100)
             if name == "PostgreSQL":
                 bench.bound(f"{name}, the slowest start after a commit", max(_after_commit(full, rounds)), "ms", 100)
-        turns = [[_idle_percent(bench, name, *filling) for filling in ((), (_future_jobs_and_schedules, count))] for _ in range(bench.runs)]
+        turns = [
+            [_idle_percent(bench, name, *filling) for filling in ((), (_future_jobs_and_schedules, count))]
+            for _ in range(bench.runs)
+        ]
         none, many = (statistics.median(side) for side in zip(*turns, strict=True))
         bench.compare(f"{name}, idle CPU", many, "an empty store", none, 1 / 1.2, "%")
 

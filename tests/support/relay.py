@@ -13,11 +13,12 @@ class Relay:
 
     `stop` cuts every connection and refuses new ones, as a server that has crashed does. Clearing `flowing` takes
     connections and bytes and answers nothing, as one that is frozen does. `rate` caps each connection, in bytes a
-    second each way, as distance caps a TCP stream. `accepted` counts the connections.
+    second each way, as distance caps a TCP stream. `delay` holds each message for that many seconds. `accepted` counts
+    the connections.
     """
 
-    def __init__(self, target, rate=None):
-        self.port, self._target, self._rate = free_port(), target, rate
+    def __init__(self, target, rate=None, delay=0):
+        self.port, self._target, self._rate, self._delay = free_port(), target, rate, delay
         self.accepted = 0
         self.flowing = threading.Event()
         self.flowing.set()
@@ -66,6 +67,8 @@ class Relay:
                 if self._rate:  # A pause earns 10 ms of credit at most, which makes up for sleeping too long.
                     due = max(due, time.monotonic() - 0.01) + len(data) / self._rate
                     time.sleep(max(0, due - time.monotonic()))
+                if self._delay:
+                    time.sleep(self._delay)
                 sink.sendall(data)
         _cut(source, sink)
 

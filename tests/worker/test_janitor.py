@@ -33,7 +33,8 @@ def test_pruning_goes_in_small_batches(manager, monkeypatch):
     assert (len(jobs.list()), jobs.list()[0]) == (3, last)
 
 
-def test_the_sweep_takes_what_a_lost_attempt_wrote_even_later_and_nothing_else(manager, tmp_path):
+def test_the_sweep_takes_what_a_lost_attempt_wrote_even_later_and_nothing_else(manager, tmp_path, caplog):
+    caplog.set_level("INFO", "exportjobs")
     other = manager(store=f"sqlite:///{tmp_path}/other.db")
     with manager() as jobs, other:
         done = jobs.record(jobs.wait(jobs.submit("write").id).id)
@@ -50,6 +51,7 @@ def test_the_sweep_takes_what_a_lost_attempt_wrote_even_later_and_nothing_else(m
             (folder / (jobs.files.key(lost) + suffix)).touch()
             Janitor(jobs.store, jobs.files).sweep()
             assert set(folder.iterdir()) == kept
+        assert f"deleted the file {jobs.files.key(lost)}" in caplog.text
         jobs.cancel(writing.id)
 
 
