@@ -22,13 +22,14 @@ from exportjobs.job import Job, State
 
 if TYPE_CHECKING:
     from exportjobs.client import Client
-    from exportjobs.exports import Column, RowsDataset, SqlDataset
+    from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset, write
     from exportjobs.manager import Manager
     from exportjobs.tasks.context import Context
     from exportjobs.web import Caller, api_keys, create_app, open_access
 
 # Loaded on first use, so that a poller does not pay for the server, nor a server for the client.
 _HOMES = {
+    "Bundle": "exports",
     "Caller": "web",
     "Client": "client",
     "Column": "exports",
@@ -39,9 +40,11 @@ _HOMES = {
     "api_keys": "web",
     "create_app": "web",
     "open_access": "web",
+    "write": "exports",
 }
 
 __all__ = [
+    "Bundle",
     "Caller",
     "Canceled",
     "Client",
@@ -67,6 +70,7 @@ __all__ = [
     "api_keys",
     "create_app",
     "open_access",
+    "write",
 ]
 
 if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ from exportjobs.cli import Failure, one_line
 from exportjobs.cli.tables import print_table
 from exportjobs.cli.target import on_store
 from exportjobs.errors import ExportJobsError
-from exportjobs.exports import Dataset
+from exportjobs.exports import Bundle, Dataset
 from exportjobs.manager import Manager
 from exportjobs.store import counters, migrations
 from exportjobs.tasks.task import Task
@@ -60,6 +60,9 @@ def _results(manager: Manager) -> Finding:
 def _task(task: Task) -> Finding:
     if not isinstance(task, Dataset):
         return "ok", []
-    if (columns := task.check()) is None:
+    columns = task.check()
+    if isinstance(task, Bundle):
+        return f"ok; a bundle of {', '.join(member.name for member in task.members)}", []
+    if columns is None:
         return "ok; its columns come from its first row", []
     return "ok", [(column.name, column.kind) for column in columns]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports import Column, SqlDataset
+from exportjobs.exports import Bundle, Column, SqlDataset
 from exportjobs.manager import Manager
 from exportjobs.settings import Settings, anchored
 
@@ -57,6 +57,19 @@ class _Schedule(msgspec.Struct):
     incremental: bool = False
 
 
+class _Bundle(msgspec.Struct):
+    datasets: list[str]
+    defaults: dict[str, Any] = {}
+    filename: str | None = None
+    max_rows: int | None = None
+    allow: list[str | int] | None = None
+    admins: bool = False
+    attempts: int | None = None
+    timeout: float | None = None
+    lane: str | None = None
+    priority: int = 0
+
+
 def load(path: Path) -> tuple[Manager, bool]:
     """The manager that the file describes, and whether it asks for open access."""
     try:
@@ -81,9 +94,9 @@ def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
     if not (isinstance(schedules, dict) and all(isinstance(table, dict) for table in schedules.values())):
         raise ConfigError("each schedule must be a table of its own, such as [schedules.nightly]")
     jobs = Manager(**msgspec.structs.asdict(Settings.load({}, values, folder)))
-    for name, table in datasets.items():
+    for name, table in sorted(datasets.items(), key=lambda item: "datasets" in item[1]):  # Bundles come last.
         try:
-            jobs.register(_dataset(name, table, folder))
+            jobs.register(_bundle(name, table) if "datasets" in table else _dataset(name, table, folder))
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[datasets.{name}] {str(error).removeprefix(f'{name}: ')}") from None
     for name, table in schedules.items():
@@ -104,6 +117,12 @@ def _dataset(name: str, table: dict[str, Any], folder: Path) -> SqlDataset:
     options: dict[str, Any] = table | {"source": anchored(dataset.source, folder), "params": params}
     options["columns"] = [c if isinstance(c, str) else Column(**msgspec.structs.asdict(c)) for c in dataset.columns]
     return SqlDataset(name, **options)
+
+
+def _bundle(name: str, table: dict[str, Any]) -> Bundle:
+    _refuse_unknown("option", table, _Bundle.__struct_fields__)
+    msgspec.convert(table, _Bundle)
+    return Bundle(name, **table)
 
 
 def _refuse_unknown(what: str, values: dict[str, Any], known: tuple[str, ...]) -> None:

@@ -15,7 +15,16 @@ from click.core import ParameterSource
 from exportjobs.cli import Failure, Interrupted, at_most_one, one_line
 from exportjobs.cli.display import Display
 from exportjobs.cli.pickup import kept_key
-from exportjobs.cli.request import COMPRESSIONS, FORMATS, UNCOMPRESSED, file_kind, parse_list, parse_params, parse_where
+from exportjobs.cli.request import (
+    COMPRESSIONS,
+    FORMATS,
+    UNCOMPRESSED,
+    check_name_fits,
+    file_kind,
+    parse_list,
+    parse_params,
+    parse_where,
+)
 from exportjobs.client import Client, JobCanceled, JobFailed, RemoteJob, ServiceError, TimedOut
 from exportjobs.client.files import destination
 from exportjobs.client.parts import holder
@@ -153,6 +162,7 @@ class Run:
             try:
                 self.job = client.export(**request, idempotency_key=key)
                 self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
+                check_name_fits(target, self.job)
                 show_bytes = partial(display.show_bytes, total=sum(file.bytes for file in _files(self.job)))
                 return self.job.save(target, self._left(), progress=show_bytes if display.watched else None)
             except KeyboardInterrupt:

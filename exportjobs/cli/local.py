@@ -13,6 +13,7 @@ import msgspec
 
 from exportjobs.cli import Interrupted, config
 from exportjobs.cli.display import Display
+from exportjobs.cli.request import check_name_fits
 from exportjobs.client import JobFailed, TimedOut
 from exportjobs.client.files import plain_name
 from exportjobs.client.parts import holder, save_parts
@@ -47,7 +48,9 @@ class LocalRun:
                 _check(dataset)
                 self.job = jobs.submit(dataset, fields, owner=self.owner, admin=True)
                 with jobs:
-                    return _save(jobs, self._wait(jobs, self.job, display), target)
+                    job = self._wait(jobs, self.job, display)
+                    check_name_fits(target, job)
+                    return _save(jobs, job, target)
         except KeyboardInterrupt:
             raise Interrupted("interrupted; nothing was saved") from None
 

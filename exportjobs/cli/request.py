@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError
+from exportjobs.job import Job
 
 FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "xlsx": "xlsx"}
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
 UNCOMPRESSED = "none"
 # Other extensions, such as .txt, promise nothing. These promise what no export is.
-MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "zip", "bz2", "xz"})
+MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "bz2", "xz"})
 
 _SIGNS = {"=": "eq", "==": "eq", "!=": "ne", "<>": "ne", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
 _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
@@ -42,6 +43,14 @@ def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[
     if compression and packed and compression != packed:
         raise ConfigError(f"--compression {compression} does not fit the name {path.name}")
     return format or named, compression or packed, extension == "tsv"
+
+
+def check_name_fits(target: Path, job: Job) -> None:
+    """Only the job tells whether its dataset was a bundle, which comes as a ZIP whatever the format of its members."""
+    if job.file and not target.is_dir():
+        extension, is_zip = target.suffix.lower()[1:], job.file.name.endswith(".zip")
+        if (extension in FORMATS) if is_zip else (extension == "zip"):
+            raise ConfigError(f"the export is {job.file.name}, which does not fit the name {target.name}")
 
 
 def parse_params(pairs: Iterable[str]) -> dict[str, Any]:

@@ -1,9 +1,21 @@
 """Datasets: tasks that write rows to a file. Follow one through `dataset`, `pipeline`, a source and a format."""
 
 from exportjobs.exports.datasets.base import Dataset, DatasetInfo
+from exportjobs.exports.datasets.bundle import Bundle
 from exportjobs.exports.datasets.rows import RowsDataset
 from exportjobs.exports.datasets.sql import SqlDataset, tables_of
 from exportjobs.exports.declared import Column
 from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.writing import write
 
-__all__ = ["Column", "Dataset", "DatasetInfo", "ExportRequest", "RowsDataset", "SqlDataset", "tables_of"]
+__all__ = [
+    "Bundle",
+    "Column",
+    "Dataset",
+    "DatasetInfo",
+    "ExportRequest",
+    "RowsDataset",
+    "SqlDataset",
+    "tables_of",
+    "write",
+]

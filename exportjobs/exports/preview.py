@@ -27,7 +27,7 @@ class Table(msgspec.Struct):
 
 def first_rows(dataset: Dataset, ctx: Context, request: Mapping[str, Any]) -> list[Table]:
     """Read the start of a request that `Dataset.validate` returned."""
-    return [_table(dataset, ctx, dataset.plan(ctx, request))]
+    return [_table(member, ctx, plan) for member, plan in dataset.plans(ctx, request).items()]
 
 
 def _table(dataset: Dataset, ctx: Context, plan: Plan) -> Table:

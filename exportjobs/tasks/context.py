@@ -41,6 +41,7 @@ class Context:
         self._wrote = False  # whether anything may have reached the results
         self._resumable = False  # whether it saves its place when it is stopped
 
+        self._stage = (0.0, 100.0, 100.0)  # In percent: where the present stage stands, where it ends, and its size.
         self._callbacks: dict[object, Callable[[], object]] = {}
         self._has_output = False
         self._until_return = contextlib.ExitStack()
@@ -62,15 +63,38 @@ class Context:
         if rows is not None:
             self.rows = int(rows)
 
-    def track(self, items: Iterable[T], total: int | None = None) -> Iterator[T]:
-        """Go through `items`, reporting progress and stopping on cancel. `total` is for items with no length."""
+    def track(self, items: Iterable[T], total: int | None = None, *, share: float | None = None) -> Iterator[T]:
+        """Go through `items`, reporting progress and stopping on cancel. `total` is for items with no length.
+
+        They are `share` of the job, or all that is left of it. Inside another call, they divide that call's item.
+        """
         if total is None and isinstance(items, Sized):
             total = len(items)
-        self.rows = 0
-        for done, item in enumerate(items, 1):
-            self.check()
-            yield item
-            self.progress(100 * done / total if total else None, rows=done)
+        self.rows = self.rows or 0
+        with self.stage(share if share is not None else 1 if total else 0):
+            start, end, _ = self._stage
+            step = (end - start) / total if total else 0
+            for item in items:
+                self.check()
+                rows, stop = self.rows, min(start + step, end)
+                self._stage = (start, stop, step)
+                yield item
+                # An item whose own rows were counted, as by a call inside this one, is not a row itself.
+                self.progress(start := stop, rows=rows + 1 if self.rows == rows else None)
+
+    @contextlib.contextmanager
+    def stage(self, share: float) -> Iterator[None]:
+        """Make the block the next `share` of the job, from 0 to 1. Calls of `track` inside it divide that share."""
+        if not 0 <= share <= 1:
+            raise ValueError(f"a share of the job must be from 0 to 1, not {share!r}")
+        start, end, size = self._stage
+        stop = min(start + share * size, end)
+        self._stage = (start, stop, stop - start)
+        try:
+            yield
+        finally:
+            self._stage = (stop, end, size)
+        self.progress(stop)
 
     def warn(self, code: str, detail: str, count: int = 1, *, quiet: bool = False) -> None:
         """Tell the caller something about the result. Counts with the same code add up. `quiet` makes it a note."""

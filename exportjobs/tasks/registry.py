@@ -30,6 +30,7 @@ class Registry:
     def add_task(self, task: Task) -> None:
         if not isinstance(task, Task):
             raise ConfigError(f"register takes a dataset, not {type(task).__name__}; for a function, use @jobs.task")
+        task.bind(self.tasks)
         if task.lane is not None and task.lane not in self._lanes:
             raise ConfigError(f"{task.name}: the setting lanes has {unknown('lane', task.lane, self._lanes)}")
         if self.tasks.setdefault(task.name, task) is not task:

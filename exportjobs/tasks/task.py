@@ -63,6 +63,9 @@ class Task(ABC):
             raise ConfigError(f"{name}: allow must be a list of owners or a function, such as [{allow!r}]")
         self._allow = allow if allow is None or callable(allow) else frozenset(map(str, allow)).__contains__
 
+    def bind(self, tasks: Mapping[str, "Task"]) -> None:  # noqa: B027
+        """Find the other tasks that this one names. It is called as this one is registered."""
+
     def allows(self, owner: str | None, admin: bool = False) -> bool:
         """Whether this task exists for that caller. Being an admin opens nothing, unless a subclass says so."""
         return self._allow is None or (owner is not None and bool(self._allow(owner)))

@@ -111,13 +111,20 @@ class Dataset(Task):
         layout, types = declared.layout(self.name, self.declared), declared.types(self.declared)
         return Plan(stem, parsed, self.max_rows, layout, types)
 
+    def plans(self, ctx: Context, request: Mapping[str, Any]) -> dict["Dataset", Plan]:
+        """Each dataset whose rows the export holds, with its plan. Only a bundle has more than one."""
+        return {self: self.plan(ctx, request)}
+
     def run(self, ctx: Context, request: Mapping[str, Any]) -> None:
         require_working_polars()
         try:
-            plan = self.plan(ctx, request)
-            export(ctx, plan, lambda: self.read(ctx, plan.request, plan.limit))
-        except InvalidRequest as error:  # the source was away at submit, or the dataset has changed since
+            self.export(ctx, request)
+        except InvalidRequest as error:  # The source was away at submit, or the dataset has changed since.
             raise JobError(str(error), code=error.code) from None
+
+    def export(self, ctx: Context, request: Mapping[str, Any]) -> None:
+        plan = self.plan(ctx, request)
+        export(ctx, plan, lambda: self.read(ctx, plan.request, plan.limit))
 
     @abstractmethod
     def check(self) -> Sequence[Column] | None:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from exportjobs.exports.datasets.base import Dataset
-from exportjobs.exports.datasets.sql import SqlDataset, shared_sessions
+from exportjobs.exports.datasets.database import DatabaseDataset, estimate_of, shared_sessions
+from exportjobs.exports.pipeline import Plan
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources.base import Source
 from exportjobs.exports.sources.reading import connected
@@ -22,7 +23,7 @@ def one_snapshot(ctx: Context, members: Iterable[tuple[Dataset, ExportRequest]])
     sources: dict[str, Source] = {}
     relations: dict[str, list[Relation]] = defaultdict(list)
     for dataset, request in members:
-        if isinstance(dataset, SqlDataset):
+        if isinstance(dataset, DatabaseDataset):
             source, relation = dataset.locate(ctx, request)
             sources.setdefault(source.url, source)
             relations[source.url].append(relation)
@@ -32,3 +33,13 @@ def one_snapshot(ctx: Context, members: Iterable[tuple[Dataset, ExportRequest]])
             session.begin(relations[url])
         stack.callback(shared_sessions.reset, shared_sessions.set(sessions))
         yield
+
+
+def estimated_rows(ctx: Context, dataset: Dataset, plan: Plan) -> int | None:
+    """Within `one_snapshot`, return the database's guess at how many rows a member will have, if it has one."""
+    if not isinstance(dataset, DatabaseDataset):
+        return None
+    source, relation = dataset.locate(ctx, plan.request)
+    session = shared_sessions.get()[source.url]
+    estimate = estimate_of(session, dataset.select(session, relation, plan.request, plan.limit))
+    return estimate and min(estimate, plan.limit or estimate)

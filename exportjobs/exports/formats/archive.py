@@ -3,29 +3,38 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from isal import isal_zlib
 
 from exportjobs.exports.formats.streams import Write, stream
 
 MAX_32 = 0xFFFFFFFF
-# Sizes follow the data; deflated; dated 1980-01-01, so that the same rows give the same file.
-FLAGS_TO_DATE = struct.pack("<4H", 0x08, 8, 0, 0x21)
+SIZES_FOLLOW_DATA, UTF8_NAME, DEFLATED = 0x08, 0x800, 8
+UNIX, FILE_MODE = 3, 0o100644  # unzip takes the names in an archive from DOS for a code page, whatever the flag says.
+EARLIEST = datetime(1980, 1, 1)  # With a fixed date, the same rows give the same file.
 
 
 class Archive:
-    """Each entry must stay under 4 GiB: a larger one has to say so before its data, in a way that spreadsheet programs
-    disagree on. The archive as a whole may be any size."""
+    """An entry, and the archive, may be of any size. ZIP64's fields are used only where a number needs them.
 
-    def __init__(self, write: Write) -> None:
+    An entry's size is not known when its header is written, so past 4 GiB only the descriptor after its data and the
+    directory say so. Go and Java write large entries in the same way.
+    """
+
+    def __init__(self, write: Write, modified: datetime = EARLIEST) -> None:
         self._out = write
         self._offset = 0
         self._directory: list[bytes] = []
+        self._time = modified.hour << 11 | modified.minute << 5 | modified.second // 2
+        self._date = (modified.year - EARLIEST.year) << 9 | modified.month << 5 | modified.day
 
     @contextmanager
     def entry(self, name: str) -> Iterator[Write]:
         path, offset, crc, size = name.encode(), self._offset, 0, 0
-        self._write(b"PK\3\4" + struct.pack("<H8s12xHH", 20, FLAGS_TO_DATE, len(path), 0) + path)
+        flags = SIZES_FOLLOW_DATA | (0 if name.isascii() else UTF8_NAME)
+        kind = struct.pack("<4H", flags, DEFLATED, self._time, self._date)
+        self._write(b"PK\3\4" + struct.pack("<H8s12xHH", 20, kind, len(path), 0) + path)
         start = self._offset
 
         def write(block: bytes) -> None:
@@ -35,11 +44,13 @@ class Archive:
 
         with stream(self._write, "deflate") as deflate:
             yield write
-        sums = struct.pack("<3L", crc, self._offset - start, size)
-        self._write(b"PK\7\x08" + sums)
-        version, extra = (20, b"") if offset < MAX_32 else (45, struct.pack("<HHQ", 1, 8, offset))
-        fields = (version, version, FLAGS_TO_DATE, sums, len(path), len(extra), min(offset, MAX_32))
-        self._directory.append(b"PK\1\2" + struct.pack("<HH8s12sHH10xL", *fields) + path + extra)
+        packed = self._offset - start
+        self._write(b"PK\7\x08" + struct.pack("<LQQ" if max(packed, size) >= MAX_32 else "<3L", crc, packed, size))
+        large = [number for number in (size, packed, offset) if number >= MAX_32]
+        version, extra = (45, struct.pack(f"<HH{len(large)}Q", 1, 8 * len(large), *large)) if large else (20, b"")
+        sums = struct.pack("<3L", crc, min(packed, MAX_32), min(size, MAX_32))
+        fields = (version, UNIX, version, kind, sums, len(path), len(extra), FILE_MODE << 16, min(offset, MAX_32))
+        self._directory.append(b"PK\1\2" + struct.pack("<BBH8s12sHH6xLL", *fields) + path + extra)
 
     def finish(self) -> None:
         start, count = self._offset, len(self._directory)
