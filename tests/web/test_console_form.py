@@ -2,14 +2,16 @@
 
 import contextlib
 import gzip
+import io
 import sqlite3
+import zipfile
 from datetime import date
 from uuid import UUID
 
 import pytest
 from playwright.sync_api import expect
 
-from exportjobs import Column, RowsDataset, SqlDataset, api_keys
+from exportjobs import Bundle, Column, RowsDataset, SqlDataset, api_keys
 from exportjobs.exports.datasets import sql
 from exportjobs.store import credentials
 from tests.support.browser import MARKUP
@@ -254,3 +256,20 @@ def test_labels_and_defaults_fill_the_form_and_each_can_be_turned_off(visit, job
     tab.start()
     expect(tab.rows).to_have_count(2)
     assert tab.download()[1].decode().splitlines()[1:] == ["1,FR,5.00", "2,FR ,5000.00", "3,DE,7.00"]
+
+
+def test_a_bundle_is_previewed_and_exported_with_only_what_it_takes(visit, jobs, shop, sales):
+    jobs.register(Bundle("account", datasets=["orders", "sales"]))
+    tab = visit()
+    tab.choose("Compression", "gzip")
+    tab.choose("Dataset", "account")
+    expect(tab.page.get_by_text("This bundle holds orders, sales.")).to_be_visible()
+    expect(tab.field("Add filter", "button").or_(tab.field("Compression", "combobox"))).to_have_count(0)
+    tab.press("Preview")
+    expect(tab.field("Preview", "dialog").get_by_role("heading", level=3)).to_contain_text(["orders 3", "sales 3"])
+    tab.press("Close")
+    tab.start()
+    name, data = tab.download()
+    assert name == "account.zip"
+    assert {"orders.csv", "sales.csv"} < set(zipfile.ZipFile(io.BytesIO(data)).namelist())
+    expect(tab.rows).to_contain_text(["Bundle of orders, sales"])

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from werkzeug.test import Client
 
-from exportjobs import Caller, JobError, RowsDataset, SqlDataset, create_app, hosts
+from exportjobs import Bundle, Caller, JobError, RowsDataset, SqlDataset, create_app, hosts
 from exportjobs.web.routes import previews
 from tests.support.databases import Database
 from tests.support.processes import eventually
@@ -95,6 +95,9 @@ def test_it_has_the_exports_rights_context_and_surroundings(ask, jobs):
     )
     jobs.register(RowsDataset("once", lambda ctx: pytest.fail("it was read"), attempts=1))
     assert table(ask("mine", Caller("acme", context={"tenant": 7})))["rows"] == [["acme", "7", "wrapped"]]
+    jobs.register(Bundle("all", datasets=["mine"]))
+    assert table(ask("all", Caller("acme", context={"tenant": 8})))["rows"] == [["acme", "8", "wrapped"]]
+    assert ask("all", "globex").status_code == 422
     assert ask("mine", None).status_code == 401
     for refused in (ask("mine", Caller("ops", admin=True)), ask("echo"), ask("mine", context={}), ask("once")):
         assert refused.status_code == 422

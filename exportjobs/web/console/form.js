@@ -14,6 +14,8 @@ import { Settings } from "./settings.js";
 import { recall, remember } from "./storage.js";
 import { FieldError } from "./typed.js";
 
+const BUNDLES = "Each is a sheet in Excel, or else a file in a ZIP. A row limit applies to each.";
+
 export class Form {
   #params = new Params();
   #columns = new Columns();
@@ -118,7 +120,7 @@ export class Form {
 
 /** What an export holds, where there are no columns to choose from. */
 function contents(members, chosen) {
-  if (members) return `This bundle holds ${members.join(", ")}: a sheet for each in Excel, or else a ZIP of files.`;
+  if (members) return `This bundle holds ${members.join(", ")}. ${BUNDLES}`;
   const exported = chosen ? `these are exported: ${chosen.join(", ")}` : "all are exported";
   return `This dataset’s columns are not known, so ${exported}. If its database is away, they will appear when it is back.`;
 }

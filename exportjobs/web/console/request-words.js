@@ -24,7 +24,8 @@ const SETTINGS = {
 /** A list of phrases. Each list of columns or values in them is cut after `most` items. */
 export function describeRequest({ task, request }, most) {
   if (!request) return [];
-  const columns = new Map(findDataset(task)?.columns?.map((column) => [column.name, column]));
+  const dataset = findDataset(task);
+  const columns = new Map(dataset?.columns?.map((column) => [column.name, column]));
   const label = (name) => labelOf(columns.get(name) ?? { name });
   const list = (items, word) => {
     const rest = items.length > most ? ` and ${number(items.length - most)} more` : "";
@@ -34,6 +35,7 @@ export function describeRequest({ task, request }, most) {
   const filters = testsIn(request.where).map(({ column, test, value = [] }) =>
     `${label(column)} ${testWords(columns.get(column)?.type)[test] ?? test} ${values(value)}`.trim(),
   );
+  const whole = dataset?.members ? `Bundle of ${list(dataset.members, String)}` : "All columns";
   const settings = Object.entries(SETTINGS).map(([path, words]) => {
     const value = valueAt(request, path) ?? STANDARD[path];
     return value !== STANDARD[path] && words(value);
@@ -42,7 +44,7 @@ export function describeRequest({ task, request }, most) {
     ...Object.entries(request.params ?? {}).map(([name, value]) => `${name}: ${values(value ?? "none")}`),
     ...filters,
     request.since && "changes since an earlier export",
-    request.columns ? `Columns: ${list(request.columns, label)}` : "All columns",
+    request.columns ? `Columns: ${list(request.columns, label)}` : whole,
     FORMATS[request.format ?? STANDARD.format] ?? request.format,
     ...settings,
   ].filter(Boolean);
