@@ -15,6 +15,8 @@ SECTIONS = {
     "untuned": "exports:untuned",
     "tools": "exports:tools",
     "rows": "exports:python_rows",
+    "streams": "streams:streams",
+    "querysets": "querysets:querysets",
     "together": "exports:together",
     "memory": "limits:memory",
     "cancel": "limits:cancel",
