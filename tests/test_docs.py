@@ -268,7 +268,8 @@ settings.configure(
 django.setup()
 
 class Order(models.Model):
-    tenant = models.TextField()
+    tenant, status = models.TextField(), models.TextField()
+    placed, total = models.DateField(), models.DecimalField(max_digits=10, decimal_places=2)
 
     class Meta:
         app_label, db_table = "shop", "orders"
@@ -286,6 +287,15 @@ def test_the_django_mount_serves_a_tenant(text, tmp_path):
     with Service([sys.executable, "-m", "waitress", "--listen=127.0.0.1:{port}", "shop:application"], tmp_path) as site:
         shell(f"exportjobs export --url {site.url}/exports")
     assert ids("csv", Path("orders.csv").read_bytes()) == [1, 2, 3]
+
+
+@example("django.md", "admin.register")
+def test_the_admin_action_passes_djangos_checks(text):
+    imports = "from django.contrib import admin\nfrom exportjobs import Manager\njobs = Manager()\n"
+    apps = 'INSTALLED_APPS=["django.contrib." + app for app in ("admin", "auth", "contenttypes")], ROOT_URLCONF'
+    check = "assert OrderAdmin(Order, admin.site).check() == []"
+    Path("shop.py").write_text(DJANGO.replace("ROOT_URLCONF", apps) + imports + text + check)
+    shell("python -c 'import shop'")
 
 
 @example("embedding.md", "DispatcherMiddleware(")

@@ -77,7 +77,7 @@ def tenants(url):
     from django.urls import path
     from django_tenants.utils import schema_context
 
-    from exportjobs.contrib.django import urls
+    from exportjobs.contrib.django import QuerySetDataset, urls
     from tests.contrib.tenants.models import Domain, Order, Tenant
 
     with connection.schema_editor() as editor:
@@ -93,6 +93,7 @@ def tenants(url):
 
     jobs = Manager(workers=1)
     jobs.register(RowsDataset("rows", lambda ctx: Order.objects.filter(user=ctx.owner).values("item")))
+    jobs.register(QuerySetDataset("sql", lambda ctx: Order.objects.filter(user=ctx.owner), columns=["item"]))
     urlpatterns.append(path("", urls(jobs, owner=lambda request: Caller(1, admin=True))))
     public, acme, globex = (Client(HTTP_HOST=f"{schema}.test") for schema in ("public", "acme", "globex"))
 

@@ -4,7 +4,7 @@
     python manage.py migrate
     gunicorn --threads 8 shop.wsgi
 
-Open http://127.0.0.1:8000/exports/ and sign in as acme or globex. Each one's password is its name.
+Open http://127.0.0.1:8000 and sign in as acme or globex. Each one's password is its name.
 """
 
 import os

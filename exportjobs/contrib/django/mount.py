@@ -18,10 +18,14 @@ from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Response
 from werkzeug.wsgi import FileWrapper
 
+from exportjobs.contrib.django.admin.page import job_page, owner_of
 from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks import django
 from exportjobs.web import Caller
+
+_ADMIN = "console/admin"
+_FILE = "(?P<path>v1/jobs/[^/]+/file(?:/.+)?)"
 
 
 class _Urls(list[Any]):
@@ -44,9 +48,14 @@ def urls(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Any:
             mount.app.start()
 
     request_started.connect(start_workers, weak=False)
+    # The jobs of `export_action` have owners of their own, so they are served by a second API that starts no jobs.
+    staff = Mount(jobs, functools.partial(_identify, owner_of))
     patterns = [
+        re_path(rf"^{_ADMIN}/jobs/(?P<job_id>\w+)\Z", job_page, name="admin-job"),
+        re_path(rf"^{_ADMIN}/{_FILE}\Z", _view(staff, login_required=False)),
+        re_path(rf"^{_ADMIN}/(?P<path>v1/jobs/[^/]+|console/.+)\Z", _view(staff)),
         re_path(r"^\Z", _view(mount), name="console"),
-        re_path(r"^(?P<path>v1/jobs/[^/]+/file(?:/.+)?)\Z", _view(mount, login_required=False), name="file"),
+        re_path(rf"^{_FILE}\Z", _view(mount, login_required=False), name="file"),
         re_path(rf"^(?P<path>(?:{'|'.join(map(re.escape, SECTIONS))})(?:/.*)?)\Z", _view(mount), name="api"),
     ]
     return _Urls(patterns, name)

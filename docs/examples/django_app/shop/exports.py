@@ -1,12 +1,11 @@
-from exportjobs import Manager, RowsDataset
+from exportjobs import Manager
+from exportjobs.contrib.django import QuerySetDataset
 from shop.models import Order
-
-COLUMNS = ["id", "item", "quantity"]
 
 
 def orders(ctx):
-    return Order.objects.filter(tenant=ctx.owner).order_by("id").values_list(*COLUMNS).iterator()
+    return Order.objects.filter(tenant=ctx.owner).order_by("id")
 
 
 jobs = Manager()
-jobs.register(RowsDataset("orders", rows=orders, columns=COLUMNS))
+jobs.register(QuerySetDataset("orders", orders, columns=["id", "item", "quantity", "status", "placed"]))

@@ -1,0 +1,183 @@
+"""`QuerySetDataset` beside the ORM, cell by cell, on each database."""
+
+import io
+import json
+import random
+import threading
+from datetime import timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from exportjobs import Context, RowsDataset
+from exportjobs.exports import pipeline
+from tests.contrib.shop.site import open_shop
+from tests.support.django import in_own_process
+from tests.support.readers import read
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+def url(request, tmp_path):
+    return (
+        "sqlite:///shop.db" if request.param == "sqlite" else request.getfixturevalue(request.param).create_database()
+    )
+
+
+def test_every_field_and_kind_of_queryset_equals_the_orm(url, tmp_path):
+    in_own_process(compare, tmp_path, url)
+
+
+def file_of(dataset, **request):
+    """Hundreds of exports are made here, so they go without a job store."""
+    ctx, file = Context("job", None, {}, threading.Event()), io.BytesIO()
+    plan = dataset.plan(ctx, request)
+    with dataset.read(ctx, plan.request, plan.limit) as rows:
+        pipeline.write(plan, rows, file, ctx.warn)
+    return file.getvalue()
+
+
+def cells(dataset, **request):
+    return [json.loads(line) for line in file_of(dataset, format="jsonl", **request).splitlines()]
+
+
+def as_the_orm_has_them(rows, columns, **request):
+    """Python's values, written by the same rules. JSON is kept apart, since a column of it may begin with a scalar."""
+    rows = [dict(row) for row in rows]
+    wrapped = [row | {name: [row[name]] for name in columns if name.startswith("data")} for row in rows]
+    found = cells(RowsDataset("orm", lambda ctx: wrapped, columns=columns), **request)
+    return [row | {name: row[name][0] for name in row if name.startswith("data")} for row in found]
+
+
+def querysets(models, vendor):
+    """Each queryset with its columns."""
+    from django.db.models import (  # noqa: I001
+        Avg, BooleanField, Case, CharField, Count, DateField, DecimalField, Exists, ExpressionWrapper, F, FloatField,
+        IntegerField, Max, Min, OuterRef, Q, Subquery, Sum, Value, When, Window, functions,
+    )  # fmt: skip
+
+    from tests.contrib.shop.samples import AT, TEXTS
+
+    things, customers = models.Thing.objects.order_by("id"), models.Customer.objects.order_by("id")
+    every = [field.name for field in models.Thing._meta.concrete_fields]
+    yield things, every
+    yield things.none(), every
+    yield things.filter(id__lt=0), every
+    yield things.order_by("-at", "customer__name", "-id")[3:17], every[::-1]
+    yield things, ["pk", "customer_id", "customer__name", "customer__tier", "data__a", "data__b", "at__year"]
+    yield things.order_by("id", "tags__name"), ["id", "tags__name"]
+    yield things.filter(code__in=TEXTS[2:]).exclude(text__contains="%").filter(price__gt=Decimal("-0.15")), every
+    yield things.filter(Q(at__gte=AT) | Q(span__lt=timedelta(0)) | Q(raw=b"\xff") | Q(code__regex="^0")), ["id"]
+    computed = {
+        "sum": F("price") * Decimal("1.1") + F("small"),
+        "half": ExpressionWrapper(F("small") / 2.0, IntegerField()),
+        "ratio": functions.Cast("integer", FloatField()),
+        "rounded": functions.Cast("price", DecimalField(max_digits=12, decimal_places=1)),
+        "later": F("at") + timedelta(hours=1),
+        "since": F("at") - Value(AT),
+        "month": functions.TruncMonth("day"),
+        "date": functions.Trunc("at", "day", DateField()),
+        "minute": functions.TruncMinute("at"),
+        "label": functions.Concat("code", Value("%:x"), output_field=CharField()),
+        "is_big": ExpressionWrapper(Q(small__gt=1), BooleanField()),
+        "size": Case(When(small__gt=1, then=Value("big")), default=None, output_field=CharField()),
+        "has_tags": Exists(models.Tag.objects.filter(thing=OuterRef("pk"))),
+        "first_tag": Subquery(models.Tag.objects.filter(thing=OuterRef("pk")).order_by("id").values("name")[:1]),
+        "place": Window(functions.RowNumber(), order_by="-id"),
+        "plain": F("secret"),
+        "zero": Value(Decimal("0.50")),
+    }
+    if vendor != "mysql":  # The test's server has no tables of time zones.
+        computed["hour"] = functions.TruncHour("at", tzinfo=ZoneInfo("Asia/Kolkata"))
+    yield things.annotate(**computed), ["place", "id", *computed.keys() - {"place"}]
+    totals = {
+        "count": Count("thing"),
+        "total": Sum("thing__price"),
+        "huge": Sum("thing__positive_big"),
+        "mean": Avg("thing__small"),
+        "mean_price": Avg("thing__price"),
+        "latest": Max("thing__at"),
+        "first_day": Min("thing__day"),
+        "longest": Sum("thing__span"),
+    }
+    yield customers.annotate(**totals), [*totals, "name"]
+    yield customers.values("name").annotate(**totals).filter(count__gt=1).order_by("name"), ["total", "count"]
+    yield things.filter(tags__name__in="ab").distinct(), ["flag"]
+    yield things.values("flag", "status").distinct().order_by("status", "flag"), ["flag"]
+    yield things.values("flag").distinct().order_by("flag", "small"), ["flag"]
+    few, others = (things.order_by().filter(id__range=ids) for ids in [(1, 6), (4, 9)])
+    yield few.values("small", "id").union(others.values("small", "id")).order_by("-id"), ["id", "small"]
+    yield things.extra(select={"twice": "small * %s"}, select_params=[2]), ["id", "twice"]
+    if vendor == "postgresql":
+        yield things.order_by("flag", "-id").distinct("flag"), ["id", "pg_numbers"]
+
+
+def orm_rows(queryset, columns):
+    """One row for each object or dict of the queryset itself."""
+    query = queryset.query
+    if not query.default_cols:
+        return list(queryset)
+    return (
+        [{name: getattr(each, name) for name in columns} for each in queryset]
+        if query.distinct
+        else queryset.values(*columns)
+    )
+
+
+def compare(url):
+    models = open_shop(url)
+    from django.db import connection, transaction
+
+    from exportjobs.contrib.django import QuerySetDataset
+    from exportjobs.contrib.django.backends.orm import OrmBackend
+
+    connection.features.has_zoneinfo_database = True  # The test's MariaDB has none, and UTC needs none.
+    through_orm, fetch = [], OrmBackend.fetch
+    OrmBackend.fetch = lambda *arguments: through_orm.append(1) or fetch(*arguments)
+    for number, (queryset, columns) in enumerate(querysets(models, connection.vendor)):
+        dataset = QuerySetDataset("d", queryset, columns=columns)
+        expected = as_the_orm_has_them(orm_rows(queryset, columns), columns)
+        assert expected or number in (1, 2), number
+        through_orm.clear()
+        assert_same(cells(dataset), expected, number)
+        assert bool(through_orm) == queryset.query.is_empty(), number
+        with transaction.atomic():  # where only the ORM can see the rows
+            assert_same(cells(dataset), expected, number)
+            in_orm = read("parquet", file_of(dataset, format="parquet"))
+        assert through_orm
+        in_source = read("parquet", file_of(dataset, format="parquet"))
+        kept = [at for at, name in enumerate(columns) if not name.startswith("data")]  # Its spaces differ.
+        assert [[row[at] for at in kept] for row in in_source] == [[row[at] for at in kept] for row in in_orm], number
+    compare_filters(models)
+
+
+def assert_same(found, expected, number):
+    assert len(found) == len(expected), (number, len(found), len(expected))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert list(ours) == list(theirs), number
+        for name, value in ours.items():
+            value = float(value) if type(value) is int and type(theirs[name]) is float else value  # JSON's 3 is 3.0.
+            assert (value, type(value)) == (theirs[name], type(theirs[name])), (number, name, value, theirs[name])
+
+
+def compare_filters(models):
+    from django.db import transaction
+    from django.db.models import Count, functions
+
+    from exportjobs.contrib.django import QuerySetDataset
+
+    things = models.Thing.objects.annotate(count=Count("tags"), minute=functions.TruncMinute("at")).order_by("-id")
+    names = ["small", "big", "flag", "weight", "price", "code", "day", "at", "clock", "span", "key", "secret"]
+    names += ["customer__name", "count", "minute"]
+    dataset = QuerySetDataset("d", things[:30], columns=["id", *names])
+    rows, written, choose = list(things[:30].values("id", *names)), cells(dataset), random.Random(16).choice
+    for name in names:
+        at = choose([at for at, row in enumerate(rows) if row[name] is not None])
+        value, operand = rows[at][name], written[at][name]
+        tests = [({"eq": operand}, value.__eq__), ({"not_in": [operand]}, value.__ne__)]
+        for where, passes in tests + [({"gt": operand}, value.__lt__)] * (name != "code"):  # Collations differ.
+            expected = [{"id": row["id"]} for row in rows if row[name] is not None and passes(row[name])][:9]
+            request = {"where": {name: where}, "columns": ["id"], "rows": 9}
+            assert cells(dataset, **request) == expected, (name, where)
+            with transaction.atomic():
+                assert cells(dataset, **request) == expected, (name, where)
