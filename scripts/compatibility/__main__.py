@@ -6,11 +6,12 @@ import traceback
 import click
 
 from scripts.compatibility import suites
+from scripts.compatibility.django import django
 from scripts.compatibility.flights import flights
 from scripts.compatibility.workbook import workbook
 
 # A part installs what it needs, raises if it fails, and returns the versions that it ran.
-PARTS = {part.__name__: part for part in (suites.mysql, suites.minio, suites.postgres, workbook, flights)}
+PARTS = {part.__name__: part for part in (suites.mysql, suites.minio, suites.postgres, django, workbook, flights)}
 
 
 @click.command(epilog="\b\n" + "\n".join(f"{name:10}{part.__doc__}" for name, part in PARTS.items()))

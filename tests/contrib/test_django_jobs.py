@@ -1,5 +1,6 @@
 """What a job gets wherever Django is set up: new connections, and its caller's language, zone and tenant."""
 
+import django
 import pytest
 
 from exportjobs import Caller, Manager, RowsDataset
@@ -8,7 +9,7 @@ from tests.support.django import database, in_own_process, set_up
 urlpatterns = []
 
 
-@pytest.mark.parametrize("pool", [False, True])
+@pytest.mark.parametrize("pool", [False, True] if django.VERSION >= (5, 1) else [False])
 def test_no_session_state_passes_between_jobs_in_a_worker_with_no_mount(postgres, tmp_path, pool):
     in_own_process(sessions, tmp_path, postgres.create_database(), pool)
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
 
 from tests.support.service import environment
@@ -21,7 +22,7 @@ def in_own_process(function, folder, *arguments):
 def database(url, **more):
     """An entry of `DATABASES` for one of our URLs."""
     parts = urlsplit(url)
-    if parts.scheme == "mysql":
+    if parts.scheme == "mysql" and "MySQLdb" not in sys.modules and not find_spec("MySQLdb"):
         import pymysql
 
         pymysql.install_as_MySQLdb()

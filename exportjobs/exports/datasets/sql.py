@@ -9,7 +9,6 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.exports.columns import Column, unique_names
 from exportjobs.exports.datasets.base import ColumnInfo
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
-from exportjobs.exports.datasets.database import shared_sessions as shared_sessions
 from exportjobs.exports.ranges import checked_streams
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.source_timezone import checked_timezone, zoned_columns
