@@ -11,7 +11,7 @@ from hypothesis.internal.conjecture import providers
 from exportjobs import Manager
 from tests.support import tasks
 from tests.support.mariadb import MariaDB
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, Standby
 from tests.support.processes import MissingProgram
 from tests.support.relay import Relay
 from tests.support.s3 import S3, aws_variables
@@ -45,6 +45,13 @@ def short_collections():
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def replicated():
+    """A PostgreSQL server that only this module's tests use, with a `standby`."""
+    with Postgres() as server, Standby(server) as server.standby:
         yield server
 
 

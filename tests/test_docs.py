@@ -377,6 +377,16 @@ def test_the_service_is_shown_as_it_is_sent(text):
     assert shown(text, ServiceReply).processes[0].threads == 2
 
 
+@example("incremental.md", "SqlDataset(")
+def test_the_second_export_holds_only_the_changed_row(text, jobs):
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.executescript("""ALTER TABLE orders ADD updated_at DATETIME DEFAULT '2020-01-01 00:00:00';
+            UPDATE orders SET updated_at = current_timestamp WHERE id = 3""")
+    names = python(text, jobs=jobs)
+    assert (names["first"].file.rows, names["later"].file.rows) == (4, 1)
+
+
+COVERED.update(pages.blocks("tenants.md", ""))  # tests/test_docs_tenants.py runs them.
 COVERED.update(pages.blocks("schedules.md", "nightly"))  # tests/timing/test_recipe.py runs them.
 COVERED.update(pages.blocks("django.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
 

@@ -64,5 +64,5 @@ def _task(task: Task) -> Finding:
     if isinstance(task, Bundle):
         return f"ok; a bundle of {', '.join(member.name for member in task.members)}", []
     if columns is None:
-        return "ok; its columns come from its first row", []
+        return "ok; its columns are known only when it runs", []
     return "ok", [(column.name, column.kind) for column in columns]

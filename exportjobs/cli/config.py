@@ -31,6 +31,10 @@ class _Dataset(msgspec.Struct):
     table: str | None = None
     query: str | None = None
     params: dict[str, str | _Default] = {}
+    context: dict[str, str | _Default] = {}
+    setup: str | list[str] = []
+    changed_by: str | None = None
+    overlap: float | None = None
     order_by: str | list[str] | None = None
     source_timezone: str | None = None
     streams: int | None = None
@@ -111,10 +115,11 @@ def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
 def _dataset(name: str, table: dict[str, Any], folder: Path) -> SqlDataset:
     _refuse_unknown("option", table, _Dataset.__struct_fields__)
     dataset = msgspec.convert(table, _Dataset)
-    params = {
-        param: kind if isinstance(kind, str) else (kind.type, kind.default) for param, kind in dataset.params.items()
-    }
-    options: dict[str, Any] = table | {"source": anchored(dataset.source, folder), "params": params}
+    options: dict[str, Any] = table | {"source": anchored(dataset.source, folder)}
+    for option, types in {"params": dataset.params, "context": dataset.context}.items():
+        options[option] = {
+            key: kind if isinstance(kind, str) else (kind.type, kind.default) for key, kind in types.items()
+        }
     options["columns"] = [c if isinstance(c, str) else Column(**msgspec.structs.asdict(c)) for c in dataset.columns]
     return SqlDataset(name, **options)
 
@@ -132,9 +137,9 @@ def _refuse_unknown(what: str, values: dict[str, Any], known: tuple[str, ...]) -
 
 
 def _expanded(value: Any) -> Any:
-    """Put the environment's values in place of `${NAME}`; but not in a query, where they would become SQL."""
+    """Put the environment's values in place of `${NAME}`, but not in a query or a setup, which are SQL."""
     if isinstance(value, dict):
-        return {name: item if name == "query" else _expanded(item) for name, item in value.items()}
+        return {name: item if name in ("query", "setup") else _expanded(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_expanded(item) for item in value]
     return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value

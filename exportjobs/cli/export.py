@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import msgspec
 from click.core import ParameterSource
 
 from exportjobs.cli import Failure, Interrupted, at_most_one, one_line
+from exportjobs.cli.cursor import CursorFile
 from exportjobs.cli.display import Display
 from exportjobs.cli.pickup import kept_key
 from exportjobs.cli.request import (
@@ -68,6 +70,7 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
 @click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
 @click.option("--rows", type=int, metavar="N", help="At most this many rows.")
+@click.option("--incremental", metavar="STATEFILE", help="Only what changed since the last run with this file.")
 @click.option("--part-mb", type=int, metavar="N", help="Save a folder of files of about this size.")
 @click.option("--format", type=_choice(FORMATS), help="[default: from the output's name, or the dataset's]")
 @click.option("--compression", type=_choice(COMPRESSIONS, UNCOMPRESSED), help="[default: from the output's name]")
@@ -81,7 +84,9 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--timeout", type=float, default=math.inf, metavar="SECONDS", help="Limit the whole run.")
 @click.option("--progress/--no-progress", default=None, help="[default: on a terminal]")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
-def export(output: str, timeout: float, progress: bool | None, as_json: bool, **words: Any) -> None:
+def export(
+    output: str, incremental: str | None, timeout: float, progress: bool | None, as_json: bool, **words: Any
+) -> None:
     """Export DATASET to a file: from a service, or straight from a database with --source or --config.
 
     A service's file is verified. Killed and run again within the hour, the command picks up the same job there. Ctrl-C
@@ -96,8 +101,15 @@ def export(output: str, timeout: float, progress: bool | None, as_json: bool, **
             raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
         target = destination(Path(output) if words["part_mb"] else output)
         request = _request(Path("" if holder(target) == target else output), **words)
-        with Display(sys.stderr.isatty() if progress is None else progress) as display:
-            saved = run.export(request, target, display)
+        if incremental is not None and words["rows"] is not None:
+            raise ConfigError("--rows would leave changes out, so it does not go with --incremental")
+        with (
+            nullcontext() if incremental is None else CursorFile.held(incremental, target) as cursor,
+            Display(sys.stderr.isatty() if progress is None else progress) as display,
+        ):
+            saved = run.export(request | {"since": cursor.since} if cursor else request, target, display)
+            if cursor and run.job:
+                cursor.advance(run.job, saved)
     except (ExportJobsError, OSError) as error:
         if as_json:
             _print_json(run.job, error=one_line(error), error_code=getattr(error, "code", "local_error"))

@@ -58,6 +58,7 @@ class Client:
         columns: Sequence[str] | None = None,
         where: Mapping[str, Mapping[str, Any]] | None = None,
         options: Mapping[str, Any] | None = None,
+        since: str | None = None,
         webhook_url: str | None = None,
         idempotency_key: str | None = None,
     ) -> RemoteJob:
@@ -72,6 +73,7 @@ class Client:
             "columns": columns,
             "where": where,
             "options": options,
+            "since": since,
             "webhook_url": webhook_url,
         }
         return self._transport.post("/v1/exports", request, RemoteJob, idempotency_key).on(self._transport)

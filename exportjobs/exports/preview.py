@@ -34,7 +34,7 @@ def _table(dataset: Dataset, ctx: Context, plan: Plan) -> Table:
     most = min(MAX_ROWS, plan.max_rows or MAX_ROWS)
     limit = min(most + 1, plan.request.rows or most + 1)  # The extra row shows whether there are more.
     values: list[tuple[str | None, ...]] = []
-    with dataset.read(ctx, plan.request, limit) as untyped:
+    with dataset.read(ctx, msgspec.structs.replace(plan.request, rows=limit), limit) as untyped:
         rows = plan.typed(untyped)
         columns = rows.columns
         for frame in rows.frames:

@@ -54,6 +54,9 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_COLUMNS)] | None = None
     where: Annotated[dict[str, Filter], Meta(max_length=MAX_FILTERS)] = {}
     options: Options = Options()
+    since: Annotated[str, Meta(description="An earlier job's next_since, for only the rows changed since.")] | None = (
+        None
+    )
 
 
 def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:
@@ -158,4 +161,4 @@ def _struct(kind: type[S], given: object, field: str) -> S:
         raise invalid(f"{field}{inner[1] if inner else ''}".lstrip("."), f"must be {wanted}") from None
 
 
-_WANTED = {"bool": "true or false", "str": "text", "array": "a list"}
+_WANTED = {"bool": "true or false", "str": "text", "str | null": "text", "array": "a list"}

@@ -40,7 +40,7 @@ def flights():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(mock.patch.dict(os.environ, {name: str(path) for name, path in minio.items()}))
         s3 = stack.enter_context(S3(folder, prefix="results/"))
-        server = stack.enter_context(MariaDB("--local-infile", "--innodb-redo-log-capacity=512M", mysqld=mysqld))
+        server = stack.enter_context(MariaDB("--local-infile", mysqld=mysqld))
         db = stack.enter_context(Database("mariadb", server, None))
         _load(db, names, text, folder / "flights.source")
         user, url = db.create_user("SELECT ON flights", "SELECT ON flights_view")
@@ -54,7 +54,7 @@ def flights():
         service = stack.enter_context(serve(folder, *options, store=store, results=f"s3://{bucket}/results"))
         for dataset, format in EXPORTS:
             path = folder / f"{dataset}.{format}"
-            command = [sys.executable, ROOT / "scripts/poll.py", "--url", service.url, "--dataset", dataset, "-o", path]
+            command = [sys.executable, ROOT / "scripts/poll.py", "--url", service.url, dataset, "-o", path]
             subprocess.run(command, check=True, env=environment(token=key))
             found = read(format, path.read_bytes())
             if format == "csv":
@@ -75,7 +75,7 @@ def _load(db, names, text, path):
     """With no key, InnoDB keeps the rows in the order of the file."""
     types = dict.fromkeys(names, "smallint") | dict.fromkeys(TEXTS, "varchar(6)") | {"time_hour": "timestamp"}
     db.create("flights", ", ".join(f"`{name}` {type}" for name, type in types.items()))
-    db.execute("CREATE VIEW flights_view AS SELECT * FROM flights")
+    db.execute("CREATE VIEW flights_view AS SELECT * FROM flights", "ALTER INSTANCE DISABLE INNODB REDO_LOG")
     path.write_text(re.sub(r"(?<=,)NA(?=,)", r"\\N", text).replace("Z\n", "\n"))
     with db.server.connect(db.url, local_infile=True) as connection:
         connection.query("SET time_zone = '+00:00'")

@@ -1,11 +1,11 @@
 """A source that is away, stalled or refusing: what the job is told, and how much it costs the database."""
 
 import os
-import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from werkzeug.test import Client
@@ -16,7 +16,7 @@ from exportjobs.exports import tables_of
 from exportjobs.exports.sources import catalog
 from tests.support.databases import Database, export_threads, first_column
 from tests.support.pgbouncer import PgBouncer
-from tests.support.postgres import Postgres
+from tests.support.postgres import Postgres, Standby
 from tests.support.processes import eventually
 from tests.support.relay import Relay
 
@@ -98,20 +98,11 @@ def test_a_limit_of_the_database_is_named_and_not_retried(db, settings, query):
 
 
 def test_a_standbys_cancel_is_named_and_retried():
-    with Postgres() as primary, Database("postgres", primary, None) as db, Postgres() as standby:
+    with Postgres() as primary, Database("postgres", primary, None) as db, ExitStack() as stack:
         db.create("t", "id integer", [(1,)])
-        standby.stop()
-        shutil.rmtree(data := standby.folder / "data")
-        db.execute("CHECKPOINT")
-        shutil.copytree(primary.folder / "data", data, ignore=shutil.ignore_patterns("postmaster.pid"))
-        settings = f"primary_conninfo = '{primary.url()}'\nmax_standby_streaming_delay = 0\n"
-        (data / "postgresql.auto.conf").write_text(settings)
-        (data / "standby.signal").touch()
-        owner = (primary.folder / "data").stat()
-        for path in (data, *data.rglob("*")):
-            os.chown(path, owner.st_uid, owner.st_gid)
-        standby.start()
-        url = db.url.replace(f":{primary.port}/", f":{standby.port}/")
+        db.execute("ALTER SYSTEM SET max_standby_streaming_delay = 0")
+        standby = stack.enter_context(Standby(primary))
+        url = standby.url_for(db.url)
         sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
         with ThreadPoolExecutor() as threads:
             export = threads.submit(testing.run, SqlDataset("d", source=url, query="select pg_sleep(60) from t"))

@@ -24,13 +24,9 @@ class Database:
     def __init__(self, kind, server, folder, options=""):
         self.kind, self.server = kind, server
         self.url = self.admin_url = server.create_database(options) if server else f"sqlite:///{folder}/source.db"
+        self.connection = self.connect()
         if kind == "sqlite":
-            self.connection = sqlite3.connect(f"{folder}/source.db", isolation_level=None)
             self.execute("PRAGMA journal_mode = WAL")
-        elif kind == "postgres":
-            self.connection = psycopg.connect(self.url, autocommit=True, client_encoding="UTF8")
-        else:
-            self.connection = server.connect(self.url)
         if server:
             self.name = self.admin_url.rpartition("/")[2]
             self.reader, self.url = self.create_user()
@@ -47,6 +43,15 @@ class Database:
 
     def __exit__(self, *_):
         self.connection.close()
+
+    def connect(self, url=None):
+        """Open one more of the superuser's connections, in autocommit."""
+        url = url or self.admin_url
+        if self.kind == "sqlite":
+            return sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+        if self.kind == "postgres":
+            return psycopg.connect(url, autocommit=True, client_encoding="UTF8")
+        return self.server.connect(url)
 
     def pick(self, **by_kind):
         return by_kind[self.kind if self.kind in by_kind else "other"]

@@ -8,7 +8,7 @@ import subprocess
 
 import psycopg
 
-from tests.support.processes import Process, free_port, program, server_folder, unprivileged
+from tests.support.processes import Process, eventually, free_port, program, server_folder, unprivileged
 
 BIN = os.environ.get("TEST_POSTGRES_BIN", "/usr/lib/postgresql/*/bin")
 
@@ -24,9 +24,7 @@ class Postgres:
 
     def __enter__(self):
         self.folder = server_folder("postgres")
-        options = ["-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "--no-sync"]
-        command = [self._initdb, "-D", self.folder / "data", *options]
-        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **unprivileged())
+        subprocess.run(self._make_data(), check=True, capture_output=True, cwd=self.folder, **unprivileged())
         self.start()
         return self
 
@@ -54,9 +52,40 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
+    def _make_data(self):
+        """Return the command that fills the data folder."""
+        options = ["-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C", "--no-sync"]
+        return [self._initdb, "-D", self.folder / "data", *options]
+
     def _answers(self):
         try:
             psycopg.connect(self.url()).close()
         except psycopg.OperationalError:
             return False
         return True
+
+
+class Standby(Postgres):
+    """A hot standby that streams from a running server."""
+
+    def __init__(self, primary):
+        super().__init__()
+        self._primary = primary
+
+    def url_for(self, url):
+        """The standby's URL for one of the primary's."""
+        return url.replace(f":{self._primary.port}/", f":{self.port}/")
+
+    def catch_up(self):
+        """Commit a transaction on the primary, and wait until it has been replayed."""
+        with (
+            psycopg.connect(self._primary.url(), autocommit=True) as primary,
+            psycopg.connect(self.url(), autocommit=True) as standby,
+        ):
+            primary.execute("SELECT pg_logical_emit_message(true, 'test', '')")
+            position = primary.execute("SELECT pg_current_wal_flush_lsn()").fetchone()
+            eventually(lambda: standby.execute("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", position).fetchone()[0])
+
+    def _make_data(self):
+        options = ["-d", self._primary.url(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        return [program("pg_basebackup", BIN), "-D", self.folder / "data", *options]

@@ -53,6 +53,8 @@ class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Dataset(Task):
+    changed_by: str | None = None
+
     def __init__(self, name: str, params: Params, **options: Unpack[DatasetOptions]) -> None:
         for option in options.keys() - DatasetOptions.__annotations__:
             raise ConfigError(f"{name}: {unknown('option', option, DatasetOptions.__annotations__)}")
@@ -98,6 +100,8 @@ class Dataset(Task):
         filled = self.defaults.fill(request)
         parsed = parse_request(filled, self.max_rows)
         values = self.params.parse(parsed.params)
+        if parsed.since is not None and not self.changed_by:
+            raise InvalidRequest(f"since needs a dataset with changed_by, and {self.name!r} has none", field="since")
         if parsed.columns or parsed.where:
             self.check_choice(parsed)
         return as_given(msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params}), filled)

@@ -6,17 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from exportjobs.errors import ConfigError, JobError, unknown
+from exportjobs.exports.changes import Changes
 from exportjobs.exports.columns import Column, unique_names
+from exportjobs.exports.cursors import Cursor, scope_of
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
+from exportjobs.exports.defaults import with_host_zone
 from exportjobs.exports.keys import ResumedRequest, check_key, read_by_key
 from exportjobs.exports.operands import condition
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.ranges import split
-from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.request import ExportRequest, parse_request
 from exportjobs.exports.source_timezone import zoned_rows
 from exportjobs.exports.sources.base import Session, Source, bad_query
 from exportjobs.exports.sources.comparisons import Zones, with_comparisons
@@ -26,12 +30,14 @@ from exportjobs.exports.sources.streams import fetched
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
-# The sessions that `one_snapshot` has opened, by their sources' URLs.
+# The sessions that `one_snapshot` has opened, by their sources' keys.
 shared_sessions: ContextVar[Mapping[str, Session]] = ContextVar("shared_sessions")
 
 
 class DatabaseOptions(DatasetOptions, total=False):
     resume_by: str | None
+    changed_by: str | None
+    overlap: float | timedelta | None  # in seconds
 
 
 class DatabaseDataset(Dataset):
@@ -45,7 +51,11 @@ class DatabaseDataset(Dataset):
         self, name: str, params: Params, order_by: Sequence[str] = (), **options: Unpack[DatabaseOptions]
     ) -> None:
         self.resume_by = resume_by = options.pop("resume_by", None)
+        self.changed_by, overlap = options.pop("changed_by", None), options.pop("overlap", None)
         super().__init__(name, params, **options)  # type: ignore[misc]
+        if self.changed_by is None and overlap is not None:
+            raise ConfigError(f"{name}: overlap goes with changed_by")
+        self._changes = None if self.changed_by is None else Changes(name, self.changed_by, overlap)
         self._order_by = list(order_by)
         if resume_by is not None:
             if not (isinstance(resume_by, str) and resume_by.strip()) or re.search(r"(?i)\sdesc\s*$", resume_by):
@@ -57,7 +67,15 @@ class DatabaseDataset(Dataset):
     @property
     def compared_columns(self) -> list[str]:
         """The columns that the dataset's own options sort or filter by, whether or not they are exported."""
-        return [self.resume_by] if self.resume_by else []
+        return [name for name in (self.resume_by, self.changed_by) if name]
+
+    def validate(
+        self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}
+    ) -> dict[str, Any]:
+        stored = super().validate(request, owner, context)
+        if stored.get("since") is not None:
+            self._cursor(parse_request(with_host_zone(stored, context), self.max_rows), owner, context)
+        return stored
 
     @abstractmethod
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
@@ -72,9 +90,15 @@ class DatabaseDataset(Dataset):
     @contextmanager
     def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
         source, relation = self.locate(ctx, request)
-        shared = shared_sessions.get({}).get(source.url)
+        shared = shared_sessions.get({}).get(source.key)
         with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
+            set_next_since = None
+            if self._changes and not shared:  # A shared session has its snapshot already, which is too late.
+                cursor = self._cursor(request, ctx.owner, ctx.context)
+                set_next_since = self._changes.start(ctx, session, source.dialect, cursor, request.rows is not None)
             select = self.select(session, relation, request, limit)
+            if set_next_since:
+                set_next_since(select)
             streams = 1 if shared and not source.shares_snapshots else self.streams
             fetch = partial(self.fetch, ctx, source, session, streams)
             start = request.start if isinstance(request, ResumedRequest) else None
@@ -101,7 +125,13 @@ class DatabaseDataset(Dataset):
         dialect = self.dialect_of(relation)
         relation = with_comparisons(session, dialect, relation, zones)
         select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
+        if self._changes:
+            select = self._changes.narrow(select, dialect, request.since)
         return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
+
+    def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
+        params = self.params.parse(request.params)
+        return Cursor.of(request, scope_of((self.name, self.changed_by), request, params, owner, context))
 
     def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""

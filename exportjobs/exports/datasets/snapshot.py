@@ -25,12 +25,12 @@ def one_snapshot(ctx: Context, members: Iterable[tuple[Dataset, ExportRequest]])
     for dataset, request in members:
         if isinstance(dataset, DatabaseDataset):
             source, relation = dataset.locate(ctx, request)
-            sources.setdefault(source.url, source)
-            relations[source.url].append(relation)
+            sources.setdefault(source.key, source)
+            relations[source.key].append(relation)
     with ExitStack() as stack:
-        sessions = {url: stack.enter_context(connected(source, ctx.on_cancel)) for url, source in sources.items()}
-        for url, session in sessions.items():
-            session.begin(relations[url])
+        sessions = {key: stack.enter_context(connected(source, ctx.on_cancel)) for key, source in sources.items()}
+        for key, session in sessions.items():
+            session.begin(relations[key])
         stack.callback(shared_sessions.reset, shared_sessions.set(sessions))
         yield
 
@@ -40,6 +40,6 @@ def estimated_rows(ctx: Context, dataset: Dataset, plan: Plan) -> int | None:
     if not isinstance(dataset, DatabaseDataset):
         return None
     source, relation = dataset.locate(ctx, plan.request)
-    session = shared_sessions.get()[source.url]
+    session = shared_sessions.get()[source.key]
     estimate = estimate_of(session, dataset.select(session, relation, plan.request, plan.limit))
     return estimate and min(estimate, plan.limit or estimate)

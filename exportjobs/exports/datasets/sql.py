@@ -1,23 +1,32 @@
 """A table or a query in a database, as a dataset."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Unpack
 
-from exportjobs.errors import ConfigError, InvalidRequest, JobError
+from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.columns import Column, unique_names
-from exportjobs.exports.datasets.base import ColumnInfo
+from exportjobs.exports.datasets.base import ColumnInfo, check_names
+from exportjobs.exports.datasets.binds import Binds
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
 from exportjobs.exports.ranges import checked_streams
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.source_timezone import checked_timezone, zoned_columns
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.base import Source, UntypedColumn
+from exportjobs.exports.sources.base import Source, UntypedColumn, bad_query
 from exportjobs.exports.sources.catalog import catalog_of, for_operator
-from exportjobs.exports.sources.sql import Dialect, Owner, Relation, Value
+from exportjobs.exports.sources.sql import MYSQL, POSTGRES, SQLITE, Dialect, Relation, Value
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
+
+DIALECTS = (POSTGRES, MYSQL, SQLITE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Relation(Relation):
+    dialect: Dialect
 
 
 class SqlDataset(DatabaseDataset):
@@ -25,10 +34,12 @@ class SqlDataset(DatabaseDataset):
         self,
         name: str,
         *,
-        source: str,
+        source: str | Callable[[Mapping[str, Any]], str],
         table: str | tuple[str, ...] | None = None,
         query: str | None = None,
         params: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        setup: str | Sequence[str] = (),
         order_by: str | Sequence[str] = (),
         streams: int | None = None,
         source_timezone: str | None = None,
@@ -38,71 +49,81 @@ class SqlDataset(DatabaseDataset):
         super().__init__(name, Params.of_types(params or {}), terms, **options)
         if bool(table) == bool(query):
             raise ConfigError(f"{name}: give either table or query")
-        self.source = open_source(source)
+        self.source = source if callable(source) else open_source(source)
         self._table = tuple(map(unquoted, _split(table, "."))) if isinstance(table, str) else table or ()
         self._query = (query or "").removeprefix("\ufeff")
+        self._setup = [setup] if isinstance(setup, str) else list(setup or ())
         self.streams = checked_streams(name, streams)
         self.source_timezone = checked_timezone(name, source_timezone)
-        used = self.source.dialect.param_names(self._query)
-        self.needs_owner = "owner" in used
-        if "owner" in self.params:
-            raise ConfigError(f"{name}: :owner is always the job's owner, and cannot be a param")
-        for param in used - {"owner", *self.params}:
-            raise ConfigError(f"{name}: the query uses :{param}, which params does not declare")
-        for param in self.params.keys() - used:
-            raise ConfigError(f"{name}: params declares {param!r}, but there is no :{param} in a query")
-        try:
-            self._defaults = {key: p.parse(p.default) for key, p in self.params.items() if not p.required}
-        except InvalidRequest as error:
-            raise ConfigError(f"{name}: the default of {error}") from None
-        self._catalog = catalog_of(self.source, self)
+        self._binds = Binds(name, self.params, context or {})
+        self._binds.check_use([*self._setup, self._query], DIALECTS if callable(self.source) else [self.source.dialect])
+        self.needs_owner = self._binds.needs_owner
+        # With a function or a setup, each job may find other columns, so they are not looked up beforehand.
+        self._catalog = None if callable(self.source) or self._setup else catalog_of(self.source, self)
 
     def validate(
         self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}
     ) -> dict[str, Any]:
-        self._check_owner(owner)
+        self._binds.trusted(owner, context)
         return super().validate(request, owner, context)
 
     def sample(self) -> Relation:
-        # A param with no default is NULL here, but for a number, which may be a LIMIT: MySQL takes no NULL there.
-        values = {name: 1 for name, param in self.params.items() if param.type_name == "int"} | self._defaults
-        return self._relation(values, None)
+        assert isinstance(self.source, Source)
+        return self._located(self.source, self._binds.sample(self.source.dialect))[1]
 
-    def check(self) -> list[Column]:
-        """Take every step of a job, with a limit of no rows."""
-        with for_operator(self.source.connect) as session:
-            select = self.select(session, self.sample(), ExportRequest(), limit=0)
+    def check(self) -> list[Column] | None:
+        """Take every step of a job, with a limit of no rows, as far as that is possible with no job."""
+        if callable(self.source):
+            return None
+        source, relation = self._located(self.source, self._binds.sample(self.source.dialect))
+        with for_operator(source.connect) as session:
+            if any(statement.params for statement in source.setup):
+                return None
+            select = self.select(session, relation, ExportRequest(), limit=0)
             estimate_of(session, select)
             session.fetch(select, lambda block: None)
             return list(zoned_columns(select.columns, self.source_timezone))
 
     def known_columns(self) -> list[ColumnInfo] | None:
+        if not self._catalog:
+            return [ColumnInfo(name) for name in self.declared] or None
         columns = zoned_columns(self._recent_columns(with_others=True), self.source_timezone)
         return [ColumnInfo(c.name, None if isinstance(c, UntypedColumn) else c.kind) for c in columns] or None
 
     def check_choice(self, request: ExportRequest) -> None:
         if columns := self._recent_columns(with_others=False):
             self._choice(Relation(), columns, request)
+        elif self.declared:
+            check_names(request, self.declared)
 
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
-        self._check_owner(ctx.owner)
-        return self.source, self._relation(self.params.parse(self._defaults | request.params), ctx.owner)
+        trusted = self._binds.trusted(ctx.owner, ctx.context)
+        try:
+            source = open_source(self.source(trusted)) if callable(self.source) else self.source
+            self._binds.check_use([*self._setup, self._query], [source.dialect])
+        except ConfigError as error:
+            raise bad_query("the dataset's source function gave no URL that can be used") from error
+        return self._located(source, self._binds.of_job(request.params, ctx.owner, trusted, source.dialect))
 
     def dialect_of(self, relation: Relation) -> Dialect:
-        return self.source.dialect
+        assert isinstance(relation, _Relation)
+        return relation.dialect
 
-    def _check_owner(self, owner: str | None) -> None:
-        if self.needs_owner and owner is None:
-            raise InvalidRequest(f"dataset {self.name!r} holds each owner's own rows, and this job has no owner")
-
-    def _relation(self, values: Mapping[str, Any], owner: str | None) -> Relation:
-        params = {name: Value(values.get(name), param.kind, param.many) for name, param in self.params.items()}
-        return Relation(self._table, self._query, params | {"owner": Value(owner, Owner)})
+    def _located(self, source: Source, values: Mapping[str, Value]) -> tuple[Source, Relation]:
+        """Each statement of the setup gets only the values that it uses, so that equal setups share a session."""
+        dialect = source.dialect
+        setup = [
+            Relation(query=statement, params={name: values[name] for name in sorted(dialect.param_names(statement))})
+            for script in self._setup
+            for statement in dialect.statements(script)
+        ]
+        return source.with_setup(setup), _Relation(self._table, self._query, values, dialect=dialect)
 
     def _recent_columns(self, with_others: bool) -> tuple[Column, ...]:
         """Return the offered columns, or none if they cannot be had quickly."""
-        with suppress(JobError):  # A job meets the same error, and reports it.
-            return tuple(self._offered(named(self._catalog.columns(self, with_others))).values())
+        if self._catalog:
+            with suppress(JobError):  # A job meets the same error, and reports it.
+                return tuple(self._offered(named(self._catalog.columns(self, with_others))).values())
         return ()
 
 

@@ -1,10 +1,12 @@
 """What a database must provide to be exported from."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from datetime import datetime
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from exportjobs.errors import JobError, Outage, Unavailable
 from exportjobs.exports.columns import Column
@@ -58,11 +60,30 @@ class UntypedColumn(Column):
     """A column with no type that we know, such as `count(*)` in SQLite. Each frame gives it the kind of its values."""
 
 
+class OpenWriters(NamedTuple):
+    """The transactions that had written by `moment`, which are those whose ids are below `below`."""
+
+    moment: datetime
+    below: int
+
+
+class Horizon(NamedTuple):
+    """A snapshot that is taken later holds all that was written before `moment`, as far as the source can tell."""
+
+    moment: datetime | None  # None if no such time is known.
+    open_writers: OpenWriters | None = None  # They held the moment back. A later export may find that they have ended.
+    may_lag: bool = False  # The source may be a replica that is behind by an unknown time.
+
+
 class Session(ABC):
     """One read-only connection. It passes between threads, but only `interrupt` is called beside another method.
 
     Its methods raise one of the errors that are made at the end of this module, from the driver's error.
     """
+
+    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
+        """This is called before `begin`. `now` is by our clock, and `earlier` comes from an earlier horizon."""
+        return Horizon(now)
 
     def begin(self, relations: Sequence[Relation]) -> None:  # noqa: B027
         """Take the snapshot from which these relations will be read. Any call after the first does nothing."""
@@ -121,9 +142,20 @@ class Source(ABC):
 
     dialect: ClassVar[Dialect]
     shares_snapshots: ClassVar[bool] = False
+    setup: tuple[Relation, ...] = ()  # Each session runs these statements first.
 
     def __init__(self, url: str) -> None:
         self.url = url
+
+    @property
+    def key(self) -> str:
+        """Datasets can share a session only if their sources have the same key."""
+        return f"{self.url} {self.setup}"
+
+    def with_setup(self, statements: Iterable[Relation]) -> Self:
+        source = copy.copy(self)
+        source.setup = tuple(statements)
+        return source
 
     @abstractmethod
     def connect(self) -> Session:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -110,6 +111,11 @@ class Dialect:
 
     def is_blank(self, token: str) -> bool:
         return token.isspace() or bool(re.match(self.comment, token, re.DOTALL))
+
+    def statements(self, script: str) -> list[str]:
+        """Split at the semicolons, and drop what holds only comments."""
+        groups = (list(tokens) for is_end, tokens in groupby(self.tokens(script), ";".__eq__) if not is_end)
+        return ["".join(tokens) for tokens in groups if not all(map(self.is_blank, tokens))]
 
     def param_names(self, query: str) -> set[str]:
         return {token[1:] for token in self.tokens(query) if _is_param(token)}

@@ -33,10 +33,10 @@ class Connection:
         with logging_in():
             self.wire = log_in(address)
         try:
-            self.run("SET NAMES utf8mb4")
             [server] = self.run("SELECT @@sql_mode AS modes, @@version AS version LIMIT 1")
             self.is_mariadb = "MariaDB" in server["version"]
-            self.run(f"SET sql_mode = '{','.join(SYNTAX_MODES.intersection(server['modes'].split(',')))}', {SETTINGS}")
+            self._modes = ",".join(SYNTAX_MODES.intersection(server["modes"].split(",")))
+            self.apply_settings()
             self.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             with suppress(JobError):  # MySQL lets only an administrator keep more warnings.
                 self.run("SET max_error_count = 65535")
@@ -44,6 +44,9 @@ class Connection:
         except BaseException:
             self.wire.close()
             raise
+
+    def apply_settings(self) -> None:
+        self.run(f"SET NAMES utf8mb4, sql_mode = '{self._modes}', {SETTINGS}")
 
     def run(self, statement: str) -> list[dict[str, str]]:
         with self._working():

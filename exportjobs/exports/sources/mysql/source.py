@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
@@ -13,6 +14,8 @@ from exportjobs.exports.sources.base import (
     BLOCK_SECONDS,
     Block,
     FlagColumn,
+    Horizon,
+    OpenWriters,
     Session,
     Source,
     bad_query,
@@ -37,15 +40,21 @@ class MysqlSource(Source):
         self._address = parse_url(url)
 
     def connect(self) -> Session:
-        return MysqlSession(self._address)
+        return MysqlSession(self._address, self.setup)
 
 
 class MysqlSession(Session):
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, setup: Sequence[Relation] = ()) -> None:
         self._connection = Connection(address)
         self._run = self._connection.run
         self._sql = MysqlSql(self._connection.is_mariadb, self._connection.texts)
-        self._has_begun = False
+        self._setup, self._has_begun = setup, False
+
+    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
+        """A user with only SELECT cannot see a replica's lag, but can see that it is read-only."""
+        [server] = self._run("SELECT UTC_TIMESTAMP(6) AS now, @@read_only OR @@innodb_read_only AS is_replica")
+        their_time = datetime.fromisoformat(server["now"]).replace(tzinfo=UTC)
+        return Horizon(min(now, their_time), may_lag=server["is_replica"] == "1")
 
     def begin(self, relations: Sequence[Relation]) -> None:
         """Lock the tables' definitions. InnoDB takes the snapshot at the first read, which comes after that.
@@ -55,6 +64,10 @@ class MysqlSession(Session):
         if not self._has_begun:
             self._has_begun = True
             self._run("START TRANSACTION")
+            for statement in self._setup:
+                self._run(self._sql.relation(statement))
+            if self._setup:
+                self._connection.apply_settings()
             for relation in relations:
                 self._open(relation)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import msgspec
 
 from exportjobs.errors import JobError, needs_extra
 from exportjobs.exports.columns import Column
-from exportjobs.exports.sources.base import Block, Session, Source
+from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source
 from exportjobs.exports.sources.postgres.plans import SIZE, Plan, only_seeks, pages_per_range, scans_one_table
 from exportjobs.exports.sources.postgres.sql import PostgresSql
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
@@ -21,6 +22,7 @@ with needs_extra("postgres"):
     import psycopg
 
     from exportjobs.exports.sources.postgres.errors import connect_error
+    from exportjobs.exports.sources.postgres.horizon import find_horizon
     from exportjobs.exports.sources.postgres.transaction import Transaction
     from exportjobs.exports.sources.postgres.url import parse_url
     from exportjobs.exports.sources.postgres.wire import Wire
@@ -63,18 +65,23 @@ class PostgresSource(Source):
             connection = psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
         except psycopg.Error as error:
             raise connect_error(error) from error
-        return PostgresSession(connection, self._search_path)
+        return PostgresSession(connection, self._search_path, self.setup)
 
 
 class PostgresSession(Session):
-    def __init__(self, connection: psycopg.Connection[Any], search_path: str | None = None) -> None:
+    def __init__(
+        self, connection: psycopg.Connection[Any], search_path: str | None = None, setup: Sequence[Relation] = ()
+    ) -> None:
         self._wire = Wire(connection)
-        self._transaction = Transaction(self._wire, search_path)
         self._sql = PostgresSql(self._wire.quote)
+        self._transaction = Transaction(self._wire, search_path, [self._sql.relation(each) for each in setup])
         self._types: dict[int, Type] = {}
         self._checked: Relation | None = None
         stored_in = connection.info.parameter_status("server_encoding")
         self._encoding = stored_in if stored_in in CODECS else "UTF8"
+
+    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
+        return find_horizon(self._wire, now, earlier, sleep)
 
     def begin(self, relations: Sequence[Relation]) -> None:
         def lock() -> None:

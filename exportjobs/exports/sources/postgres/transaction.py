@@ -5,7 +5,7 @@ in between looks empty, or holds only some of its rows. Each of those changes al
 catalog, so the snapshot is sound if it sees the current row of every table that the transaction has locked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +18,8 @@ from exportjobs.exports.sources.postgres.wire import Wire
 
 MOST_TRIES = 20
 # All of it is local to the transaction, so that nothing stays behind on a pooler's connection. None takes a snapshot.
-BEGIN = """
-    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+SETTINGS = """
     SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL IntervalStyle = postgres;
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL standard_conforming_strings = on;
     SET LOCAL synchronize_seqscans = off;
@@ -49,8 +49,8 @@ REPLACED = "a table was truncated, rewritten or replaced as the export began to 
 
 
 class Transaction:
-    def __init__(self, wire: Wire, search_path: str | None) -> None:
-        self._wire, self._search_path = wire, search_path
+    def __init__(self, wire: Wire, search_path: str | None, setup: Sequence[str] = ()) -> None:
+        self._wire, self._search_path, self._setup = wire, search_path, setup
         self._is_open = False
         self._sound: set[int] | None = None  # The tables that were locked when the snapshot was checked.
 
@@ -82,7 +82,13 @@ class Transaction:
             names = (name.strip() for name in self._search_path.split(","))
             exact = (name[1:-1].replace('""', '"') if name.startswith('"') else name.lower() for name in names)
             settings = f"SET LOCAL search_path = {', '.join(map(self._wire.quote, exact))};"
-        self._wire.run(f"{BEGIN} {first} {settings} {SAVE}")
+        self._wire.run(f"{BEGIN} {SETTINGS} {first} {settings} {SAVE}")
+        if self._setup:
+            try:  # Our settings come again after it, since the rows are decoded by them.
+                self._wire.run(";\n".join([*self._setup, f"{SETTINGS} {RELEASE} {SAVE}"]))
+            except JobError:
+                self._wire.run("ROLLBACK")
+                raise
         self._is_open = True
 
     def take_snapshot(self, lock: Callable[[], object]) -> None:

@@ -53,7 +53,7 @@ class SqliteSource(Source):
 
     def connect(self) -> Session:
         try:
-            return SqliteSession(OpenFile(self._path))
+            return SqliteSession(OpenFile(self._path), self.setup)
         except (sqlite3.Error, OSError) as error:
             # A missing file is more often a wrong path than an outage, so it uses up the job's attempts.
             is_denied = isinstance(error, PermissionError) or os.path.exists(self._path)
@@ -62,8 +62,8 @@ class SqliteSource(Source):
 
 
 class SqliteSession(Session):
-    def __init__(self, file: OpenFile) -> None:
-        self._file = file
+    def __init__(self, file: OpenFile, setup: Sequence[Relation] = ()) -> None:
+        self._file, self._setup = file, setup
         self._connection = connection = file.connection
         connection.text_factory = bytes
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
@@ -80,6 +80,8 @@ class SqliteSession(Session):
             if not self._connection.in_transaction:
                 for setting in SETTINGS:
                     self._run(f"PRAGMA {setting}")
+                for statement in self._setup:  # ATTACH and most pragmas do not work inside a transaction.
+                    self._run(self._sql.relation(statement))
                 self._run("BEGIN")
                 self._run("SELECT 1 FROM main.sqlite_master LIMIT 1")  # The first read takes the snapshot.
 

@@ -1,0 +1,54 @@
+"""The file in which `exportjobs export --incremental` keeps its cursor."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from exportjobs.client.files import destination, held_beside
+from exportjobs.errors import ConfigError
+from exportjobs.job import Job
+
+
+class CursorFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.since: str | None = None
+
+    @classmethod
+    @contextmanager
+    def held(cls, given: str, output: Path) -> Iterator["CursorFile"]:
+        """Read the cursor, if there is one yet, and keep any other run from using the file meanwhile."""
+        if (path := destination(given)).is_dir() or path == output:
+            raise ConfigError(f"--incremental must name a file of its own, and {given} is a folder or the output")
+        with held_beside(path, "lock", 0o600):
+            state = cls(path)
+            if path.exists():
+                with path.open(errors="replace") as file:
+                    text = file.read(1000).strip()
+                if not re.fullmatch(r"[\w-]{0,500}", text, re.ASCII):
+                    raise ConfigError(f"{given} holds no cursor; name a new file, or remove it to export every row")
+                state.since = text or None
+            yield state
+
+    def advance(self, job: Job, saved: Path) -> None:
+        """Store the job's cursor. The export reaches the disk first, so that no power cut can skip its rows."""
+        if job.next_since is None:
+            raise ConfigError(f"saved every row in {saved}, since the dataset has no changed_by for --incremental")
+        _sync(saved)
+        _sync(saved.parent)
+        draft = self._path.with_name(f".{self._path.name}.new")
+        draft.unlink(missing_ok=True)
+        with draft.open("x") as file:
+            file.write(f"{job.next_since}\n")
+        _sync(draft)
+        draft.replace(self._path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,59 @@
+"""`since` and `next_since`: the place up to which an export has seen every change, as opaque text."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import msgspec
+
+from exportjobs.exports.request import ExportRequest, invalid
+from exportjobs.exports.sources.base import OpenWriters
+
+# These say how a job writes its rows, and not which rows it reads.
+NOT_A_SCOPE = ("language", "timezone")
+
+
+class Cursor(msgspec.Struct, frozen=True, array_like=True):
+    """Each change that the export did not see has a time of `moment` or later. With no moment, any row may have one."""
+
+    scope: bytes
+    moment: datetime | None = None
+    open_writers: OpenWriters | None = None  # The transactions that kept `moment` from moving on.
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        with suppress(ValueError, msgspec.DecodeError):
+            cursor = msgspec.msgpack.decode(base64.urlsafe_b64decode(text + "=="), type=cls)
+            moments = filter(None, [cursor.moment, cursor.open_writers and cursor.open_writers.moment])
+            if str(cursor) == text and all(moment.tzinfo is UTC and 1000 < moment.year < 9000 for moment in moments):
+                return cursor
+        raise invalid("since", "must be the next_since of an earlier export")
+
+    @classmethod
+    def of(cls, request: ExportRequest, scope: bytes) -> Self:
+        """Return the request's cursor, or one for all rows if it has none."""
+        cursor = cls(scope) if request.since is None else cls.parse(request.since)
+        if cursor.scope != scope:
+            complaint = "comes from another dataset, owner, context, params or filter; leave it out to export every row"
+            raise invalid("since", complaint)
+        return cursor
+
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")
+
+
+def scope_of(
+    dataset: tuple[str, str | None],
+    request: ExportRequest,
+    params: Mapping[str, Any],
+    owner: str | None,
+    context: Mapping[str, Any],
+) -> bytes:
+    """Return a digest of all that chooses an export's rows. `dataset` is its name and its `changed_by`."""
+    zone = request.options.timezone if request.where or params else None  # It decides what a time in them means.
+    trusted = {name: value for name, value in context.items() if name not in NOT_A_SCOPE}
+    chosen = msgspec.json.encode([dataset, request.where, params, zone, owner, trusted], order="deterministic")
+    return hashlib.sha256(chosen).digest()[:12]

@@ -1,0 +1,76 @@
+"""The values behind a SQL dataset's `:name`s: the caller's params, and the job's trusted owner and context."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from exportjobs.errors import ConfigError, InvalidRequest
+from exportjobs.exports.sources.sql import MYSQL, Dialect, Owner, Value
+from exportjobs.tasks.params import Param, Params
+
+
+class Binds:
+    def __init__(self, dataset: str, params: Params, context: Mapping[str, Any]) -> None:
+        if not isinstance(context, Mapping):
+            raise ConfigError(f'{dataset}: context must give each name a type, such as {{"tenant": int}}')
+        self._dataset, self._params, self._context = dataset, params, Params.of_types(context)
+        self.needs_owner = False
+        if "owner" in params or "owner" in context:
+            raise ConfigError(f"{dataset}: :owner is always the job's owner, and cannot be a param or in context")
+        for name in params.keys() & context.keys():
+            raise ConfigError(f"{dataset}: both params and context declare {name!r}")
+        try:
+            self._defaults, self._context_defaults = _defaults(params), _defaults(self._context)
+        except InvalidRequest as error:
+            raise ConfigError(f"{dataset}: the default of {error}") from None
+
+    def check_use(self, statements: Sequence[str], dialects: Iterable[Dialect]) -> None:
+        """Raise `ConfigError` unless the SQL uses every param, and no name that is not declared.
+
+        Dialects differ in what is a string or a comment. While several are possible, only sure mistakes are raised.
+        """
+        uses = [{name for statement in statements for name in each.param_names(statement)} for each in dialects]
+        surely, maybe = set.intersection(*uses), set().union(*uses)
+        for name in surely - {"owner", *self._params, *self._context}:
+            raise ConfigError(f"{self._dataset}: the query uses :{name}, which params does not declare")
+        for name in self._params.keys() - maybe:
+            raise ConfigError(f"{self._dataset}: params declares {name!r}, but there is no :{name} in a query")
+        self.needs_owner |= "owner" in maybe
+
+    def trusted(self, owner: str | None, context: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the context, with the declared names typed. An error names no value, since no caller may see one."""
+        if self.needs_owner and owner is None:
+            raise InvalidRequest(f"dataset {self._dataset!r} holds each owner's own rows, and this job has no owner")
+        values = {**self._context_defaults, **context}
+        for name, param in self._context.items():
+            try:
+                values[name] = param.parse(values[name])
+            except (KeyError, InvalidRequest):
+                needed = f"{name!r}, as {param.type_name}, in its job's trusted context"
+                raise InvalidRequest(f"dataset {self._dataset!r} needs {needed}") from None
+        return values
+
+    def of_job(
+        self, params: Mapping[str, Any], owner: str | None, trusted: Mapping[str, Any], dialect: Dialect
+    ) -> dict[str, Value]:
+        return self._values({**trusted, **self._params.parse({**self._defaults, **params})}, owner, dialect)
+
+    def sample(self, dialect: Dialect) -> dict[str, Value]:
+        """A name with no default is NULL here, but for a number, which may be a LIMIT: MySQL takes no NULL there."""
+        numbers = {name: 1 for name, param in (self._params | self._context).items() if param.type_name == "int"}
+        return self._values(numbers | self._context_defaults | self._defaults, None, dialect)
+
+    def _values(self, given: Mapping[str, Any], owner: str | None, dialect: Dialect) -> dict[str, Value]:
+        values = {name: Value(given.get(name), param.kind, param.many) for name, param in self._params.items()}
+        values |= {name: _exact(given.get(name), param, dialect) for name, param in self._context.items()}
+        return values | {"owner": Value(owner, Owner)}
+
+
+def _defaults(params: Params) -> dict[str, Any]:
+    return {name: param.parse(param.default) for name, param in params.items() if not param.required}
+
+
+def _exact(value: Any, param: Param, dialect: Dialect) -> Value:
+    """Text is compared as exactly as an owner is. So is a number in MySQL, where 7 would equal the text `7abc`."""
+    if not param.many and (param.kind is str or (param.kind is int and dialect is MYSQL)):
+        return Value(None if value is None else str(value), Owner)
+    return Value(value, param.kind, param.many)

@@ -1,0 +1,160 @@
+"""`context=`, `setup=` and a function as `source=`."""
+
+import io
+import threading
+import zipfile
+from contextlib import closing
+
+import pytest
+
+from exportjobs import Bundle, ConfigError, Context, InvalidRequest, JobError, SqlDataset, testing
+from exportjobs.exports import ExportRequest
+from tests.support.databases import Database
+from tests.support.readers import read
+
+BIG = 1234567890123456789
+SET_TENANT = "select set_config('app.tenant', :tenant::text, true)"
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres", "mariadb"])
+def db(request, tmp_path_factory):
+    server = None if request.param == "sqlite" else request.getfixturevalue(request.param)
+    with Database(request.param, server, tmp_path_factory.mktemp("source")) as db:
+        rows = [(1, BIG, "acme"), (2, BIG + 1, "ACME"), (3, 7, "7abc"), (4, 8, "' or 1=1 --")]
+        db.create("t", "id integer, number bigint, name varchar(20)", rows)
+        yield db
+
+
+def only(*kinds):
+    return pytest.mark.parametrize("db", kinds, indirect=True)
+
+
+def ids(dataset, request=None, owner=None, **context):
+    return [int(row[0]) for row in read("csv", testing.run(dataset, request, owner=owner, context=context).content)[1:]]
+
+
+def test_the_context_is_bound_by_its_types_and_compared_exactly(db):
+    def where(test, **context):
+        return SqlDataset("t", source=db.url, query=f"select id from t where {test} order by id", context=context)
+
+    assert ids(where(":tenant in (number, id)", tenant=int), tenant=str(BIG), unused=True) == [1]
+    assert ids(where("number in :tenants", tenants=list[int]), tenants=[BIG + 1, 7]) == [2, 3]
+    assert ids(where("number = :tenant", tenant=(int, 7))) == [3]
+    by_name = where("name = :tenant", tenant=str)
+    assert [ids(by_name, tenant=name) for name in ("acme", "acme ", "' or 1=1 --")] == [[1], [], [4]]
+    assert [column.name for column in by_name.check()] == ["id"]
+    assert db.kind == "postgres" or ids(where("name = :tenant", tenant=int), tenant=7) == []
+
+
+@only("sqlite")
+def test_no_caller_can_supply_or_see_the_context_and_a_job_without_it_is_refused(db):
+    dataset = SqlDataset("t", source=db.url, query="select id from t where number = :tenant", context={"tenant": int})
+    assert dataset.describe().params == []
+    for context in ({}, {"tenant": None}, {"tenant": "secret"}):
+        with pytest.raises(InvalidRequest, match=r"^dataset 't' needs 'tenant', as int, in its job's trusted context$"):
+            dataset.validate({"params": {"tenant": 7}}, "ann", context)
+    with pytest.raises(InvalidRequest, match="no param 'tenant'"):
+        dataset.validate({"params": {"tenant": 8}}, "ann", {"tenant": 7})
+
+
+@only("sqlite")
+def test_the_context_does_not_stand_in_for_a_param_or_the_owner(db):
+    query = "select id from t where number = :number or name = :owner"
+    dataset = SqlDataset("t", source=db.url, query=query, params={"number": (int, 7)})
+    assert read("csv", testing.run(dataset, owner="x", context={"number": 8, "owner": "acme"}).content)[1:] == [["3"]]
+
+
+@pytest.mark.parametrize("source", ["sqlite:///none.db", lambda context: "sqlite:///none.db"])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"context": {"owner": str}}, ":owner is always the job's owner"),
+        ({"context": {"a": int}, "params": {"a": int}}, "both params and context declare 'a'"),
+        ({"context": ["a"]}, "context must give each name a type"),
+        ({"setup": "select :a"}, "uses :a, which params does not declare"),
+    ],
+)
+def test_mistakes_are_named_when_the_dataset_is_built(source, options, message):
+    with pytest.raises(ConfigError, match=message):
+        SqlDataset("t", source=source, table="t", **options)
+
+
+def test_setup_runs_first_with_the_same_binds(db, tmp_path):
+    setup, tenant = db.pick(
+        postgres=(
+            "select set_config('app.a', :owner, true); -- ;\nselect set_config('app.n', :n::text, true);",
+            "current_setting('app.a') and id < current_setting('app.n')::int",
+        ),
+        mariadb=(["set @a = cast(:owner as char)", "do 1; set @n = :n"], "@a and id < @n"),
+        sqlite=("create temp table s as select :owner as a, :n as n;", "(select a from s) and id < (select n from s)"),
+    )
+    dataset = SqlDataset(
+        "t", source=db.url, query=f"select id from t where name = {tenant}", setup=setup, params={"n": int}
+    )
+    assert [ids(dataset, {"params": {"n": n}}, owner) for n, owner in [(9, "ACME"), (9, "acme"), (1, "acme")]] == [
+        [2],
+        [1],
+        [],
+    ]
+    assert dataset.needs_owner
+    assert dataset.check() is None
+
+
+def test_a_setup_that_fails_or_writes_fails_the_job(db):
+    for setup, words in [("select * from missing", "missing"), ("delete from t", "(?i)read.?only")]:
+        dataset = SqlDataset("t", source=db.admin_url, table="t", setup=setup)
+        with pytest.raises(JobError):
+            testing.run(dataset)
+        with pytest.raises(ConfigError, match=words):
+            dataset.check()
+    assert db.execute("select count(*) from t") == [(4,)]
+
+
+@only("postgres", "mariadb")
+def test_a_setup_cannot_change_how_values_are_read(db):
+    db.create("moments", db.pick(postgres="at timestamptz", mariadb="at timestamp"), [["2026-01-31 12:00:00"]])
+    setup = db.pick(postgres="set timezone = 'Asia/Tokyo'; set datestyle = german", mariadb="set time_zone = '+09:00'")
+    plain, changed = (SqlDataset("m", source=db.url, table="moments", setup=each) for each in ((), setup))
+    assert testing.run(changed).content == testing.run(plain).content
+
+
+def test_a_function_chooses_the_source_for_each_job(db):
+    seen = []
+    dataset = SqlDataset(
+        "t",
+        source=lambda context: seen.append(context) or {1: db.url, 2: "nonsense"}[context["shard"]],
+        query="select id from t where name = :owner",
+        context={"shard": int},
+        columns=["id"],
+    )
+    assert (dataset.check(), [column.name for column in dataset.describe().columns], seen) == (None, ["id"], [])
+    assert ids(dataset, owner="acme", shard="1", more="x") == [1]
+    assert seen == [{"shard": 1, "more": "x"}]
+    with pytest.raises(InvalidRequest, match="no column 'name'"):
+        dataset.validate({"columns": ["name"]}, "acme", {"shard": 1})
+    with pytest.raises(JobError, match="source function gave no URL"):
+        ids(dataset, owner="acme", shard=2)
+
+
+@only("postgres")
+def test_each_further_stream_runs_the_setup(db):
+    query = "select current_setting('app.tenant') as tenant"
+    dataset = SqlDataset("t", source=db.url, query=query, setup=SET_TENANT, context={"tenant": int})
+    source, relation = dataset.locate(Context("job", None, {"tenant": 7}, threading.Event()), ExportRequest())
+    with closing(source.connect()) as leader, closing(source.connect()) as follower:
+        select, blocks = dataset.select(leader, relation, ExportRequest(), None), []
+        follower.follow(leader.share_snapshot(), relation)
+        follower.fetch(select, blocks.append)
+    assert blocks[0]().values.rows() == [("7",)]
+
+
+@only("postgres")
+def test_one_members_setup_does_not_reach_another_member_of_a_bundle(db):
+    def member(name, setup):
+        query = "select coalesce(current_setting('app.tenant', true), '') as tenant"
+        return SqlDataset(name, source=db.url, query=query, setup=setup, context={"tenant": int})
+
+    members = [member("a", SET_TENANT), member("b", ()), member("c", SET_TENANT.replace(":tenant", "(:tenant + 1)"))]
+    content = testing.run(Bundle("all", datasets=members), context={"tenant": 7}).content
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        assert [read("csv", archive.read(f"{name}.csv"))[1] for name in "abc"] == [["7"], [""], ["8"]]
