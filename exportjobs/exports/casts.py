@@ -8,7 +8,7 @@ import polars as pl
 
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.fields import Field, decimal_places, unpack
+from exportjobs.exports.fields import Field, needed_places, unpack
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.texts import CLOCK, DAY, checked, valid_json
 
@@ -94,7 +94,7 @@ def _local(text: pl.Expr, kind: Kind) -> pl.Expr:
 def _decimal(field: Field, type: pl.Decimal) -> pl.Expr:
     text = field.text("UTC")
     is_plain = text.str.contains(r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$")
-    fits = is_plain & (decimal_places(text.str.strip_chars_end("0")) <= type.scale)
+    fits = is_plain & (needed_places(text) <= type.scale)
     if field.column.kind is Kind.FLOAT:
         number = field.native()
         noise = (number.abs() * FLOAT_NOISE).clip(upper_bound=0.05 / 10**type.scale)

@@ -84,6 +84,11 @@ def decimal_places(digits: pl.Expr) -> pl.Expr:
     return (digits.str.len_bytes() - digits.str.find(".", literal=True) - 1).fill_null(0)
 
 
+def needed_places(digits: pl.Expr) -> pl.Expr:
+    """The same without trailing zeros: the least scale that holds the number exactly."""
+    return decimal_places(digits.str.strip_chars_end("0"))
+
+
 def text_form(value: pl.Expr, kind: Kind) -> pl.Expr:
     """From the native form. A fraction of a second has no trailing zeros, as in PostgreSQL's own text."""
     match kind:
@@ -91,9 +96,9 @@ def text_form(value: pl.Expr, kind: Kind) -> pl.Expr:
             infinity = pl.when(value > 0).then(pl.lit("Infinity")).otherwise(pl.lit("-Infinity"))
             return pl.when(value.is_infinite()).then(infinity).otherwise(value.cast(pl.String))
         case Kind.TIME:
-            return _trimmed(value.dt.to_string("%H:%M:%S%.6f"))
+            return trim_fraction(value.dt.to_string("%H:%M:%S%.6f"))
         case Kind.TIMESTAMP:
-            return _trimmed(value.dt.to_string("%Y-%m-%dT%H:%M:%S%.6f"))
+            return trim_fraction(value.dt.to_string("%Y-%m-%dT%H:%M:%S%.6f"))
         case Kind.TIMESTAMPTZ:
             return text_form(value.dt.replace_time_zone(None), Kind.TIMESTAMP) + UTC_SUFFIX
         case Kind.BYTES:
@@ -102,8 +107,13 @@ def text_form(value: pl.Expr, kind: Kind) -> pl.Expr:
             return value.cast(pl.String)
 
 
-def _trimmed(text: pl.Expr) -> pl.Expr:
-    return text.str.strip_chars_end("0").str.strip_suffix(".")
+def trim_fraction(text: pl.Expr, whole: int | None = None) -> pl.Expr:
+    """Drop a fraction's trailing zeros, and its point if no digit is left.
+
+    Where the fraction may be missing, `whole` is the length of the text without it.
+    """
+    trimmed = text.str.strip_chars_end("0").str.strip_suffix(".")
+    return trimmed if whole is None else pl.when(text.str.len_bytes() > whole).then(trimmed).otherwise(text)
 
 
 def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:

@@ -6,6 +6,8 @@ import polars as pl
 
 from exportjobs.exports.columns import Column
 
+OVERSIZE_BYTES = 16 << 20  # Only very long values make a block this large, and no other is made while it is in memory.
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -40,6 +42,10 @@ class Frame:
     misfits: dict[str, pl.Series] = field(default_factory=dict)
     bad_bytes: int = 0  # in its text, that were no part of UTF-8 and are spelled out
     keys: "Frame | None" = None  # The `resume_by` column, as the source holds it.
+
+    @property
+    def is_oversize(self) -> bool:
+        return self.values.estimated_size() > OVERSIZE_BYTES
 
     def slice(self, start: int, length: int | None = None) -> "Frame":
         misfits = {name: series.slice(start, length) for name, series in self.misfits.items()}

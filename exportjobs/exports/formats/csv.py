@@ -9,6 +9,7 @@ import polars as pl
 from exportjobs.exports.columns import CLOCK_KINDS, Column, Kind
 from exportjobs.exports.fields import Field, flagged, header, unpack
 from exportjobs.exports.formats import Options, Target
+from exportjobs.exports.formats.long_values import completed, shortened
 from exportjobs.exports.formats.streams import delimited, stream
 from exportjobs.exports.frames import Frame
 
@@ -23,8 +24,14 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
             out(codecs.BOM_UTF8 if target.options.has_bom else b"")
             out(_encode(header(columns, target.layout.labels), target))
         for frame in frames:
-            out(_encode(frame, target))
+            frame, tails = shortened(frame, "\n")  # The line break gets the value its quotes.
+            for block in completed(_encode(frame, target), tails, _escaped_chunk, "\n"):
+                out(block)
     return True
+
+
+def _escaped_chunk(kind: Kind, text: str) -> bytes:
+    return text.replace('"', '""').encode()
 
 
 def _encode(frame: Frame, target: Target) -> bytes:

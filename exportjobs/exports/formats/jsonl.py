@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 
+import msgspec
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.fields import Field, holding, unpack
 from exportjobs.exports.formats import Target
+from exportjobs.exports.formats.long_values import completed, shortened
 from exportjobs.exports.formats.streams import Piece, lines, stream
 from exportjobs.exports.frames import Frame
 
@@ -20,13 +22,24 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
     unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
     with stream(target.file.write, target.compression, target.pause) as out:
         for frame in frames:
-            table, fields = unpack(frame)
-            texts = [field.key for field in fields if field.column.kind is Kind.TEXT and field.key not in unsafe]
-            unsafe |= holding(table, texts, ESCAPED)
-            members = [_member(field, field.key in unsafe, target.options.timezone) for field in fields]
-            for block in lines(table, "{{", members, "}}"):
-                out(block)
+            frame, tails = shortened(frame)
+            for block in _encode(frame, unsafe, target.options.timezone):
+                for chunk in completed(block, tails, _escaped_chunk):
+                    out(chunk)
     return True
+
+
+def _encode(frame: Frame, unsafe: set[str], timezone: str) -> Iterator[bytes]:
+    table, fields = unpack(frame)
+    texts = [field.key for field in fields if field.column.kind is Kind.TEXT and field.key not in unsafe]
+    unsafe |= holding(table, texts, ESCAPED)
+    return lines(table, "{{", [_member(field, field.key in unsafe, timezone) for field in fields], "}}")
+
+
+def _escaped_chunk(kind: Kind, text: str) -> bytes:
+    if kind is Kind.JSON:
+        return text.replace("\n", " ").replace("\r", " ").encode()
+    return msgspec.json.encode(text)[1:-1]
 
 
 @lru_cache(4096)

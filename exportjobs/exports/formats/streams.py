@@ -13,6 +13,7 @@ import zstandard
 from isal import isal_zlib
 
 from exportjobs.exports.formats import Pause
+from exportjobs.exports.frames import OVERSIZE_BYTES
 
 BLOCK_BYTES = 3 << 20
 GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # Deflated, with no name, time or operating system.
@@ -96,7 +97,7 @@ COMPRESSORS = {None: _Compressor, "deflate": _Deflate, "gzip": _Gzip, "zstd": _Z
 @contextmanager
 def stream(write: Write, compression: str | None, pause: Pause | None = None) -> Iterator[Write]:
     compressor = COMPRESSORS[compression](write, pause and pause.state)
-    with behind(compressor.write) as put:
+    with behind(compressor.write, len) as put:
         yield put
     if pause and pause.wanted:
         pause.state = compressor.pause()
@@ -105,7 +106,7 @@ def stream(write: Write, compression: str | None, pause: Pause | None = None) ->
 
 
 @contextmanager
-def behind(consume: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
+def behind(consume: Callable[[T], object], size: Callable[[T], float]) -> Iterator[Callable[[T], None]]:
     """Yield a `consume` that works while its caller makes the next block. An error comes out of a later call."""
     blocks: queue.Queue[T | None] = queue.Queue(1)
     errors: list[BaseException] = []
@@ -117,11 +118,15 @@ def behind(consume: Callable[[T], object]) -> Iterator[Callable[[T], None]]:
                     consume(block)
             except BaseException as error:
                 errors.append(error)
+            del block
+            blocks.task_done()
 
     def put(block: T) -> None:
         if errors:
             raise errors[0]
         blocks.put(block)
+        if size(block) > OVERSIZE_BYTES:
+            blocks.join()
 
     # Not an executor: those refuse work once the interpreter is exiting, when running jobs still have their deadline.
     thread = threading.Thread(target=drain, name="exportjobs-write", daemon=True)

@@ -77,6 +77,7 @@ class _Reader:
         self._unwanted, self._stopped = threading.Event(), threading.Event()
         self._stops: list[Callable[[], object]] = []
         self._is_drawn = False
+        self._is_oversize = self._is_writing = False  # Whether the latest frame was, and the writer is still on it.
         self.working: list[threading.Thread] = []  # A follower that never got its connection is not waited for.
 
     def frames(self, limit: int | None) -> Iterator["Frame"]:
@@ -87,12 +88,16 @@ class _Reader:
                     raise block
                 if left == 0:  # The ranges under way are left to finish, since an interrupt would end the session.
                     continue
+                self._is_writing = True
                 frame = block() if callable(block) else block
+                self._is_oversize = frame.is_oversize
+                del block
                 if left is not None:
                     frame = frame.slice(0, left) if frame.values.height > left else frame
                     left -= frame.values.height
                     self._has_more &= left > 0
                 yield frame
+                self._is_writing = False
             self._room.release()
         self._is_drawn = True
 
@@ -154,7 +159,11 @@ class _Reader:
             nonlocal count
             count += 1
             # A thread that would have to wait for the writer takes some of its work.
-            self._put(blocks, block() if self._streams > 1 or blocks.full() else block)
+            self._put(blocks, block() if (self._streams > 1 or blocks.full()) and not self._is_oversize else block)
+            # Very long values are not fetched ahead, since each takes several times its size in memory.
+            while self._is_oversize and (self._is_writing or not blocks.empty()):
+                if self._unwanted.wait(INTERRUPT_EVERY):
+                    raise Canceled
 
         session.fetch(select, emit)
         return count

@@ -6,6 +6,7 @@ import msgspec
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.fields import trim_fraction
 from exportjobs.exports.frames import Frame
 
 # The whole calendar, since matching this takes half as long as parsing a date.
@@ -35,10 +36,10 @@ def checked(text: pl.Expr, kind: Kind) -> pl.Expr:
         case Kind.DATE:
             return pl.when(text.str.contains(f"^{DAY}$")).then(text)
         case Kind.TIME:
-            return pl.when(text.str.contains(f"^{CLOCK}$")).then(_trimmed(text, 8))
+            return pl.when(text.str.contains(f"^{CLOCK}$")).then(trim_fraction(text, 8))
         case Kind.TIMESTAMP:
             fits = text.str.contains(f"^{DAY}[ T]{CLOCK}$")
-            return pl.when(fits).then(_trimmed(text, 19).str.replace(" ", "T", literal=True))
+            return pl.when(fits).then(trim_fraction(text, 19).str.replace(" ", "T", literal=True))
         case Kind.TIMESTAMPTZ:
             return checked(text, Kind.TIMESTAMP) + "+00:00"
         case _:
@@ -72,13 +73,6 @@ def frame_of(columns: tuple[Column, ...], values: pl.DataFrame, texts: pl.DataFr
     values = values.clone()
     values.columns = [column.name for column in columns]
     return Frame(columns, values, misfits, bad_bytes)
-
-
-def _trimmed(text: pl.Expr, whole: int) -> pl.Expr:
-    """Without the zeros at the end of a fraction, which starts after `whole` characters."""
-    return (
-        pl.when(text.str.len_bytes() > whole).then(text.str.strip_chars_end("0").str.strip_suffix(".")).otherwise(text)
-    )
 
 
 def valid_json(texts: pl.Series) -> pl.Series:

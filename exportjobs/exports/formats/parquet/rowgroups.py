@@ -15,6 +15,7 @@ import polars as pl
 
 from exportjobs.exports.formats.parquet import thrift
 from exportjobs.exports.formats.streams import Write
+from exportjobs.exports.frames import OVERSIZE_BYTES
 
 MAGIC = b"PAR1"
 LENGTH_BYTES = 8
@@ -48,7 +49,9 @@ class RowGroups:
 
     def add(self, rows: Group) -> None:
         table, unknown = rows
-        data, footer = _encode(table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown))
+        data, footer = _encode(
+            table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown) if unknown else table
+        )
         self._types |= {(name, str(type)) for name, type in table.schema.items() if name not in unknown}
         self._write(len(data).to_bytes(LENGTH_BYTES, "little"))
         self._written += LENGTH_BYTES
@@ -101,7 +104,8 @@ def tables_in(file: BinaryIO) -> Iterator[pl.DataFrame]:
 
 def _encode(table: pl.DataFrame) -> tuple[bytes, thrift.Struct]:
     buffer = io.BytesIO()
-    statistics = table.width <= 100  # a wide table has many small row groups, whose statistics would swell the footer
+    # A wide table has many small row groups, whose statistics would swell the footer. Those of long values copy them.
+    statistics = table.width <= 100 and table.estimated_size() < OVERSIZE_BYTES
     table.write_parquet(
         buffer, compression="zstd", compression_level=1, statistics=statistics, row_group_size=table.height or None
     )

@@ -5,7 +5,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.exports.columns import MAX_PRECISION, Column, Kind
-from exportjobs.exports.fields import EXACT_FLOAT, Field, decimal_places, unpack
+from exportjobs.exports.fields import EXACT_FLOAT, Field, decimal_places, needed_places, unpack
 from exportjobs.exports.formats import Types
 from exportjobs.exports.frames import Frame
 
@@ -95,7 +95,7 @@ def _decimal(group: list[Frame], position: int, types: Types) -> pl.DataType:
     text = pl.first()
     sizes = texts.select(
         whole=text.str.extract(r"^-?0*([0-9]*)").str.len_bytes().max(),
-        needed=decimal_places(text.str.strip_chars_end("0")).max(),
+        needed=needed_places(text).max(),
         written=decimal_places(text).max(),
     )
     whole, needed, written = sizes.fill_null(0).row(0)
@@ -110,18 +110,22 @@ def _decimal(group: list[Frame], position: int, types: Types) -> pl.DataType:
 
 def _convert(group: list[Frame], schema: dict[str, pl.DataType]) -> tuple[pl.DataFrame, set[int]]:
     """Return the frames as one table of that schema, and the positions of the columns that lost a value on the way."""
-    parts, lost = [], set()
+    parts: list[list[pl.Series]] = []
+    types, lost = list(schema.values()), set()
     for frame in group:
-        table, fields = unpack(frame)
-        parts.append(part := table.select(map(_as_type, fields, schema.values())))
-        nulls = zip(fields, frame.values.null_count().row(0), part.null_count().row(0), strict=True)
-        for position, (field, before, after) in enumerate(nulls):
-            misfits = frame.misfits[field.column.name].count() if field.has_misfits else 0
-            if after > before - misfits:
-                lost.add(position)
-    table = pl.concat(parts)
-    table.columns = list(schema)
-    return table, lost
+        parts.append(part := frame.values.get_columns())
+        # Most columns have their type already. Leaving them out saves time, and copies of very long values.
+        others = [at for at, series in enumerate(part) if series.dtype != types[at] or series.name in frame.misfits]
+        columns = tuple(frame.columns[at] for at in others)
+        table, fields = unpack(Frame(columns, pl.DataFrame([part[at] for at in others]), frame.misfits))
+        converted = table.select(_as_type(field, types[at]) for at, field in zip(others, fields, strict=True))
+        for at, series in zip(others, converted, strict=True):
+            misfits = frame.misfits.get(part[at].name)
+            if series.count() < part[at].count() + (0 if misfits is None else misfits.count()):
+                lost.add(at)
+            part[at] = series
+    columns_of_parts = zip(schema, zip(*parts, strict=True), strict=True)
+    return pl.DataFrame({name: pl.concat(series) for name, series in columns_of_parts}), lost
 
 
 @lru_cache(4096)
@@ -134,7 +138,7 @@ def _as_type(field: Field, type: pl.DataType) -> pl.Expr:
         value = pl.when(field.native().is_between(-EXACT_FLOAT, EXACT_FLOAT)).then(field.native().cast(type))
     elif isinstance(type, pl.Decimal) and kind in (Kind.DECIMAL, Kind.INTEGER):
         text = field.value.cast(TEXT)
-        is_exact = decimal_places(text.str.strip_chars_end("0")) <= type.scale  # The cast alone would round.
+        is_exact = needed_places(text) <= type.scale  # The cast alone would round.
         value = pl.when(is_exact).then(text.cast(type, strict=False))
     elif type == own_type(field.column):
         value = field.native()

@@ -23,7 +23,7 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
             target.warn("columns_renamed", detail, len(renamed))
     types, pause = target.types, target.pause
     file = RowGroups(target.file.write, pause.state)
-    with behind(file.add) as add:
+    with behind(file.add, lambda group: group.table.estimated_size()) as add:
         for group in _groups(frames):
             table = typed_table(group, types)
             group.clear()
@@ -56,6 +56,7 @@ def _groups(frames: Iterator[Frame]) -> Iterator[list[Frame]]:
         size += 3 * max(series.estimated_size() for series in frame.values)  # the copies made to encode one column
         size += sum(misfits.estimated_size() for misfits in frame.misfits.values())
         if size >= GROUP_BYTES:
+            del frame
             yield group
             group, size = [], 0
     if group:

@@ -9,6 +9,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.fields import header, unpack
 from exportjobs.exports.formats import Layout, Target
+from exportjobs.exports.formats.long_values import shortened
 from exportjobs.exports.formats.streams import Piece, lines
 from exportjobs.exports.formats.xlsx.cells import ROW, cells
 from exportjobs.exports.formats.xlsx.workbook import Workbook
@@ -33,6 +34,7 @@ def add_sheets(book: Workbook, columns: tuple[Column, ...], frames: Iterator[Fra
         raise JobError(message, code="too_many_columns")
     styles = {name: book.styles.add(code) for name, code in target.layout.number_formats.items()}
     names = header(columns, target.layout.labels)
+    frames = map(_heads, frames)
     first = next(frames, Frame(columns, names.values.clear()))
     top = _sheet_top(_widths(first, target.layout)).encode() + b"".join(_rows(*cells(names, 0, {}, target), 1))
     blocks = _blocks(chain([first], frames), styles, target)
@@ -46,6 +48,11 @@ def add_sheets(book: Workbook, columns: tuple[Column, ...], frames: Iterator[Fra
             out(b"</sheetData>")
         if not (block := next(blocks, None)):
             return
+
+
+def _heads(frame: Frame) -> Frame:
+    """The start of a very long value is enough to find that it fits no cell, and to cut it."""
+    return shortened(frame)[0]
 
 
 def _blocks(frames: Iterator[Frame], styles: dict[str, int], target: Target) -> Iterator[bytes | None]:

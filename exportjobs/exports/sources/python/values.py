@@ -12,7 +12,7 @@ import msgspec
 import polars as pl
 
 from exportjobs.exports.columns import Kind
-from exportjobs.exports.fields import EXACT_FLOAT, UTC_SUFFIX, text_form
+from exportjobs.exports.fields import EXACT_FLOAT, UTC_SUFFIX, text_form, trim_fraction
 from exportjobs.exports.sources.python.plain import Json, json_text
 
 Parts = dict[Kind, pl.Series]  # a column's values by their own kind; each series is null at the others' rows
@@ -96,9 +96,7 @@ def _clocks(values: list[Any], naive: Kind) -> Parts:
             return _split(moved)
         values = moved
     table, text = _builtin_text(values).to_frame(), pl.first()
-    bare = text.str.strip_suffix("Z")
-    whole_seconds = bare.str.len_bytes() == (8 if naive is Kind.TIME else 19)
-    bare = pl.when(whole_seconds).then(bare).otherwise(bare.str.strip_chars_end("0"))
+    bare = trim_fraction(text.str.strip_suffix("Z"), 8 if naive is Kind.TIME else 19)
     if offsets == {None}:
         return {naive: table.select(bare).to_series()}
     if None not in offsets:
