@@ -47,8 +47,8 @@ class Start(msgspec.Struct, frozen=True):
 
     @classmethod
     def between(cls, written: "Frame", unwritten: "Frame") -> "Start":
-        assert written.keys and unwritten.keys
-        return cls(unwritten.keys.columns[0].kind, _text(unwritten.keys, 0), _text(written.keys, -1))
+        """Each frame holds only keys."""
+        return cls(unwritten.columns[0].kind, _text(unwritten, 0), _text(written, -1))
 
 
 class ResumedRequest(ExportRequest, frozen=True, kw_only=True):

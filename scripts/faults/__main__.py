@@ -17,20 +17,21 @@ from scripts.faults.cluster import Cluster
 from scripts.faults.traffic import Traffic
 from tests.support.processes import eventually
 
-_BETWEEN_FAULTS = 0.6  # seconds, on average
-_ROUND = 18  # faults of nodes, for each one of the database and of S3
+_FAULTS_A_SECOND = 3  # This is about what the targets' rests come to.
+_MOST_JOBS_A_SECOND = 25
 
 
 @click.command()
 @click.option("--store", "stores", type=click.Choice(["sqlite", "postgres"]), multiple=True, help="[default: both]")
-@click.option("--faults", default=200, show_default=True, help="At least this many.")
+@click.option("--faults", default=200, show_default=True, help="This many, at about three a second.")
 @click.option("--jobs", default=5000, show_default=True, help="At least this many.")
 @click.option("--seed", type=int, help="It fixes the faults and the jobs, though not their timing.  [default: random]")
 @click.option("--seconds", default=1200, show_default=True, help="The most that a store's run may take.")
 def main(stores, faults, jobs, seed, seconds):
     """Kill, freeze and reload the processes of a busy service, then check that it lost nothing.
 
-    With PostgreSQL the files go to S3, and both servers suffer faults too.
+    Some jobs are resumable exports, from a PostgreSQL server that has outages. With a PostgreSQL store the files go to
+    S3, and both of those suffer faults too.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     seed = random.randrange(10**6) if seed is None else seed
@@ -39,7 +40,7 @@ def main(stores, faults, jobs, seed, seconds):
         click.echo(f"{store}, seed {seed}")
         if wrongs := run(folder, store, faults, jobs, seed, seconds):
             sys.exit("\n".join([*wrongs[:20], f"FAILED: {len(wrongs)} things are wrong. The logs are in {folder}"]))
-        click.echo("  passed: no job lost or unfinished, no final state changed, one verified file a success, no other")
+        click.echo("  passed: no job lost or unfinished, no final state changed, every file and row verified, no strays")
         shutil.rmtree(folder)
 
 
@@ -47,7 +48,7 @@ def run(folder, store, faults, jobs, seed, seconds):
     with contextlib.ExitStack() as stack:
         cluster = Cluster(stack, folder, store)
         began = time.monotonic()
-        traffic = Traffic(cluster.urls, seed, rate=jobs / max(faults, 1))  # there is about a fault a second
+        traffic = Traffic(cluster.urls, seed, rate=min(_FAULTS_A_SECOND * jobs / max(faults, 1), _MOST_JOBS_A_SECOND))
         threads = stack.enter_context(ThreadPoolExecutor(24))
         limit = threading.Timer(seconds, traffic.over.set)
         for end in (limit.cancel, traffic.over.set, traffic.enough.set):
@@ -56,16 +57,17 @@ def run(folder, store, faults, jobs, seed, seconds):
         submitters = [threads.submit(traffic.submit_steadily) for _ in range(8)]
         pollers = [threads.submit(traffic.poll_steadily) for _ in range(8)]
 
-        struck, latest = collections.Counter(), {}
-        for target, fault, chance, pause in _plan(cluster, random.Random(seed)):
-            if traffic.over.wait(pause) or (struck.total() >= faults and len(traffic.accepted) >= jobs):
-                break
-            if target in latest:  # faults overlap, but not on one target
-                latest[target].result()
-            latest[target] = threads.submit(fault, chance)
-            struck[fault.__name__.replace("_", " ")] += 1
+        struck, targets = [], [*cluster.servers, *cluster.nodes]
+        strikers = [
+            threads.submit(_strike, target, random.Random(f"{seed} {number}"), traffic.enough, struck, faults)
+            for number, target in enumerate(targets)
+        ]
+        while not traffic.over.is_set() and (len(struck) < faults or len(traffic.accepted) < jobs):
+            time.sleep(0.1)
+            for striker in wait(strikers, 0).done:
+                striker.result()
         traffic.enough.set()
-        for work in (*latest.values(), *submitters):
+        for work in (*strikers, *submitters):
             work.result()
 
         while traffic.unfinished.unfinished_tasks and not traffic.over.is_set():
@@ -85,11 +87,14 @@ def run(folder, store, faults, jobs, seed, seconds):
         return wrongs + ([f"{count} stray files"] if (count := strays(cluster, traffic)) else [])
 
 
-def _plan(cluster, dice):
-    """Faults without end. The servers' come first in each round, so that even a short run has them."""
-    while True:
-        for target in [*cluster.servers, *dice.choices(cluster.nodes, k=_ROUND)]:
-            yield target, dice.choice(target.faults), dice.random(), dice.uniform(0, 2 * _BETWEEN_FAULTS)
+def _strike(target, dice, enough, struck, faults):
+    """Faults overlap, but not on one target. The first comes soon, so that even a short run has one of each target."""
+    pause = dice.uniform(0, 1)
+    while not enough.wait(pause) and len(struck) < faults:
+        fault = dice.choice(target.faults)
+        struck.append(fault.__name__.replace("_", " "))
+        fault(dice.random())
+        pause = dice.uniform(0, 2 * target.rest)
 
 
 def _report(struck, traffic, seconds):
@@ -97,8 +102,13 @@ def _report(struck, traffic, seconds):
         return f"{counts.total():,}: " + ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
 
     finals = [job.final for job in traffic.accepted if job.final]
-    click.echo(f"  faults {tally(struck)}")
+    click.echo(f"  faults {tally(collections.Counter(struck))}")
     click.echo(f"  jobs {tally(collections.Counter(job['status'] for job in finals))}")
+    exports = [job for job in finals if "request" in job and job["status"] == "succeeded"]
+    resumed = sum(any(each["code"] == "several_snapshots" for each in job.get("warnings", ())) for job in exports)
+    click.echo(f"  {len(exports):,} exports succeeded, of which {resumed:,} had resumed")
+    cut_short = sum(job.get("error_code") == "unavailable" for job in finals)
+    click.echo(f"  {cut_short:,} jobs failed in an outage, which is fair only for a task with attempts=1 that had begun")
     click.echo(f"  {sum(job['attempt'] > 1 for job in finals):,} jobs took more than one attempt; {seconds:.0f} s")
 
 

@@ -5,7 +5,13 @@ import secrets
 from pathlib import Path
 
 from exportjobs import Manager, create_app
-from scripts.faults.traffic import ATTEMPTS, content
+from exportjobs.exports import parts, place
+from exportjobs.results.s3 import upload
+from scripts.faults.traffic import ATTEMPTS, EXPORT_ATTEMPTS, content
+from tests.support.paced import Paced
+
+# These make a small export do what a large one does: save often, have parts, and share an upload between attempts.
+place.FIRST_SAVE, parts.MB, upload.PART = 0.1, 50_000, 5 << 20
 
 
 def make_file(ctx, *, size: int, seconds: float):
@@ -25,5 +31,6 @@ def make_file(ctx, *, size: int, seconds: float):
 jobs = Manager()
 for name, attempts in ATTEMPTS.items():
     jobs.task(make_file, name=name, attempts=attempts, http=True)
+jobs.register(Paced("keyed", os.environ["CHAOS_SOURCE"], pace=3000, attempts=EXPORT_ATTEMPTS))
 app = create_app(jobs, auth=lambda request: request.headers.get("Owner"))
 Path(f"{os.getpid()}.pid").touch()

@@ -4,9 +4,10 @@ import collections
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
-from scripts.faults.traffic import ATTEMPTS, content
+from scripts.faults.traffic import ATTEMPTS, EXPORT_ATTEMPTS, content, files_of
+from tests.support.paced import has_each_row_once
 
-_FAIR_FAILURES = ("worker_lost", "interrupted", "unavailable")
+_FAIR_FAILURES = ("worker_lost", "interrupted")
 
 
 def audit(cluster, traffic):
@@ -23,7 +24,7 @@ def audit(cluster, traffic):
 
 def strays(cluster, traffic):
     """With each success's file verified, any more than that many are stray."""
-    return len(cluster.files()) - sum(bool(job.final and "file" in job.final) for job in traffic.accepted)
+    return len(cluster.files()) - sum(len(files_of(job.final or {})) for job in traffic.accepted)
 
 
 def _job(cluster, traffic, job, runs):
@@ -32,17 +33,30 @@ def _job(cluster, traffic, job, runs):
     if "finished_at" not in shown:
         yield f"{job.id} is {status or 'lost'}"
         return
-    attempts = ATTEMPTS[shown["task"]]
+    attempts = ATTEMPTS.get(shown["task"], EXPORT_ATTEMPTS)
     if shown["attempt"] > attempts or (attempts == 1 and runs > 1):
         yield f"{job.id} ran {runs} times: {shown}"
     if (job.cancel_recorded and status != "canceled") or (status == "canceled" and not job.cancel_sent):
         yield f"{job} ended as {status}"
-    if status == "failed" and (shown["error_code"] not in _FAIR_FAILURES or shown["attempt"] < attempts):
+    if status == "failed" and shown["error_code"] == "unavailable":
+        if attempts > 1 or not runs:  # A task that may run only once cannot wait, once it has begun.
+            yield f"{job.id} failed because of an outage: {shown}"
+    elif status == "failed" and (shown["error_code"] not in _FAIR_FAILURES or shown["attempt"] < attempts):
         yield f"{job.id} failed for no fair reason: {shown}"
     if status == "succeeded":
-        data = traffic.http.session.get(cluster.urls()[0] + shown["result"], timeout=60).content
-        if data != content(shown["value"], job.size) or hashlib.sha256(data).hexdigest() != shown["file"]["sha256"]:
-            yield f"{job.id} has the wrong file, which starts {data[:200]}"
+        yield from _files(cluster, traffic, job, shown)
+
+
+def _files(cluster, traffic, job, shown):
+    files = files_of(shown)
+    contents = [traffic.http.session.get(cluster.urls()[0] + file["result"], timeout=60).content for file in files]
+    if [hashlib.sha256(data).hexdigest() for data in contents] != [file["sha256"] for file in files]:
+        yield f"{job.id} has a file with the wrong SHA-256"
+    elif request := shown.get("request"):
+        if not has_each_row_once(contents, job.size, request["format"], request.get("compression")):
+            yield f"{job.id} does not have each row once: {shown}"
+    elif contents != [content(shown["value"], job.size)]:
+        yield f"{job.id} has the wrong file, which starts {contents[0][:200]}"
 
 
 def _listed(traffic, owner):

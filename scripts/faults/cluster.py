@@ -5,6 +5,9 @@ import os
 import signal
 import time
 
+from scripts.faults.traffic import ALL_ROWS, NARROW_ROWS
+from tests.support import paced
+from tests.support.databases import Database
 from tests.support.postgres import Postgres
 from tests.support.processes import Process
 from tests.support.relay import Relay
@@ -19,12 +22,15 @@ _SETTINGS = {"workers": 4, "queue_size": 1000, "owner_limit": 500, "lease": LEAS
 class Node:
     """`exportjobs serve` with that many processes, or with none, `exportjobs worker`, in a folder of its own.
 
-    Each fault takes a number from 0 to 1, which says how long it lasts or which process it strikes.
+    Each fault takes a number from 0 to 1, which says how long it lasts or which process it strikes. `rest` is
+    the average of the seconds between the end of one fault and the next.
     """
+
+    rest = 0.6
 
     def __init__(self, folder, processes, settings):
         self.folder, self.processes, self._settings = folder, processes, settings
-        self.faults = [self.kill_node, self.stop_node, self.freeze_process, self.freeze_process]
+        self.faults = [self.kill_node, self.stop_node, self.freeze_process, *[self.stall_process] * 14]
         self.faults += [self.kill_process, self.kill_process, self.reload_node] if processes else []
         folder.mkdir()
         self.start()
@@ -64,6 +70,10 @@ class Node:
         time.sleep(chance * 2 * LEASE)
         os.kill(pid, signal.SIGCONT)
 
+    def stall_process(self, chance):
+        """This is too short for its lease to pass."""
+        self.freeze_process(chance / 10)
+
     def _all_up(self):
         return self.process.until(lambda: len(pids := self._pids()) >= max(self.processes, 1) and pids)
 
@@ -77,7 +87,9 @@ class Node:
         return found
 
 
-class Database:
+class Store:
+    rest = 15
+
     def __init__(self, stack):
         self._server = stack.enter_context(Postgres(durable=True))
         self._relay = stack.enter_context(Relay(self._server.port))
@@ -95,20 +107,48 @@ class Database:
         self._relay.flowing.set()
 
 
+class Source:
+    """The database that the exports read."""
+
+    rest = 1.5
+
+    def __init__(self, stack, folder):
+        server = stack.enter_context(Postgres())
+        self._relay, db = stack.enter_context(Relay(server.port)), Database("postgres", server, folder)
+        with db:
+            paced.fill(db, ALL_ROWS)
+            db.execute(f"UPDATE keyed SET note = repeat('x', 4000) || id WHERE id > {NARROW_ROWS}")
+        os.environ["CHAOS_SOURCE"] = db.url.replace(f":{server.port}/", f":{self._relay.port}/")
+        self.faults = [self.stop_source, *[self.drop_source_connections] * 4]
+
+    def stop_source(self, chance):
+        self._relay.stop()
+        time.sleep(chance * LEASE)
+        self._relay.start()
+
+    def drop_source_connections(self, _):
+        self.stop_source(0)
+
+
 class Storage:
     """moto forgets its objects when it ends, so what restarts is the relay in front of it."""
+
+    rest = 6
 
     def __init__(self, stack, folder):
         self._server = stack.enter_context(S3(folder))
         self._relay = stack.enter_context(Relay(self._server.port))
         self.bucket = self._server.create_bucket()
         os.environ.update(aws_variables(self._relay.port))
-        self.faults = [self.restart_s3]
+        self.faults = [self.restart_s3, self.drop_s3_connections]
 
     def restart_s3(self, chance):
         self._relay.stop()
         time.sleep(chance * 2 * LEASE)
         self._relay.start()
+
+    def drop_s3_connections(self, _):
+        self.restart_s3(0)
 
     def files(self):
         return self._server.objects(self.bucket) + self._server.unfinished(self.bucket)
@@ -120,9 +160,10 @@ class Cluster:
             self.servers, self.files = [], lambda: list(folder.glob("results/*"))
             settings = {"store": f"sqlite:///{folder}/jobs.db", "results": folder / "results"}
         else:
-            database, storage = self.servers = [Database(stack), Storage(stack, folder)]
+            database, storage = self.servers = [Store(stack), Storage(stack, folder)]
             self.files = storage.files
             settings = {"store": database.url, "results": f"s3://{storage.bucket}/chaos"}
+        self.servers.append(Source(stack, folder))
         self.nodes = [
             stack.enter_context(contextlib.closing(Node(folder / f"node{number}", processes, _SETTINGS | settings)))
             for number, processes in enumerate([2, 1, 0])

@@ -11,11 +11,41 @@ from dataclasses import dataclass
 import requests
 
 ATTEMPTS = {"must_succeed": 50, "may_fail": 3, "at_most_once": 1}  # by task
+EXPORT_ATTEMPTS = 50
+NARROW_ROWS, ALL_ROWS = 6000, 9000  # The rows after the narrow ones are wide enough for several of S3's parts.
 _MULTIPART = 17 << 20
+_KINDS = [("csv", None), ("csv", "gzip"), ("jsonl", None), ("jsonl", "zstd"), ("parquet", None)]
 
 
 def content(run, size):
     return random.Random(run).randbytes(size)
+
+
+def _request(dice):
+    """The path and body of a submit, and the size of what it asks for: bytes of a task, or rows of an export."""
+    if dice.random() < 0.04:
+        format, compression = dice.choice(_KINDS)
+        rows = ALL_ROWS if dice.random() < 0.1 else dice.randrange(1, NARROW_ROWS)
+        part_mb = 1 if rows < ALL_ROWS and dice.random() < 0.4 else None
+        body = {"dataset": "keyed", "format": format, "compression": compression, "rows": rows, "part_mb": part_mb}
+        return "/v1/exports", body, rows
+    task = dice.choices(list(ATTEMPTS), [6, 3, 1])[0]
+    size = _MULTIPART if dice.random() < 0.003 else dice.randrange(20_000)
+    return "/v1/jobs", {"task": task, "params": {"size": size, "seconds": dice.expovariate(10)}}, size
+
+
+def files_of(shown):
+    """A job's file or its parts, each with its link if the job has links."""
+    return [shown["file"] | {"result": shown.get("result")}] if "file" in shown else shown.get("files", [])
+
+
+def _without_links(shown):
+    """Each link is signed afresh."""
+    return {
+        name: list(map(_without_links, value)) if name == "files" else value
+        for name, value in shown.items()
+        if name != "result"
+    }
 
 
 class _Http(threading.local):
@@ -45,13 +75,11 @@ class Traffic:
     def submit_steadily(self):
         while not self.enough.wait(self._began + (number := next(self._numbers)) / self._rate - time.monotonic()):
             dice = random.Random(f"{self._seed} {number}")
-            task, owner = dice.choices(list(ATTEMPTS), [6, 3, 1])[0], f"owner{dice.randrange(10)}"
-            size = _MULTIPART if dice.random() < 0.003 else dice.randrange(20_000)
-            body = {"task": task, "params": {"size": size, "seconds": dice.expovariate(10)}}
-            if shown := self.ask("POST", "/v1/jobs", owner, json=body, key=str(number)):
+            (path, body, size), owner = _request(dice), f"owner{dice.randrange(10)}"
+            if shown := self.ask("POST", path, owner, json=body, key=str(number)):
                 self.accepted.append(job := Accepted(shown["id"], owner, size))
                 if dice.random() < 0.1:
-                    time.sleep(dice.random() / 10)
+                    time.sleep(dice.random() * (1 if "dataset" in body else 0.1))
                     job.cancel_sent = True
                     job.cancel_recorded = self.look(job, "DELETE").get("cancel_requested", False)
                 self.unfinished.put(job)
@@ -68,7 +96,7 @@ class Traffic:
 
     def look(self, job, method="GET"):
         final, shown = job.final, self.ask(method, f"/v1/jobs/{job.id}", job.owner)
-        state = {name: value for name, value in shown.items() if name != "result"}  # each link is signed afresh
+        state = _without_links(shown)
         if "finished_at" in state:
             job.final = job.final or state
         if state and final and state != final:

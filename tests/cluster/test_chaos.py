@@ -10,8 +10,7 @@ from tests.support.service import ROOT, environment
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_a_short_chaos_run_loses_nothing(store):
-    if store == "postgres":
-        program("postgres", BIN)  # which skips the test if it is not installed
+    program("postgres", BIN)  # which skips the test if it is not installed
     options = ["--store", store, "--faults", "6", "--jobs", "100", "--seed", "1", "--seconds", "150"]
     command = [sys.executable, "-m", "scripts.faults", *options]
     ran = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)

@@ -5,7 +5,7 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, ConnectionClosedError
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Response
 
@@ -129,3 +129,16 @@ def test_parts_have_one_size_for_100_gib_and_together_hold_the_largest_object_of
 
     assert sizes.count(upload.PART) * upload.PART > 100 << 30
     assert (sum(sizes) > 5 << 40, max(sizes)) == (True, 5 << 30)
+
+
+def test_one_closed_connection_is_no_outage(bucket):
+    results, faults = Bucket(f"s3://{bucket}"), [ConnectionClosedError(endpoint_url="")]
+
+    def close_once(**_):
+        if faults:
+            raise faults.pop()
+
+    results.clients().prompt.meta.events.register("before-send.s3.ListObjectsV2", close_once)
+    results.check()
+
+    assert faults == []

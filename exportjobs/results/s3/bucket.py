@@ -5,11 +5,12 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import boto3.s3.inject  # A client needs it, and it cannot be imported once the interpreter has begun to exit.
 from botocore.config import Config
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, ConnectionClosedError
 
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.outages import breaker
@@ -128,7 +129,11 @@ class Bucket(Results):
 
     def check(self) -> None:
         with self._reaching() as clients:
-            clients.prompt.list_objects_v2(Bucket=self._name, Prefix=self._folder, MaxKeys=1)
+            ask = partial(clients.prompt.list_objects_v2, Bucket=self._name, Prefix=self._folder, MaxKeys=1)
+            try:
+                ask()
+            except ConnectionClosedError:  # A server may close an idle connection just as it is used again.
+                ask()
 
     def direct_url(self, key: str, content_type: str, disposition: str) -> str:
         headers = {"ResponseContentType": content_type, "ResponseContentDisposition": disposition}

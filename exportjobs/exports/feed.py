@@ -1,0 +1,46 @@
+"""A read's frames, handed out so that a writer can stop between any two rows: for a checkpoint, or for a new part."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from exportjobs.exports.frames import Frame
+
+
+class Feed:
+    """With `looks_ahead`, a frame is handed out only once the next has come, so the next row is always known."""
+
+    def __init__(self, frames: Iterator["Frame"], looks_ahead: bool = False) -> None:
+        self._frames, self._looks_ahead = frames, looks_ahead
+        self._waiting: deque[Frame] = deque()
+        self.last_keys: Frame | None = None  # Those of the frame that was handed out last.
+
+    def peek(self) -> "Frame | None":
+        """The next frame, or None at the end."""
+        self._fill(1)
+        return self._waiting[0] if self._waiting else None
+
+    def take(self, most_weight: float = math.inf) -> "Frame":
+        """Hand out the frame that `peek` gave, or as many of its rows as weigh about that much."""
+        self._fill(1 + self._looks_ahead)
+        frame = self._waiting.popleft()
+        if most_weight < math.inf:
+            rows = max(round(frame.values.height * min(most_weight / weight(frame), 1)), 1)
+            if rows < frame.values.height:
+                self._waiting.appendleft(frame.slice(rows))
+                frame = frame.slice(0, rows)
+        self.last_keys = frame.keys
+        return frame
+
+    def _fill(self, count: int) -> None:
+        while len(self._waiting) < count and (frame := next(self._frames, None)):
+            if frame.values.height:
+                self._waiting.append(frame)
+
+
+def weight(frame: "Frame") -> float:
+    """A cheap measure that grows in step with the bytes that a frame takes in a file."""
+    misfits = sum(series.estimated_size() for series in frame.misfits.values())
+    return frame.values.estimated_size() + misfits + frame.values.height * (frame.values.width + 1)
