@@ -38,6 +38,7 @@ class _Dataset(msgspec.Struct):
     order_by: str | list[str] | None = None
     source_timezone: str | None = None
     streams: int | None = None
+    resume_by: str | None = None
     columns: list[str | _Column] = []
     defaults: dict[str, Any] = {}
     filename: str | None = None

@@ -1,7 +1,6 @@
-"""The pipeline that every export follows: plan it, write a source's rows to a file, and finish that file."""
+"""The pipeline that every export follows: its plan, its rows and their progress. `exporter` runs them as a job."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -24,6 +23,7 @@ class Plan:
     max_rows: int | None = None
     layout: formats.Layout = field(default_factory=formats.Layout)
     types: Mapping[str, Column] = field(default_factory=dict)  # The columns whose types are declared, by name.
+    resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
 
     @property
     def file_name(self) -> str:
@@ -64,13 +64,16 @@ class Progress:
         self._ctx = ctx
         self._rows, self._percent = 0, 0.0  # These count only the reads that have ended.
 
-    def track(self, plan: Plan, rows: Rows, share: float = 1) -> Rows:
-        """Return the rows typed, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job."""
-        return plan.typed(rows._replace(frames=self._frames(plan, rows, share)))
+    def track(self, plan: Plan, rows: Rows, share: float = 1, done: int = 0) -> Rows:
+        """Return the rows typed, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job.
 
-    def _frames(self, plan: Plan, rows: Rows, share: float) -> Iterator["Frame"]:
-        ctx, done = self._ctx, 0
-        ctx.progress(rows=self._rows)
+        `done` counts the rows before these that an earlier attempt has written.
+        """
+        return plan.typed(rows._replace(frames=self._frames(plan, rows, share, done)))
+
+    def _frames(self, plan: Plan, rows: Rows, share: float, done: int) -> Iterator["Frame"]:
+        ctx = self._ctx
+        ctx.progress(rows=self._rows + done)
         for frame in rows.frames:
             ctx.check()
             done += frame.values.height
@@ -90,10 +93,3 @@ class Progress:
 def write(plan: Plan, rows: Rows, file: BinaryIO, warn: formats.Warn) -> None:
     """Write the rows to any binary file, as one whole document in the plan's format. This needs no job."""
     formats.write_final(plan.request.format, rows.columns, rows.frames, plan.target(file, warn))
-
-
-def export(ctx: Context, plan: Plan, read: Callable[[], AbstractContextManager[Rows]]) -> None:
-    """Write the job's file."""
-    # The source is closed first, so that it is not held while the file is synced or uploaded.
-    with ctx.output(plan.file_name) as file, read() as rows:
-        write(plan, Progress(ctx).track(plan, rows), file, ctx.warn)

@@ -16,6 +16,7 @@ from exportjobs.exports.formats import COMPRESSIONS, FORMATS, Options
 from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 
 MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes
+MOST_PART_MB = 100_000
 MAX_COLUMNS = 4096
 MAX_FILTERS = 100
 UNCOMPRESSED = "none"  # It turns off a dataset's default compression, for clients that cannot send a null.
@@ -54,6 +55,10 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_COLUMNS)] | None = None
     where: Annotated[dict[str, Filter], Meta(max_length=MAX_FILTERS)] = {}
     options: Options = Options()
+    part_mb: (
+        Annotated[int, Meta(ge=1, le=MOST_PART_MB, description="Split the result into files of about this many MiB.")]
+        | None
+    ) = None
     since: Annotated[str, Meta(description="An earlier job's next_since, for only the rows changed since.")] | None = (
         None
     )
@@ -68,6 +73,8 @@ def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportReques
         del fields["compression"]
     if "rows" in fields:
         _check_rows(fields["rows"], max_rows or MOST_ROWS)
+    if "part_mb" in fields and not (type(size := fields["part_mb"]) is int and 1 <= size <= MOST_PART_MB):
+        raise invalid("part_mb", f"must be a whole number between 1 and {MOST_PART_MB}")
     if "columns" in fields:
         _check_columns(fields["columns"])
     if "where" in fields:

@@ -19,6 +19,8 @@ SECTIONS = {
     "querysets": "querysets:querysets",
     "together": "exports:together",
     "memory": "limits:memory",
+    "big-costs": "big:costs",
+    "big-memory": "big:memory",
     "cancel": "limits:cancel",
     "requests": "queues:requests",
     "backlog": "queues:backlog",

@@ -38,13 +38,18 @@ class Exporter:
         jobs = [self.wait(link) for link in [self.submit(dataset, **request) for _ in range(at_once)]]
         seconds = time.perf_counter() - began
         for job in jobs:
-            path = self.service.log.with_name(f"download{Path(job['file']['name']).suffix}")
-            with self.service.request("GET", job["result"], stream=True) as reply, path.open("wb") as file:
-                shutil.copyfileobj(reply.raw, file, 1 << 20)
-            assert job["file"]["rows"] == expected, job
-            _check_and_delete(path, expected)
+            files = job.get("files") or [job["file"] | {"result": job["result"]}]
+            assert sum(file["rows"] for file in files) == expected, job
+            for file in files:
+                self._check(file)
             self.service.request("DELETE", f"/v1/jobs/{job['id']}/file")
         return seconds
+
+    def _check(self, file):
+        path = self.service.log.with_name(f"download{Path(file['name']).suffix}")
+        with self.service.request("GET", file["result"], stream=True) as reply, path.open("wb") as saved:
+            shutil.copyfileobj(reply.raw, saved, 1 << 20)
+        _check_and_delete(path, file["rows"])
 
 
 @contextmanager

@@ -39,10 +39,10 @@ def memory(bench):
             for format in formats:
                 with serving(bench, {"rows": {"source": db.url, **relation}}) as exporter:
                     exporter.seconds("rows", rows, format=format, options={"truncate": True})
-                    bench.bound(f"{source}, {label} to {format}", _peak(exporter.service), "MB", MOST_MEGABYTES)
+                    bench.bound(f"{source}, {label} to {format}", peak(exporter.service), "MB", MOST_MEGABYTES)
 
 
-def _peak(service):
+def peak(service):
     [worker] = psutil.Process(service.pid).children()
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]) * 1024 / 1e6
 

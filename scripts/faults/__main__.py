@@ -40,7 +40,9 @@ def main(stores, faults, jobs, seed, seconds):
         click.echo(f"{store}, seed {seed}")
         if wrongs := run(folder, store, faults, jobs, seed, seconds):
             sys.exit("\n".join([*wrongs[:20], f"FAILED: {len(wrongs)} things are wrong. The logs are in {folder}"]))
-        click.echo("  passed: no job lost or unfinished, no final state changed, every file and row verified, no strays")
+        click.echo(
+            "  passed: no job lost or unfinished, no final state changed, every file and row verified, no strays"
+        )
         shutil.rmtree(folder)
 
 
@@ -108,7 +110,9 @@ def _report(struck, traffic, seconds):
     resumed = sum(any(each["code"] == "several_snapshots" for each in job.get("warnings", ())) for job in exports)
     click.echo(f"  {len(exports):,} exports succeeded, of which {resumed:,} had resumed")
     cut_short = sum(job.get("error_code") == "unavailable" for job in finals)
-    click.echo(f"  {cut_short:,} jobs failed in an outage, which is fair only for a task with attempts=1 that had begun")
+    click.echo(
+        f"  {cut_short:,} jobs failed in an outage, which is fair only for a task with attempts=1 that had begun"
+    )
     click.echo(f"  {sum(job['attempt'] > 1 for job in finals):,} jobs took more than one attempt; {seconds:.0f} s")
 
 

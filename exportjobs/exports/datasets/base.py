@@ -11,8 +11,9 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports import declared
 from exportjobs.exports.columns import Column
 from exportjobs.exports.defaults import Defaults, as_given, with_host_zone
+from exportjobs.exports.exporter import export
 from exportjobs.exports.filenames import FileName
-from exportjobs.exports.pipeline import Plan, Rows, export
+from exportjobs.exports.pipeline import Plan, Rows
 from exportjobs.exports.polars_fork import require_working_polars
 from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
 from exportjobs.tasks.context import Context
@@ -128,7 +129,7 @@ class Dataset(Task):
 
     def export(self, ctx: Context, request: Mapping[str, Any]) -> None:
         plan = self.plan(ctx, request)
-        export(ctx, plan, lambda: self.read(ctx, plan.request, plan.limit))
+        export(ctx, plan, lambda request, limit: self.read(ctx, request, limit))
 
     @abstractmethod
     def check(self) -> Sequence[Column] | None:

@@ -18,7 +18,7 @@ from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_name
 from exportjobs.exports.defaults import with_host_zone
 from exportjobs.exports.keys import ResumedRequest, check_key, read_by_key
 from exportjobs.exports.operands import condition
-from exportjobs.exports.pipeline import Rows
+from exportjobs.exports.pipeline import Plan, Rows
 from exportjobs.exports.ranges import split
 from exportjobs.exports.request import ExportRequest, parse_request
 from exportjobs.exports.source_timezone import zoned_rows
@@ -44,6 +44,7 @@ class DatabaseDataset(Dataset):
     """A subclass says where a job's rows are. `order_by` holds column names, each with an optional `desc`."""
 
     only_reads = True
+    definition: object = None  # What says which rows it has. If a deploy changes that, exports start again.
     streams: int | None = 1
     source_timezone: str | None = None
 
@@ -76,6 +77,10 @@ class DatabaseDataset(Dataset):
         if stored.get("since") is not None:
             self._cursor(parse_request(with_host_zone(stored, context), self.max_rows), owner, context)
         return stored
+
+    def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
+        plan = super().plan(ctx, request)
+        return replace(plan, resumes=self.resume_by and repr((self.resume_by, self.source_timezone, self.definition)))
 
     @abstractmethod
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:

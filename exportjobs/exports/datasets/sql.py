@@ -52,6 +52,7 @@ class SqlDataset(DatabaseDataset):
         self.source = source if callable(source) else open_source(source)
         self._table = tuple(map(unquoted, _split(table, "."))) if isinstance(table, str) else table or ()
         self._query = (query or "").removeprefix("\ufeff")
+        self.definition = (self._table, self._query)
         self._setup = [setup] if isinstance(setup, str) else list(setup or ())
         self.streams = checked_streams(name, streams)
         self.source_timezone = checked_timezone(name, source_timezone)
