@@ -19,8 +19,9 @@ from exportjobs import hosts, webhooks
 from exportjobs.errors import ConfigError, InvalidRequest, JobNotFound, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
 from exportjobs.job import Canceler, Job, State
+from exportjobs.results import links
 from exportjobs.results.files import Files
-from exportjobs.settings import SettingArguments, Settings
+from exportjobs.settings import CENTURY, SettingArguments, Settings
 from exportjobs.store import Record, Store, Transaction, enqueue, finish, read, retention
 from exportjobs.store.cache import LAG
 from exportjobs.store.enqueue import NewJob
@@ -30,6 +31,7 @@ from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.submission import Submission, owner_name
 from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
 from exportjobs.upkeep import Upkeep
+from exportjobs.upkeep.audit import Action, record_event
 from exportjobs.worker import admission, policy, reasons
 from exportjobs.worker.attempt import Attempt
 from exportjobs.worker.dispatcher import Dispatcher
@@ -208,13 +210,17 @@ class Manager:
         try:
             # A test's throwaway store is in no database of the host's.
             if connection is not None and not (self.is_relocated and self.store.database.path):
-                return self.store.write_with(connection, lambda tx: self._admit(tx, job, bounded))
-            return self.store.write_submit(lambda tx: self._admit(tx, job, bounded))
+                stored = self.store.write_with(connection, lambda tx: self._admit(tx, job, bounded))
+            else:
+                stored = self.store.write_submit(lambda tx: self._admit(tx, job, bounded))
         except (Unavailable, OwnerLimit) as refusal:
             self._upkeep.reporter.count(f"refused {refusal.code}")
             raise
         finally:
             self._log_if_not_started()
+        if not stored.replayed:
+            self.audit("submit", stored, request=stored.request)
+        return stored
 
     def _admit(self, tx: Transaction, job: NewJob, bounded: bool) -> Job:
         is_due = job.is_due(tx.now)
@@ -309,19 +315,35 @@ class Manager:
 
     def cancel(self, job_id: str, *, by: Canceler = "service") -> Job:
         """Cancel a queued job now, or set a running one's event. A finished one is left alone."""
-        if not self.record(job_id).finished:
+        if not (job := self.record(job_id)).finished:
             self.store.write(lambda tx: finish.cancel(tx, job_id, by))
-            self._log_if_not_started()
+            self.audit("cancel", job)
         return self.get(job_id)
 
     def open(self, job_id: str, name: str | None = None) -> BinaryIO:
         """Open the job's file for reading, or the one of its parts that has this name."""
         return self.files.open(self.record(job_id).available_file(name))
 
+    def link(self, job_id: str, ttl: float | None = None, *, name: str | None = None) -> str:
+        """A signed link to the job's file, or to its part of that `name`, which lasts `ttl` seconds or `link_ttl`."""
+        if not self.settings.public_url:
+            raise ConfigError("jobs.link needs the setting public_url, such as https://example.com/exports")
+        if ttl is not None and not (isinstance(ttl, int | float) and 0 < ttl <= CENTURY):
+            raise InvalidRequest("ttl must be a number of seconds, above 0 and at most a century")
+        file = self.record(job_id).available_file(name)
+        return self.settings.public_url + links.path(self.store, job_id, file.name, ttl or self.settings.link_ttl)
+
     def erase(self, job_id: str) -> None:
         """Remove the job's file now. The job stays."""
-        self.record(job_id)
-        self.files.results.delete(self.store.write(lambda tx: retention.erase(tx, job_id)))
+        job = self.record(job_id)
+        keys = self.store.write(lambda tx: retention.erase(tx, job_id))
+        self.audit("erase", job)
+        self.files.results.delete(keys)
+
+    def audit(self, action: Action, job: Job | None, **details: Any) -> None:
+        """Add an event to the audit trail."""
+        record_event(self._upkeep.log, action, job, details)
+        self._log_if_not_started()
 
     def webhook_secret(self, owner: str | int | None = None, *, rotate: bool = False) -> str:
         """The secret that signs an owner's webhooks. `rotate` first replaces it with a new one."""

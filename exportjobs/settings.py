@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypedDict, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
+from exportjobs import urls
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.folders import starting_folder
 
@@ -16,12 +17,12 @@ _PREFIX = "EXPORTJOBS_"
 # The client's two variables, and those that Kubernetes injects for a service whose name starts with ours.
 _NOT_SETTINGS = re.compile(r"URL|TOKEN|(.+_)?(SERVICE_.+|PORT(_.+)?)")
 _SQLITE = "sqlite:///"
-_CENTURY = 100 * 365 * 86400
+CENTURY = 100 * 365 * 86400
 
 _Text = Annotated[str, Meta(min_length=1)]
 _Count = Annotated[int, Meta(ge=0)]
 _Positive = Annotated[int, Meta(ge=1)]
-_Seconds = Annotated[float, Meta(gt=0, le=_CENTURY)]
+_Seconds = Annotated[float, Meta(gt=0, le=CENTURY)]
 
 
 class Settings(Struct, frozen=True):
@@ -34,12 +35,14 @@ class Settings(Struct, frozen=True):
     lanes: dict[_Text, _Positive] = {}
     attempts: _Positive = 3
     timeout: _Seconds = 21600
-    outage_timeout: Annotated[float, Meta(ge=0, le=_CENTURY)] = 3600
+    outage_timeout: Annotated[float, Meta(ge=0, le=CENTURY)] = 3600
     lease: _Seconds = 15
     shutdown_deadline: Annotated[float, Meta(ge=0, le=86400)] = 5
     on_shutdown: Literal["requeue", "cancel"] = "requeue"
     retention: _Seconds = 604800
     link_ttl: _Seconds = 3600
+    public_url: str | None = None
+    trusted_origins: tuple[str, ...] = ()
     min_free_mb: _Count = 200
     webhook_allow: tuple[str, ...] = ()
 
@@ -80,6 +83,8 @@ class SettingArguments(TypedDict, total=False):
     on_shutdown: Literal["requeue", "cancel"]
     retention: float
     link_ttl: float
+    public_url: str | None
+    trusted_origins: Sequence[str]
     min_free_mb: int
     webhook_allow: Sequence[str]
 
@@ -123,7 +128,7 @@ def _check(name: str, value: Any, folder: Path) -> Any:
         raise ConfigError(unknown("setting", name, _TYPES))
     if isinstance(value, str | os.PathLike):
         value = os.fspath(value).strip()
-        if name == "webhook_allow":
+        if name in ("webhook_allow", "trusted_origins"):
             value = value.replace(",", " ").split()
         elif name == "lanes":
             value = dict(lane.partition("=")[::2] for lane in re.sub(r"\s*=\s*", "=", value).replace(",", " ").split())
@@ -134,6 +139,10 @@ def _check(name: str, value: Any, folder: Path) -> Any:
     except msgspec.ValidationError as error:
         wrong = 'use "requeue" or "cancel"' if name == "on_shutdown" else error
         raise ConfigError(f"the setting {name} is wrong: {wrong}") from None
+    if name == "public_url":
+        return urls.public_url(value) if value else None
+    if name == "trusted_origins":
+        return tuple(map(urls.origin, value))
     if name == "store":
         return anchored(value, folder)
     if name == "results" and "://" not in value:

@@ -311,6 +311,18 @@ def test_the_users_test_passes(text, jobs):
     python(text, jobs=jobs)["test_orders"]()
 
 
+@example("embedding.md", "def test_submitting")
+def test_the_users_isolated_test_passes(text, jobs):
+    jobs.shutdown()
+    python(text, jobs=jobs)["test_submitting"]()
+
+
+@example("security.md", "trusted_origins")
+def test_the_trusted_origins_are_taken_as_written(text):
+    settings = tomllib.loads(text)
+    assert list(Manager(**settings).settings.trusted_origins) == settings["trusted_origins"]
+
+
 @example("hosts.md", "post_worker_init")
 def test_gunicorn_takes_the_hooks(text, tmp_path):
     Path("gunicorn.conf.py").write_text(text)

@@ -245,11 +245,12 @@ def test_a_log_filter_that_raises_repeats_no_job_and_ends_no_worker(manager, cap
 def test_each_change_of_state_is_one_log_line(jobs, caplog):
     with caplog.at_level(logging.INFO, "exportjobs"):
         job = jobs.wait(jobs.submit("echo", owner="a\nb").id)
-        eventually(lambda: len(caplog.records) >= 3)
-    lines = [(line.event, line.job_id, line.owner, line.task, line.attempt) for line in caplog.records]
+        eventually(lambda: len(caplog.records) >= 4)
+    changes = [line for line in caplog.records if line.name != "exportjobs.audit"]
+    lines = [(line.event, line.job_id, line.owner, line.task, line.attempt) for line in changes]
     states = [("queued", 0), ("running", 1), ("succeeded", 1)]
     assert lines == [(f"job.{state}", job.id, "a\nb", "echo", attempt) for state, attempt in states]
-    assert caplog.text.count("\n") == 3
+    assert caplog.text.count("\n") == 4  # The audit trail has one for the submit.
 
 
 def test_a_job_that_another_process_has_canceled_is_not_run_from_memory(manager, tmp_path):

@@ -24,6 +24,7 @@ from exportjobs.job import Job, State
 from exportjobs.manager import Manager
 
 _YEAR = 365 * 86400
+_OUTAGE_TIMEOUT = 60
 
 
 @dataclass
@@ -69,7 +70,7 @@ class LocalRun:
             raise ConfigError("name the table to export, or give --query")
         with TemporaryDirectory() as store, TemporaryDirectory(prefix=".exportjobs-", dir=folder) as results:
             settings.update(store=f"sqlite:///{store}/jobs.db", results=results)
-            settings.update(workers=1, shutdown_deadline=0, min_free_mb=0)
+            settings.update(workers=1, shutdown_deadline=0, min_free_mb=0, outage_timeout=_OUTAGE_TIMEOUT)
             jobs = Manager(**settings)
             for dataset in datasets:
                 jobs.register(dataset)
@@ -84,7 +85,7 @@ class LocalRun:
                 display.show_job(job)
         if job.status is not State.SUCCEEDED:
             # Whoever runs this command has the database's URL, so its own words hide nothing from them.
-            detail = f" ({job.error_detail})" if job.error_detail else ""
+            detail = f" ({cause})" if (cause := jobs.record(job.id).detail) else ""
             raise JobFailed(msgspec.structs.replace(job, error=f"{job.error}{detail}"))
         return job
 

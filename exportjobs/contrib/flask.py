@@ -15,7 +15,7 @@ from exportjobs.web.bodies import read_up_to
 
 __all__ = ["blueprint"]
 
-_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 def blueprint(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Blueprint:
@@ -53,8 +53,8 @@ def blueprint(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Bluep
 
     section = f"/<any({', '.join(map(repr, SECTIONS))}):section>"
     views.add_url_rule("/", "console", view)
-    views.add_url_rule("/v1/jobs/<job_id>/file", "file", view)
-    views.add_url_rule("/v1/jobs/<job_id>/file/<path:rest>", "file", view)
+    views.add_url_rule("/v1/jobs/<job_id>/file", "file", view, methods=("GET", "OPTIONS"))
+    views.add_url_rule("/v1/jobs/<job_id>/file/<path:rest>", "file", view, methods=("GET", "OPTIONS"))
     views.add_url_rule(section, "api", view, methods=_METHODS)
     views.add_url_rule(f"{section}/<path:rest>", "api", view, methods=_METHODS)
     return views

@@ -22,11 +22,17 @@ class DeferredLog:
         return _logger.isEnabledFor(level)
 
     def add(
-        self, level: int, line: str, *args: object, error: BaseException | None = None, extra: Mapping[str, object] = {}
+        self,
+        level: int,
+        line: str,
+        *args: object,
+        error: BaseException | None = None,
+        extra: Mapping[str, object] = {},
+        logger: logging.Logger = _logger,
     ) -> None:
-        if self.takes(level):
+        if logger.isEnabledFor(level):
             exc_info = None if error is None else (type(error), error, error.__traceback__)
-            record = logging.LogRecord(_logger.name, level, __file__, 0, line, args, exc_info)
+            record = logging.LogRecord(logger.name, level, __file__, 0, line, args, exc_info)
             vars(record).update(extra)
             self._records.append(record)
             self._added.set()
@@ -42,7 +48,7 @@ class DeferredLog:
                 # The host's record factory is its own code too, and may add fields that its formatter needs.
                 made = _logger.makeRecord(record.name, record.levelno, __file__, 0, record.msg, (), None)
                 vars(made).update(vars(record))
-                _logger.handle(made)
+                logging.getLogger(record.name).handle(made)
             except Exception:
                 traceback.print_exc()
 

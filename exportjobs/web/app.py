@@ -10,8 +10,9 @@ from werkzeug.wrappers import Request, Response
 from exportjobs import hosts
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.manager import Manager
-from exportjobs.web import dead_links
-from exportjobs.web.auth import Auth, refuse_cross_site
+from exportjobs.upkeep.audit import current_call
+from exportjobs.web import dead_links, origins
+from exportjobs.web.auth import Auth
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply, problem
 from exportjobs.web.routes.route import FILE, Access
@@ -37,18 +38,28 @@ class App:
             self.jobs.start()
 
     def respond(self, request: Request) -> Reply | Response:
+        response = origins.preflight() if origins.is_preflight(request) else self._answer(request)
+        if trusted := self.jobs.settings.trusted_origins:
+            response.headers.extend(origins.cors_headers(request, trusted))
+        return response
+
+    def _answer(self, request: Request) -> Reply | Response:
         route = None
         try:
             self.start()
             route, arguments = self._match(request.path, request.method)
             if route.method != "GET":
-                refuse_cross_site(request)
+                origins.refuse_cross_site(request, self.jobs.settings.trusted_origins)
             call = Call(self.jobs, self.auth, request)
             if route.access is Access.SIGNED_IN:
                 call.caller  # noqa: B018
             elif route.access is Access.ADMIN:
                 call.require_admin()
-            response: Reply | Response = route.handler(call, **arguments)
+            before = current_call.set(call)
+            try:
+                response: Reply | Response = route.handler(call, **arguments)
+            finally:
+                current_call.reset(before)
             return response
         except Exception as error:
             refusal = problem(error)

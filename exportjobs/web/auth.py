@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from werkzeug.exceptions import Forbidden, Unauthorized
+from werkzeug.exceptions import Unauthorized
 from werkzeug.wrappers import Request
 
 from exportjobs.errors import ConfigError, InvalidRequest
@@ -69,16 +69,3 @@ def identify(auth: Auth, request: Request) -> Caller:
         with_keys = isinstance(auth, ApiKeys)
         raise Unauthorized("send a valid API key as Authorization: Bearer" if with_keys else "you are not signed in")
     return answer if isinstance(answer, Caller) else Caller(answer)
-
-
-def refuse_cross_site(request: Request) -> None:
-    """A body is JSON whatever its type, so any page could send one with its visitor's cookies. Browsers own up."""
-    environ = request.environ
-    if site := environ.get("HTTP_SEC_FETCH_SITE"):
-        foreign = site.lower() not in ("same-origin", "none")
-    elif origin := environ.get("HTTP_ORIGIN"):
-        foreign = origin.partition("://")[2].lower() != request.host.lower()
-    else:
-        return
-    if foreign:
-        raise Forbidden("a page on another site may not change jobs")

@@ -12,6 +12,7 @@ from exportjobs.job import Job, JobFile
 from exportjobs.manager import Manager
 from exportjobs.results import links
 from exportjobs.store import Record
+from exportjobs.upkeep.audit import Actor
 from exportjobs.web.auth import Auth, Caller, identify
 
 _quoted = functools.lru_cache(maxsize=64)(quote)
@@ -31,6 +32,12 @@ class Call:
             self._caller = identify(self.auth, self.request)
         return self._caller
 
+    def actor(self) -> Actor:
+        """Who is calling, for the audit trail. Only a signed link gets this far with no login."""
+        if self._caller is None:
+            return Actor("link", remote_addr=self.request.remote_addr)
+        return Actor("login", self._caller.owner, self._caller.admin, self.request.remote_addr)
+
     def require_admin(self) -> None:
         if not self.caller.admin:
             raise Forbidden("this is for admins only")
@@ -49,7 +56,8 @@ class Call:
 
     def url(self, path: str) -> str:
         """An absolute link, for the clients that need one."""
-        return f"{self.request.scheme}://{self.request.host}{self.link(path)}"
+        root = self.jobs.settings.public_url or f"{self.request.scheme}://{self.request.host}{self.link('')}"
+        return root + path
 
     def shown(self, job: Job) -> Job:
         """A job as this caller sees it: its owner gets a fresh link to each file."""

@@ -13,6 +13,7 @@ from tests.support import tasks
 
 settings.configure(
     ALLOWED_HOSTS=["*"],
+    CSRF_TRUSTED_ORIGINS=["https://exact.test", "https://*.wild.test"],
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "host.db", "ATOMIC_REQUESTS": True}},
     MIDDLEWARE=[
         "django.middleware.gzip.GZipMiddleware",

@@ -118,6 +118,15 @@ def test_the_console_works_under_the_login_and_clears_itself_when_that_ends(shop
         assert "orders" not in tab.page.content()
 
 
+def test_a_trusted_origins_preflight_passes_the_login_wall_and_its_visitor_still_needs_a_login(example, folder):
+    origin = "https://front.test"
+    with Service([sys.executable, *GUNICORN.split(), example.serve], folder, trusted_origins=origin) as service:
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        for method, status in [("OPTIONS", 204), ("POST", 401)]:
+            reply = service.request(method, "/exports/v1/exports", headers=headers, allow_redirects=False)
+            assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (status, origin)
+
+
 def test_under_gunicorn_a_job_from_before_a_restart_runs_with_no_request(example, folder, tmp_path):
     jobs, settings = waiting_job(tmp_path)
     with Service([sys.executable, *GUNICORN.split(), "--preload", example.serve], folder, **settings):

@@ -16,6 +16,7 @@ from exportjobs.contrib.mount import asker
 from tests.support.service import GUNICORN, Service
 
 PREFIX = "/%C3%A9/a"
+FRONT = "https://front.test"
 WAIT = {"Prefer": "wait=30"}
 
 
@@ -23,7 +24,9 @@ WAIT = {"Prefer": "wait=30"}
 def host(request, tmp_path_factory):
     command = [*GUNICORN, "--threads=8", "--bind=127.0.0.1:{port}"]
     app = f"tests.contrib.{request.param}_host:app"
-    with Service([*command, app], tmp_path_factory.mktemp("host"), workers=1) as service:
+    settings = {"workers": 1, "trusted_origins": FRONT}
+    with Service([*command, app], tmp_path_factory.mktemp("host"), **settings) as service:
+        service.kind = request.param
         service.http.headers["X-User"] = "acme"
         yield service
 
@@ -97,6 +100,23 @@ def test_the_console_works_under_the_prefix_and_the_hosts_own_pages_stay(host):
     assert host.request("GET", f"{PREFIX}/v1/jobs/{job_id}", headers=WAIT).json()["status"] == "succeeded"
     for method, path, status in [("GET", "/v1/nothing", 404), ("PUT", "/v1/jobs", 405), ("GET", "/metrics", 403)]:
         assert host.request(method, PREFIX + path).json()["status"] == status
+
+
+def test_a_trusted_origin_gets_cors_headers_and_djangos_own_may_only_write(host):
+    for path, method in [
+        ("/v1/jobs", "POST"),
+        ("/v1/jobs/job_1/file", "DELETE"),
+        ("/v1/jobs/job_1/file/a/b", "HEAD"),
+    ]:
+        headers = {"Origin": FRONT, "Access-Control-Request-Method": method, "X-User": None}
+        reply = host.request("OPTIONS", PREFIX + path, headers=headers)
+        assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (204, FRONT)
+    djangos = ["https://exact.test", "https://a.b.wild.test", "https://wild.test"]
+    for origin in (FRONT, *djangos, "http://a.wild.test", "https://notwild.test", "https://a.exact.test", "null"):
+        headers = {"Origin": origin, "Sec-Fetch-Site": "cross-site"}
+        reply = host.request("POST", f"{PREFIX}/v1/jobs", json={"task": "echo"}, headers=headers)
+        assert (reply.status_code == 202) == (origin == FRONT or (host.kind == "django" and origin in djangos)), origin
+        assert reply.headers.get("Access-Control-Allow-Origin") == (FRONT if origin == FRONT else None)
 
 
 VISITOR = SimpleNamespace(is_anonymous=True, pk=None, username="")

@@ -3,12 +3,14 @@
 import base64
 import hmac
 import time
+from datetime import timedelta
 
 import pytest
 
+from exportjobs import ConfigError, FileGone, InvalidRequest, Manager, WrongState
 from exportjobs.results import links
 from exportjobs.store import credentials
-from tests.support.tenants import Tenants
+from tests.support.tenants import Tenants, token_of
 
 BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"}
 
@@ -67,3 +69,33 @@ def test_a_browser_gets_a_page_that_says_why_a_link_is_dead(service, job):
         assert (page.status_code, page.mimetype, f"<h1>{heading}</h1>" in page.text) == (status, "text/html", True)
         assert nobody("GET", link, {"Accept": "*/*"}).json["status"] == status
     assert nobody("GET", "/v1/jobs", BROWSER).json["status"] == 401
+
+
+def test_server_code_gets_an_absolute_link_that_lasts_as_long_as_it_asks(tmp_path):
+    with Tenants(tmp_path, public_url="https://example.com/exports/") as service:
+        jobs, acme = service.jobs, service.as_("acme")
+        accepted = acme("POST", "/v1/exports")
+        job_id = service.finish(acme, accepted)["id"]
+        assert accepted.headers["Operation-Location"] == f"https://example.com/exports/v1/jobs/{job_id}"
+        for ttl, expected in [(None, 3600), (86400, 86400)]:
+            link = jobs.link(job_id, ttl)
+            assert link.startswith(f"https://example.com/exports/v1/jobs/{job_id}/file/")
+            assert int(token_of(link).partition(".")[0]) - time.time() == pytest.approx(expected, abs=60)
+            reply = service.with_key(None)("GET", link.removeprefix("https://example.com/exports"))
+            assert reply.text.split() == ["id,note", "0,acme"]
+        for ttl in (0, -1, float("nan"), float("inf"), "60", timedelta(days=1)):
+            with pytest.raises(InvalidRequest, match="ttl must be"):
+                jobs.link(job_id, ttl)
+        with pytest.raises(WrongState):
+            jobs.link(jobs.submit("sleep").id)
+        jobs.erase(job_id)
+        with pytest.raises(FileGone):
+            jobs.link(job_id)
+
+
+def test_a_link_needs_a_proper_public_url(service, job):
+    with pytest.raises(ConfigError, match="needs the setting public_url"):
+        service.jobs.link(job["id"])
+    for url in ("example.com", "/exports", "https://example.com/?a=1", "https://u:p@example.com", "https://é.example"):
+        with pytest.raises(ConfigError, match="public_url is wrong"):
+            Manager(public_url=url)

@@ -177,7 +177,7 @@ def test_a_log_handler_that_blocks_holds_up_nothing(manager, caplog):
             assert [jobs.wait(jobs.submit("write").id, 30).status for _ in range(5)] == ["succeeded"] * 5
             assert not lines
             release.set()
-            eventually(lambda: len(lines) == 15)
+            eventually(lambda: len(lines) == 20)  # Each job has three changes of state and an audit event.
     finally:
         release.set()
         logger.removeHandler(handler)

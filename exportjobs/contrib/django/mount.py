@@ -12,6 +12,7 @@ from django.core.signals import request_started
 from django.db import connections, transaction
 from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import URLPattern, re_path
+from django.utils.http import is_same_domain
 from django.utils.module_loading import import_string
 from django.views.decorators.csrf import csrf_exempt
 from werkzeug.exceptions import Forbidden
@@ -23,6 +24,7 @@ from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks import django
 from exportjobs.web import Caller
+from exportjobs.web.origins import TRUSTED_BY_HOST
 
 _ADMIN = "console/admin"
 _FILE = "(?P<path>v1/jobs/[^/]+/file(?:/.+)?)"
@@ -50,13 +52,15 @@ def urls(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Any:
     request_started.connect(start_workers, weak=False)
     # The jobs of `export_action` have owners of their own, so they are served by a second API that starts no jobs.
     staff = Mount(jobs, functools.partial(_identify, owner_of))
+    # A browser sends no cookie with a preflight, so that must pass LoginRequiredMiddleware. `_identify` keeps its rule.
+    api = _view(mount, login_required=not jobs.settings.trusted_origins)
     patterns = [
         re_path(rf"^{_ADMIN}/jobs/(?P<job_id>\w+)\Z", job_page, name="admin-job"),
         re_path(rf"^{_ADMIN}/{_FILE}\Z", _view(staff, login_required=False)),
         re_path(rf"^{_ADMIN}/(?P<path>v1/jobs/[^/]+|console/.+)\Z", _view(staff)),
         re_path(r"^\Z", _view(mount), name="console"),
         re_path(rf"^{_FILE}\Z", _view(mount, login_required=False), name="file"),
-        re_path(rf"^(?P<path>(?:{'|'.join(map(re.escape, SECTIONS))})(?:/.*)?)\Z", _view(mount), name="api"),
+        re_path(rf"^(?P<path>(?:{'|'.join(map(re.escape, SECTIONS))})(?:/.*)?)\Z", api, name="api"),
     ]
     return _Urls(patterns, name)
 
@@ -82,6 +86,7 @@ def _view(mount: Mount, login_required: bool = True) -> Callable[..., HttpRespon
     def view(request: HttpRequest, path: str = "", **_: object) -> HttpResponseBase:
         environ = request.META | {"HTTP_HOST": request.get_host(), "wsgi.url_scheme": request.scheme}
         environ["wsgi.file_wrapper"] = FileWrapper
+        environ[TRUSTED_BY_HOST] = _csrf_trusts(request.headers.get("Origin", ""))
         if environ.get("CONTENT_LENGTH"):  # Django replays a body that it has read, and never reads a chunked one
             environ["wsgi.input"] = request
         return _converted(mount.respond(request, environ, request.path, path), request)
@@ -90,6 +95,16 @@ def _view(mount: Mount, login_required: bool = True) -> Callable[..., HttpRespon
     for alias in connections:  # a long poll must not hold a transaction open
         view = transaction.non_atomic_requests(alias)(view)
     return view
+
+
+def _csrf_trusts(origin: str) -> bool:
+    """Whether `CSRF_TRUSTED_ORIGINS` has this origin. As in Django, `https://*.example.com` covers the subdomains."""
+    scheme, _, host = origin.partition("://")
+    wildcard = f"{scheme}://*"
+    return any(
+        trusted == origin or (trusted.startswith(wildcard) and is_same_domain(host, trusted.removeprefix(wildcard)))
+        for trusted in settings.CSRF_TRUSTED_ORIGINS
+    )
 
 
 def _converted(ours: Response, request: HttpRequest) -> HttpResponseBase:

@@ -16,6 +16,8 @@ from exportjobs.errors import FileGone, JobNotFound
 from exportjobs.results import links
 from exportjobs.results.base import Results
 from exportjobs.store import Record
+from exportjobs.store.record import GONE
+from exportjobs.store.rows import StoredFile
 from exportjobs.web.call import Call
 from exportjobs.web.dead_links import LinkExpired
 from exportjobs.web.replies import PRIVATE, Reply, problem
@@ -40,17 +42,17 @@ _TYPES = {
 def download(call: Call, job_id: str) -> Reply | Response:
     """Download a job's file, as its owner."""
     token = call.request.args.get("token")  # The links of version 1 have it here.
-    return _send(call, call.job(job_id) if token is None else _linked_job(call, job_id, None, token), None)
+    return _audited(call, call.job(job_id) if token is None else _linked_job(call, job_id, None, token), None)
 
 
 def download_by_name(call: Call, job_id: str, name: str) -> Reply | Response:
     """Download one of a job's files by its name, as the job's owner."""
-    return _send(call, call.job(job_id), name)
+    return _audited(call, call.job(job_id), name)
 
 
 def download_link(call: Call, job_id: str, token: str, name: str) -> Reply | Response:
     """Download a file through a signed link. This is a job's `result`, and it needs no login until it expires."""
-    return _send(call, _linked_job(call, job_id, name, token), name)
+    return _audited(call, _linked_job(call, job_id, name, token), name)
 
 
 def erase(call: Call, job_id: str) -> Response:
@@ -71,10 +73,17 @@ def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record
         raise LinkExpired("this link has expired; the job's status has a fresh one") from None
 
 
-def _send(call: Call, job: Record, name: str | None) -> Reply | Response:
+def _audited(call: Call, job: Record, name: str | None) -> Reply | Response:
+    file = job.available_file(name)
+    response = _send(call, file)
+    if call.request.method == "GET" and response.status_code in (200, 206, 302):
+        call.jobs.audit("download", job, file=file.name, range=call.request.headers.get("Range"))
+    return response
+
+
+def _send(call: Call, file: StoredFile) -> Reply | Response:
     jobs, request = call.jobs, call.request
-    file, results = job.available_file(name), jobs.files.results
-    key = file.key
+    key, results = file.key, jobs.files.results
     kind = _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
     disposition = _disposition(file.name)
 
@@ -133,7 +142,7 @@ def _etag_of_bucket(results: Results, key: str) -> str | None:
     try:
         return results.etag(key)
     except FileNotFoundError:
-        raise FileGone("the job's file has expired or was erased") from None
+        raise FileGone(GONE) from None
 
 
 def _asked_part(request: Request, size: int, etag: str) -> range | None:

@@ -60,6 +60,7 @@ def preview_export(call: Call) -> Reply:
     request, context = msgspec.json.decode(msgspec.json.encode([validated, caller.context]))
     if dataset.attempts == 1:
         raise InvalidRequest(f"dataset {dataset.name!r} has no preview, since its rows may be read only once")
+    call.jobs.audit("preview", None, task=dataset.name, owner=caller.owner, request=request)
     require_working_polars()
     importlib.import_module("polars")  # The first import is slow, and should not use up the preview's time.
     ctx = _PreviewContext(f"preview_{secrets.token_hex(16)}", caller.owner, context, threading.Event())
