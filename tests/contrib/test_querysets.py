@@ -107,7 +107,7 @@ def querysets(models, vendor):
     yield things.values("flag").distinct().order_by("flag", "small"), ["flag"]
     few, others = (things.order_by().filter(id__range=ids) for ids in [(1, 6), (4, 9)])
     yield few.values("small", "id").union(others.values("small", "id")).order_by("-id"), ["id", "small"]
-    yield things.extra(select={"twice": "small * %s"}, select_params=[2]), ["id", "twice"]
+    yield things.extra(select={"more": "small + %s"}, select_params=[2]), ["id", "more"]
     if vendor == "postgresql":
         yield things.order_by("flag", "-id").distinct("flag"), ["id", "pg_numbers"]
 

@@ -26,6 +26,7 @@ def database(url, **more):
         import pymysql
 
         pymysql.install_as_MySQLdb()
+    more = {"OPTIONS": {"charset": "utf8mb4"}} | more if parts.scheme == "mysql" else more  # not the default in 4.2
     login = {"USER": parts.username or "", "PASSWORD": unquote(parts.password or "")}
     place = {"NAME": parts.path[1:], "HOST": parts.hostname or "", "PORT": parts.port or ""}
     return {"ENGINE": f"django.db.backends.{ENGINES[parts.scheme]}", **place, **login, **more}
