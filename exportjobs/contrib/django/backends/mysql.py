@@ -1,25 +1,28 @@
 """MySQL and MariaDB are read over a connection of our own, made with Django's settings, whichever its driver."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 from django.conf import settings
 
-from exportjobs.contrib.django.backends.base import Backend
+from exportjobs.contrib.django.backends.base import Backend, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
 from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.datasets.database import named
 from exportjobs.exports.sources.base import FlagColumn, Session, UuidColumn, bad_query
 from exportjobs.exports.sources.mysql.source import MysqlSession
 from exportjobs.exports.sources.mysql.url import parse_url
-from exportjobs.exports.sources.sql import MYSQL
+from exportjobs.exports.sources.sql import MYSQL, Relation, Select
 
 with needs_extra("mysql"):
     import pymysql
 
     from exportjobs.exports.sources.mysql import errors
+    from exportjobs.exports.sources.mysql.sql import MysqlSql
 
 # Any other option may change what the SQL means, or how to log in.
 KNOWN_OPTIONS = {
@@ -63,6 +66,10 @@ class MysqlBackend(Backend):
     def connect(self) -> Session:
         return _ZonedSession(self._address, self._zone)
 
+    def columns(self, described: Sequence[Column]) -> list[Column]:
+        self.as_described = Select(Relation(query=self.query.sql), named(described), ())
+        return super().columns(described)
+
     def stored(self, described: Column, output: Output) -> Column:
         column = output.column
         if isinstance(described, FlagColumn):  # The field says whether a TINYINT(1) is a boolean.
@@ -80,11 +87,20 @@ class MysqlBackend(Backend):
         return described
 
 
+class _Sql(MysqlSql):
+    def alias(self, select: Select, column: Column) -> str:
+        """A column keeps the name that it has in Django's SQL, by which a UNION's ORDER BY may know it."""
+        assert isinstance(select.relation, QueryRelation) and isinstance(select.relation.backend, MysqlBackend)
+        own = select.relation.backend.as_described
+        return super().alias(own, own.available[select.positions[column.name]])
+
+
 class _ZonedSession(MysqlSession):
     """Django leaves the session in the server's zone, on which `Now()` and TIMESTAMP columns depend."""
 
     def __init__(self, address: Any, zone: str) -> None:
         super().__init__(address)
+        self._sql = _Sql(self._connection.is_mariadb, self._connection.texts)
         self._run(f"SET time_zone = {pymysql.converters.escape_item(zone, 'utf8mb4')}")
 
 
