@@ -54,8 +54,8 @@ class Files:
             attempt = [] if note.token is None else [self._attempt_key(note.job_id, note.token)]
             found = {*note.keys, *(key for prefix in attempt for key in self.results.keys(prefix))}
             named = read.named_keys(self._store, note.job_id)
-            # Not every S3 server lists an unfinished upload by a prefix, so the attempt's own key is always tried.
-            self.results.delete(sorted(found.union(attempt) - named))
+            # MinIO lists an unfinished upload only by its whole key, so the keys that one may have are always tried.
+            self.results.delete(sorted(found.union(attempt, (_next_key(key, found) for key in attempt)) - named))
             yield from sorted(found - named)
 
     def check_room(self, owner: str | None = None, writing: int = 0) -> None:
@@ -87,6 +87,12 @@ class Files:
 
     def _attempt_key(self, job_id: str, token: int) -> str:
         return f"{self._prefix}-{job_id}-{token}"
+
+
+def _next_key(attempt: str, found: set[str]) -> str:
+    """The key of the file that an attempt would have begun after these. Its files after the first are numbered."""
+    numbers = [int(number) for key in found if (number := key.removeprefix(f"{attempt}-")).isdigit()]
+    return f"{attempt}-{max(numbers, default=1) + 1}"
 
 
 def _existing(path: Path) -> Path:

@@ -19,6 +19,7 @@ SECTIONS = {
     "querysets": "querysets:querysets",
     "together": "exports:together",
     "memory": "limits:memory",
+    "big-streams": "big:streams",
     "big-costs": "big:costs",
     "big-memory": "big:memory",
     "cancel": "limits:cancel",

@@ -138,6 +138,22 @@ def test_the_sweep_takes_what_dead_workers_left_and_nothing_else(jobs, s3, bucke
     assert set(s3.unfinished(bucket)) == {running, "some/folder/theirs", f"{kept}.bak"}
 
 
+@pytest.mark.parametrize("finished", [[], ["", "-2"]])
+def test_the_sweep_takes_the_upload_of_a_lost_attempts_last_part(jobs, s3, bucket, finished):
+    lost = SimpleNamespace(id=run(jobs, "write").id, token=1234567890123456)
+    [kept], key = s3.objects(bucket), f"some/folder/{jobs.files.key(lost)}"
+    for suffix in finished:
+        s3.client.put_object(Bucket=bucket, Key=key + suffix, Body=b"x")
+    last = f"{key}-{max(len(finished), 1) + 1}"
+    s3.client.create_multipart_upload(Bucket=bucket, Key=last)
+    jobs.store.write(lambda tx: trash.add_attempt(tx, lost, may_be_alive=True))
+
+    Janitor(jobs.store, jobs.files).sweep()
+
+    assert s3.objects(bucket) == [kept]
+    assert not s3.client.list_multipart_uploads(Bucket=bucket, Prefix=last).get("Uploads")
+
+
 def test_retention_removes_the_file(manager, s3, bucket):
     with manager(results=f"s3://{bucket}") as jobs:
         assert run(jobs, "write").file and s3.objects(bucket)
