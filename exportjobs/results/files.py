@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,18 +44,14 @@ class Files:
         except FileNotFoundError:
             raise FileGone(GONE) from None
 
-    def delete_trash(self, notes: list[Note]) -> Iterator[str]:
-        """Delete what the notes list and what their attempts wrote, but nothing that a job's row still names.
-
-        Yield the key of each file that was deleted.
-        """
-        for note in notes:
-            attempt = [] if note.token is None else [self._attempt_key(note.job_id, note.token)]
-            found = {*note.keys, *(key for prefix in attempt for key in self.results.keys(prefix))}
-            named = read.named_keys(self._store, note.job_id)
-            # MinIO lists an unfinished upload only by its whole key, so the keys that one may have are always tried.
-            self.results.delete(sorted(found.union(attempt, (_next_key(key, found) for key in attempt)) - named))
-            yield from sorted(found - named)
+    def delete_trash(self, note: Note) -> list[str]:
+        """Delete what a note lists and what its attempt wrote, except what the job's row names. Return the keys."""
+        attempt = [] if note.token is None else [self._attempt_key(note.job_id, note.token)]
+        found = {*note.keys, *(key for prefix in attempt for key in self.results.keys(prefix))}
+        named = read.named_keys(self._store, note.job_id)
+        # MinIO lists an unfinished upload only by its whole key, so the keys that one may have are always tried.
+        self.results.delete(sorted(found.union(attempt, (_next_key(key, found) for key in attempt)) - named))
+        return sorted(found - named)
 
     def check_room(self, owner: str | None = None, writing: int = 0) -> None:
         """Refuse while a disk is under `min_free_mb`, so that results never starve the store.
@@ -70,10 +65,17 @@ class Files:
                 limit = _OWNERS_SHARE * (_free(folder) - self._reserve)
                 self._owners_limit = limit if limit < shutil.disk_usage(_existing(folder)).used else None
             self._room_until = time.monotonic() + _RECHECK
-        if owner and (limit_now := self._owners_limit) is not None:
-            held = self._store.cache.get(("bytes", owner), lambda: retention.bytes_held(self._store, owner))
-            if held + writing > limit_now:
-                raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
+        if owner and (limit_now := self._owners_limit) is not None and self._held(owner) + writing > limit_now:
+            raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
+
+    def _held(self, owner: str) -> int:
+        def read_held() -> int:
+            try:
+                return retention.bytes_held(self._store, owner)
+            except Unavailable:  # A job that is writing goes on through an outage of the store.
+                return 0
+
+        return self._store.cache.get(("bytes", owner), read_held)
 
     def troubles(self) -> list[str]:
         """What keeps new files from being stored now."""

@@ -19,7 +19,9 @@ class ReadCache:
         self._version = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, read: Callable[[], T], keep: Callable[[T], bool] = bool) -> T:
+    def get(
+        self, key: Hashable, read: Callable[[], T], keep: Callable[[T], bool] = lambda value: value is not None
+    ) -> T:
         """What `read` gives, or gave less than `LAG` ago. A value is cached only if `keep` says so."""
         now, version = time.monotonic(), self._version
         if (entry := self._entries.get(key)) and now < entry[0]:

@@ -5,7 +5,7 @@ next, or from one owner to the next, so jobs that a worker cannot take cost it n
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,9 +18,8 @@ from exportjobs.store.read import Payload
 from exportjobs.store.rows import JOB_COLUMNS, JobRow, Kind, having_status, kind_of, select
 from exportjobs.store.transaction import Reader, Transaction
 
-# A claim compares this many of the owners that are waiting. If there are more, the next claims go through the rest in
-# smaller groups, so that no claim's cost grows with the queue.
-FIRST_GROUP, LATER_GROUPS = 100, 25
+# If more owners than this are waiting, claims go through them in groups, so that no claim's cost grows with the queue.
+OWNERS_AT_ONCE = 100
 
 READY = "FROM exportjobs_jobs WHERE status || '' = 'queued'"
 _SMALL = 4096  # A longer payload is read after the commit, so that no lock is held while it travels.
@@ -44,16 +43,17 @@ _OWNERS = f"""
         SELECT value, ({_HEAD.format("value", ">= ?")}), 1 FROM {{items}}
         UNION ALL
         SELECT of_kind, ({_HEAD.format("of_kind", f"> {_NAME}")}), place + 1 FROM owners
-        WHERE head IS NOT NULL AND place <= {{most}}
+        WHERE head IS NOT NULL AND place <= {OWNERS_AT_ONCE}
     )
-    SELECT of_kind, {_NAME}, (SELECT min({_NAME}) FROM owners WHERE place > {{most}}),
+    SELECT of_kind, {_NAME}, (SELECT min({_NAME}) FROM owners WHERE place > {OWNERS_AT_ONCE}),
+        (SELECT count(head) FROM owners WHERE place <= {OWNERS_AT_ONCE}),
         (SELECT count(*) FROM (
             SELECT 1 FROM exportjobs_jobs WHERE owner = {_NAME} AND status = 'running' ORDER BY stamp
         ) AS jobs) AS running,
         coalesce((
             SELECT token FROM exportjobs_jobs WHERE '' || owner = {_NAME} AND token > 0 ORDER BY token DESC LIMIT 1
         ), 0) AS served
-    FROM owners WHERE head IS NOT NULL AND place <= {{most}}
+    FROM owners WHERE head IS NOT NULL AND place <= {OWNERS_AT_ONCE}
     ORDER BY running, served, head LIMIT 16"""
 _OLDEST = f"""
     SELECT {JOB_COLUMNS}, checkpoint IS NULL AND kept IS NULL,
@@ -79,8 +79,7 @@ class Claim(NamedTuple):
     more: bool  # whether other jobs seemed to be waiting
 
 
-# Of the kinds that are waiting, this gives those that the process can run now, each with its lane.
-Choose = Callable[[list[Waiting]], Mapping[Waiting, str | None]]
+Lanes = dict[Waiting, str | None]  # some kinds, each with its lane
 
 
 def waiting_kinds(reader: Reader) -> list[Waiting]:
@@ -97,9 +96,14 @@ def running_by(reader: Reader, column: str) -> dict[str, int]:
 
 
 class Claimer:
-    def __init__(self, settings: Settings, choose: Choose) -> None:
-        self._lanes, self._owner_workers, self._choose = settings.lanes, settings.owner_workers, choose
-        self._first_owner = ""  # of the next group to compare
+    """`runnable` gives the kinds that the process's code knows. `safe` gives those that may start beside its jobs."""
+
+    def __init__(
+        self, settings: Settings, runnable: Callable[[list[Waiting]], Lanes], safe: Callable[[Lanes], Lanes] = dict
+    ) -> None:
+        self._lanes, self._owner_workers = settings.lanes, settings.owner_workers
+        self._runnable, self._safe = runnable, safe
+        self._groups: dict[int, tuple[str, int]] = {}  # by priority: the group's first owner, and the claims it has had
 
     def sees_work(self, reader: Reader) -> bool:
         """Whether a claim is worth trying. This takes no lock."""
@@ -132,12 +136,12 @@ class Claimer:
         self, reader: Reader, kinds: list[Waiting], advance: bool
     ) -> Iterator[tuple[Waiting, str | None, str]]:
         """Each kind, lane and owner whose oldest job this process might take, best first."""
-        lanes = self._choose(kinds)
+        lanes = self._runnable(kinds)
         if any(lane in self._lanes for lane in lanes.values()):
             running = running_by(reader, "lane")
             full = {lane for lane, limit in self._lanes.items() if running.get(lane, 0) >= limit}
             lanes = {waiting: lane for waiting, lane in lanes.items() if lane not in full}
-        for _, group in itertools.groupby(sorted(lanes, key=_priority, reverse=True), _priority):
+        for _, group in itertools.groupby(sorted(self._safe(lanes), key=_priority, reverse=True), _priority):
             equals = {waiting.text: waiting for waiting in group}
             for text, owner in self._fairest_first(reader, equals, advance):
                 yield equals[text], lanes[equals[text]], owner
@@ -147,16 +151,15 @@ class Claimer:
         first, *others = kinds.values()
         if first.only_owner is not None and not others and not self._owner_workers:
             return [(first.text, first.only_owner)]
-        for start in dict.fromkeys((self._first_owner, "")):
-            statement = _OWNERS.format(items=reader.database.items, most=LATER_GROUPS if start else FIRST_GROUP)
-            rows = reader.run(statement, [start, reader.database.many(kinds)])
-            limit = self._owner_workers or float("inf")
-            found = [(text, owner) for text, owner, _, running, _ in rows if running < limit or not owner]
-            following = (rows and rows[0][2]) or ""
-            if advance or not found:
-                self._first_owner = following
-            if found or following:
-                break
+        statement, limit = _OWNERS.format(items=reader.database.items), self._owner_workers or float("inf")
+        start, claims = self._groups.get(_priority(first), ("", 0))
+        rows = reader.run(statement, [start, reader.database.many(kinds)])
+        if start and not rows:
+            start, claims, rows = "", 0, reader.run(statement, ["", reader.database.many(kinds)])
+        found = [(text, owner) for text, owner, _, _, running, _ in rows if running < limit or not owner]
+        # A group has as many claims as it has owners, so that those of a small group get no more than the others.
+        stays = found and claims + advance < rows[0][3]
+        self._groups[_priority(first)] = (start, claims + advance) if stays else ((rows and rows[0][2]) or "", 0)
         return found
 
 

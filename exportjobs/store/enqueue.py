@@ -110,6 +110,19 @@ def waiting(tx: Transaction) -> int:
     return tx.once(_totals)[0] + tx.counts[counters.WAITING]
 
 
+def not_promoted(tx: Transaction, owner: str | None, most: int) -> int:
+    """For a host's transaction: how many jobs are due but not yet counted, such as its own."""
+    if not tx.is_hosts:
+        return 0
+    due = f"SELECT 1 FROM exportjobs_jobs WHERE {NOT_READY} AND due <= ? AND status || '' = 'scheduled'"
+    statement = f"SELECT count(*) FROM ({due} AND coalesce(?, owner) = owner || '' ORDER BY due LIMIT ?) AS jobs"
+    return int(tx.run(statement, [tx.now, owner, most])[0][0])
+
+
+def locks_held(tx: Transaction) -> int:
+    return int(tx.run("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'")[0][0])
+
+
 def census(reader: Reader, worker: str, job: NewJob, most: int) -> tuple[int, int, int, int]:
     """From one snapshot of the rows: the waiting jobs, up to about `most`; then those that are running in that
     process, in the job's lane and for the job's owner."""

@@ -93,7 +93,7 @@ class Store:
 
     def check_writable(self) -> None:
         """Raise `Unavailable` if the store is away, locked or read-only."""
-        self.write(lambda tx: tx.send("DELETE FROM exportjobs_schema WHERE version < 0"))
+        self.write(lambda tx: tx.send("DELETE FROM exportjobs_trash WHERE id = ''"))
 
     def next_stamp(self, now: int) -> int:
         """The time, or just past this process's latest stamp. Stamps put jobs and claims in order."""
@@ -103,7 +103,9 @@ class Store:
 
     def hook_names(self, reader: Reader) -> Collection[str]:
         """The `on_finish` hooks that a job owes. A command may end a job without knowing the service's code."""
-        return list(self._hooks) or self.cache.get("hooks", lambda: workers.latest(reader)).hooks
+        if self._hooks:
+            return list(self._hooks)
+        return self.cache.get("hooks", lambda: {hook for code in workers.current_code(reader) for hook in code.hooks})
 
     def _use(self, work: Callable[[Connection], T]) -> T:
         if not self._migrated:

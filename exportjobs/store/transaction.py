@@ -24,10 +24,9 @@ class Reader(Protocol):
     def run(self, statement: str, params: Sequence[Any] = ()) -> Rows: ...
 
 
-class StoreLike(Protocol):
+class StoreLike(Reader, Protocol):
     """What a transaction needs of its store."""
 
-    database: Database
     retention: int
 
     def next_stamp(self, now: int) -> int: ...

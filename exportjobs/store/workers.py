@@ -34,11 +34,16 @@ class Code(Struct, frozen=True):
 
 def renew(tx: Transaction, worker: Worker, code: Code, lease: int) -> None:
     tx.send(
-        """INSERT INTO exportjobs_workers (id, host, pid, threads, stuck, leaving, started, code, expires)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO exportjobs_workers (id, host, pid, threads, stuck, leaving, started, code, expires, store)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO UPDATE SET threads = excluded.threads, stuck = excluded.stuck, leaving = excluded.leaving,
-            code = excluded.code, expires = excluded.expires""",
-        [*msgspec.structs.astuple(worker), msgspec.json.encode(code, order="sorted").decode(), tx.now + lease],
+            code = excluded.code, expires = excluded.expires, store = excluded.store""",
+        [
+            *msgspec.structs.astuple(worker),
+            msgspec.json.encode(code, order="sorted").decode(),
+            tx.now + lease,
+            tx.database.identity(tx.run),
+        ],
     )
 
 
@@ -56,8 +61,9 @@ def live(reader: Reader) -> list[Worker]:
     return [Worker(*row) for row in reader.run(f"SELECT {columns} FROM exportjobs_workers WHERE {_live(reader)}")]
 
 
-def live_code(reader: Reader, *, with_threads: bool = False) -> list[Code]:
-    return _code(reader, f"WHERE {_live(reader)} AND threads >= {int(with_threads)}")
+def live_code(reader: Reader) -> list[Code]:
+    """The code of the live processes that run jobs."""
+    return _code(reader, f"WHERE {_live(reader)} AND threads > 0")
 
 
 def recent_code(reader: Reader) -> list[Code]:
@@ -65,10 +71,11 @@ def recent_code(reader: Reader) -> list[Code]:
     return _code(reader, "")
 
 
-def latest(reader: Reader) -> Code:
-    """The code of the process that started last."""
-    rows = reader.run("SELECT code FROM exportjobs_workers ORDER BY started DESC LIMIT 1")
-    return _decode(rows[0][0]) if rows else Code()
+def current_code(reader: Reader) -> list[Code]:
+    """The code of the live processes, and if none of them runs jobs, also of the last one to start that did."""
+    last = "SELECT id FROM exportjobs_workers WHERE threads > 0 ORDER BY started DESC LIMIT 1"
+    runner = f"SELECT 1 FROM exportjobs_workers WHERE {_live(reader)} AND threads > 0"
+    return _code(reader, f"WHERE {_live(reader)} OR (id = ({last}) AND NOT EXISTS ({runner}))")
 
 
 def orphans(reader: Reader, also_of: Iterable[str] = (), lock: str = "") -> list[JobRow]:
@@ -76,6 +83,12 @@ def orphans(reader: Reader, also_of: Iterable[str] = (), lock: str = "") -> list
     database = reader.database
     lost = f"worker NOT IN (SELECT id FROM exportjobs_workers WHERE {_live(reader)}) OR worker {database.among}"
     return select(reader, f"status = 'running' AND ({lost}) ORDER BY stamp + 0 {lock}", [database.many(also_of)])
+
+
+def of_another_store(tx: Transaction) -> set[str]:
+    """The processes whose rows came with a backup. They may be alive and well on the store that it was taken from."""
+    rows = tx.run("SELECT id FROM exportjobs_workers WHERE store <> ?", [tx.database.identity(tx.run)])
+    return {worker for (worker,) in rows}
 
 
 def _live(reader: Reader) -> str:

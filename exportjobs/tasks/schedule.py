@@ -1,5 +1,6 @@
 """A schedule as the code declares it."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
+from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import is_plain_text
 from exportjobs.tasks.submission import Submission, Tasks, fingerprint
 from exportjobs.tasks.task import MAX_NAME
@@ -23,6 +25,10 @@ class Schedule:
         self._submission, self._incremental = submission, incremental
         # A cursor belongs to one request. If the request changes, the next run exports everything.
         self.fingerprint = fingerprint([self.task, submission.owner, dict(submission.params), submission.context])
+
+    def context(self) -> Context:
+        """What the host's code is given while a tick's job is being checked."""
+        return Context("", self._submission.owner, dict(self._submission.context), threading.Event())
 
     def check(self, tasks: Tasks, settings: Settings) -> None:
         """Raise `InvalidRequest` for a task or a param that a tick would be refused for."""

@@ -31,9 +31,8 @@ class ScheduleStatus(Struct, frozen=True):
 
 
 def schedule_statuses(reader: Reader, registry: Registry) -> list[ScheduleStatus]:
-    """The schedules that this code or a live process knows. With none live, the last one to start counts as live."""
-    codes = workers.live_code(reader, with_threads=True) or [workers.latest(reader)]
-    names = {*registry.schedules, *(name for code in codes for name in code.schedules)}
+    """The schedules that this code knows, or the service's."""
+    names = {*registry.schedules, *(name for code in workers.current_code(reader) for name in code.schedules)}
     return [_status(reader, row) for row in schedules.read(reader, names)]
 
 

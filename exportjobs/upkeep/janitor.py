@@ -3,6 +3,7 @@
 import logging
 import time
 
+from exportjobs.errors import Outage, Unavailable
 from exportjobs.results.files import Files
 from exportjobs.store import Store, Transaction, activity, counters, deliveries, finish, retention, trash, workers
 from exportjobs.store.claim import waiting_kinds
@@ -45,14 +46,29 @@ class Janitor:
 
     def sweep(self) -> None:
         """Delete the files in the trash. At the start and each hour, look again for what lost workers wrote later."""
-        is_full, after = time.monotonic() >= self._next_full_sweep, ""
+        is_full, after, faults = time.monotonic() >= self._next_full_sweep, "", []
         while notes := trash.notes(self._store, after, _BATCH, swept_too=is_full):
-            for key in self._files.delete_trash(notes):
-                log.info("deleted the file %s, which no job needs any longer", key)
-            self._store.write(lambda tx: trash.mark_swept(tx, notes))
+            faults += self._sweep_notes(notes)
             after = notes[-1].id
+        if faults:
+            raise faults[0]
         if is_full:
             self._next_full_sweep = time.monotonic() + _FULL_SWEEP_EVERY
+
+    def _sweep_notes(self, notes: list[trash.Note]) -> list[Unavailable]:
+        """A file that cannot be deleted stays in the trash, and holds up no other."""
+        swept, faults = [], []
+        for note in notes:
+            try:
+                for key in self._files.delete_trash(note):
+                    log.info("deleted the file %s, which no job needs any longer", key)
+                swept.append(note)
+            except Outage:
+                raise
+            except Unavailable as fault:
+                faults.append(fault)
+        self._store.write(lambda tx: trash.mark_swept(tx, swept))
+        return faults[:1]
 
 
 def _fail_unknown(tx: Transaction) -> int:

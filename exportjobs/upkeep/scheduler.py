@@ -7,7 +7,7 @@ in first makes the job, in the same transaction.
 import heapq
 import logging
 
-from exportjobs.errors import ConfigError, ExportJobsError
+from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.settings import Settings
 from exportjobs.store import Store, Transaction, enqueue, schedules
 from exportjobs.store.clock import SECOND
@@ -16,6 +16,8 @@ from exportjobs.store.schedules import ScheduleRow
 from exportjobs.tasks.registry import Registry
 from exportjobs.tasks.schedule import Schedule
 
+_RETRY_AFTER = 30
+_UNEXPECTED = "an unexpected error; the service's log has it"
 _LONGEST_SLEEP = 30  # The store's clock may be set, or this machine suspended.
 
 log = logging.getLogger("exportjobs")
@@ -64,10 +66,15 @@ class Scheduler:
         since = rows[0].since if rows[0].fingerprint == schedule.fingerprint else None
         job: NewJob | str
         try:
-            job = schedule.new_job(self._registry, self._settings, since)
-        except Exception as error:  # The task's `allow` is the host's own code.
-            log.exception("the schedule %r could not make its job", schedule.name)
-            job = str(error) if isinstance(error, ExportJobsError) else "an unexpected error; the service's log has it"
+            with self._registry.surround(schedule.context()):  # The task's `allow` is the host's own code.
+                job = schedule.new_job(self._registry, self._settings, since)
+        except InvalidRequest as refusal:
+            log.error("the schedule %r could not make its job: %s", schedule.name, refusal)
+            job = str(refusal)
+        except Exception:
+            log.exception("the schedule %r could not make its job, and will try again", schedule.name)
+            self._store.write(lambda tx: schedules.update(tx, rows[0], error=_UNEXPECTED))
+            return now + _RETRY_AFTER * SECOND
         self._store.write(lambda tx: _fire(tx, rows[0], job, schedule.fingerprint, since))
         return now
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from exportjobs.errors import Unavailable
 from exportjobs.settings import Settings
 from exportjobs.store import Store, Transaction, workers
-from exportjobs.store.claim import Claim, Claimer, Waiting
+from exportjobs.store.claim import Claim, Claimer, Lanes
 from exportjobs.store.rows import JobRow, kind_of
 from exportjobs.tasks.registry import Registry
 from exportjobs.worker import policy
@@ -27,9 +27,9 @@ class Dispatcher:
         self.attempts: dict[int, Attempt] = {}  # by thread, until its end is in the store
         self.gave_up = threading.Event()  # A shutdown sets this, and a thread then stops waiting for the store.
         self._claims: dict[int, JobRow] = {}  # each thread's latest claim, from before it commits
-        self._settings, self._store, self._registry = settings, store, registry
+        self._settings, self._store = settings, store
         self._lease, self._tickets = lease, tickets
-        self._claimer = Claimer(settings, self._choose)
+        self._claimer = Claimer(settings, registry.runnable, self._safe_to_start)
 
     def running(self) -> list[Attempt]:
         return list(self.attempts.values())
@@ -69,7 +69,10 @@ class Dispatcher:
                 pause = 0.2
             except Exception:
                 log.exception("a worker could not write to the store")
-                pause, outcome = 2, outcome and replace(policy.CRASHED, wrote=outcome.wrote)
+                # The fault may be the claim's, so the job is failed only if its outcome cannot be written alone.
+                if outcome and not ticket:
+                    outcome = replace(policy.CRASHED, wrote=outcome.wrote)
+                pause, ticket = 1, None
             self._claims.pop(thread, None)
             if (self._tickets.closed and ended is None) or self.gave_up.wait(pause):
                 claim = None
@@ -93,9 +96,8 @@ class Dispatcher:
         self._store.write(verb)
         self._lease.lock_files.remove(self._lease.id)
 
-    def _choose(self, kinds: list[Waiting]) -> dict[Waiting, str | None]:
-        """Of the kinds that are waiting, those that this process can run now, each with its lane."""
-        lanes = self._registry.runnable(kinds)
+    def _safe_to_start(self, lanes: Lanes) -> Lanes:
+        """Of those kinds, the ones that may run beside the jobs that this process has now."""
         abandoned = {attempt.job.token for attempt in self.running() if attempt.abandoned}
         beside = [job for job in self._claims.copy().values() if job.token not in abandoned]
         risks = [kind.risk for job in beside if (kind := kind_of(job.kind))]

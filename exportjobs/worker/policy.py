@@ -112,16 +112,20 @@ def _interrupt(tx: Transaction, job: JobRow, pause: float = 0, **changes: Any) -
 
 
 def _wait_out(tx: Transaction, job: JobRow, outcome: Outcome, timeout: float) -> None:
-    """An attempt that ran for long before the outage shows that any earlier one was over, so the wait starts again."""
-    waiting_for, waited = outcome.result.error, (tx.now - (job.outage_since or tx.now)) / SECOND
-    if job.outage_since and tx.now - job.token > 4 * MAX_OUTAGE_PAUSE * SECOND:
+    """Time in the queue does not count as outage, and an attempt that ran for long shows that an earlier one ended."""
+    claimed = job.token
+    since = min(job.outage_since + max(claimed - job.due, 0), tx.now) if job.outage_since else tx.now
+    waited, waiting_for = (tx.now - since) / SECOND, outcome.result.error
+    if job.outage_since and tx.now - claimed > 4 * MAX_OUTAGE_PAUSE * SECOND:
         _interrupt(tx, job, jittered(1), outage_since=tx.now, waiting_for=waiting_for)
     elif waited >= timeout:
         finish.fail(tx, job, outcome.result)
     else:
-        pause = jittered(min(max(waited / 4, 1), MAX_OUTAGE_PAUSE, timeout))
-        changes = {"outage_since": job.outage_since or tx.now, "restarts": job.restarts + bool(outcome.rows)}
-        _requeue(tx, job, Transition.RELEASE, pause, waiting_for=waiting_for, **changes)
+        pause, restarts = (
+            jittered(min(max(waited / 4, 1), MAX_OUTAGE_PAUSE, timeout)),
+            job.restarts + bool(outcome.rows),
+        )
+        _requeue(tx, job, Transition.RELEASE, pause, waiting_for=waiting_for, outage_since=since, restarts=restarts)
 
 
 def _retry(tx: Transaction, job: JobRow, outcome: Outcome) -> None:

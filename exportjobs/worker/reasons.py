@@ -22,7 +22,7 @@ def _reason(job: Record, store: Store, settings: Settings) -> str:
             return False
         return store.cache.get(("running", column), lambda: running_by(store, column)).get(name, 0) >= limit
 
-    kind, live = kind_of(job.kind), store.cache.get("code", lambda: workers.live_code(store, with_threads=True))
+    kind, live = kind_of(job.kind), store.cache.get("code", lambda: workers.live_code(store))
     if kind and not any(code.can_run(kind) for code in live):
         return "no process that can run it is up"
     if is_at_limit("lane", job.lane, settings.lanes.get(job.lane or "")):

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from exportjobs.store.claim import OWNERS_AT_ONCE
 from exportjobs.upkeep.janitor import Janitor
 from tests.support.backlog import copy_job
 from tests.support.processes import eventually
@@ -60,4 +61,5 @@ def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners, 
     with jobs:
         jobs.closing.wait()
 
-    assert rows_read(sql) - before < MANY / 10
+    compared = 10 * 2 * min(owners, OWNERS_AT_ONCE)  # Each claim reads two rows for each owner that it compares.
+    assert rows_read(sql) - before < MANY / 10 + compared

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import msgspec
+import psycopg
 import pytest
 from click.testing import CliRunner
 from standardwebhooks import Webhook
@@ -14,7 +15,7 @@ from werkzeug.test import Client
 
 from exportjobs import FileGone, KeyConflict, Manager, RowsDataset, api_keys, create_app
 from exportjobs.cli import main
-from exportjobs.store import counters
+from exportjobs.store import counters, migrations
 from exportjobs.upkeep.janitor import Janitor
 from tests.support import released, tasks
 from tests.support.clock import move_clock
@@ -26,7 +27,7 @@ KILLED_HALF_WAY = """
 import os, signal
 from exportjobs import Manager
 from exportjobs.store import migrations
-def die(connection, retention):
+def die(database, connection, retention):
     connection.run("SELECT 1")
     os.kill(os.getpid(), signal.SIGKILL)
 migrations.VERSIONS[1].insert(4, die)
@@ -116,3 +117,17 @@ def test_all_that_version_1_stored_is_there_and_its_process_can_do_no_harm(old, 
     move_clock(29 * 86400, jobs)
     Janitor(jobs.store, jobs.files).prune()
     assert {job.id for job in jobs.list()} >= {made[name]["id"] for name in ("succeeded", "failed", "canceled")}
+
+
+@pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
+def test_a_role_with_only_grants_keeps_them_when_an_admin_migrates(store_url, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, psycopg.connect(store_url, autocommit=True) as admin:
+        patch.setattr(migrations, "VERSIONS", migrations.VERSIONS[:1])
+        Manager(store=store_url).store.run("SELECT 1")
+        role = f"service_{admin.info.dbname}"
+        admin.execute(f"CREATE ROLE {role} LOGIN")
+        admin.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+    Manager(store=store_url).list()
+    with new_code(store_url.replace("postgres@", f"{role}@"), tmp_path) as jobs:
+        jobs.check_ready()
+        assert jobs.wait(jobs.submit("write").id, 30).status == "succeeded"

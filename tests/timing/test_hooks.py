@@ -95,8 +95,7 @@ def test_a_hook_is_called_after_a_sigkill_between_the_jobs_end_and_the_call(mana
 def test_a_job_that_a_command_cancels_owes_the_services_hooks(manager):
     service, called = manager(workers=0), []
     service.on_finish(called.append)
-    with service:
-        command = manager()
+    with service, manager(workers=0) as command:
         job = command.cancel(command.submit("echo").id)
         assert eventually(lambda: called) == [job]
 

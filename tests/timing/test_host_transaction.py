@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 
-from exportjobs import ConfigError, JobNotFound, QueueFull, Unavailable
+from exportjobs import ConfigError, InvalidRequest, JobNotFound, OwnerLimit, QueueFull, Unavailable
 from tests.support.pgbouncer import PgBouncer
 from tests.support.service import environment
 
@@ -63,6 +63,30 @@ def test_a_transaction_that_stays_open_delays_no_other_submit_or_claim(jobs, hos
         jobs.submit("echo", owner="acme", idempotency_key="held")
     host.commit()
     assert jobs.submit("echo", owner="acme", idempotency_key="held").id == held.id
+
+
+def test_a_key_never_blocks_or_aborts_a_hosts_transaction(jobs, host, store_url, monkeypatch):
+    monkeypatch.setattr("exportjobs.worker.admission.MAX_KEYS_IN_TRANSACTION", 3)
+    with psycopg.connect(store_url) as other:
+        other.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        first = jobs.submit("echo", idempotency_key="k", connection=host)
+        with pytest.raises(Unavailable, match="has not yet committed"):
+            jobs.submit("echo", idempotency_key="k", connection=other)
+        host.commit()
+        assert jobs.submit("echo", idempotency_key="k", connection=other).id == first.id
+        with pytest.raises(InvalidRequest, match="at most 3 jobs with idempotency keys"):
+            for key in "abc":
+                jobs.submit("echo", idempotency_key=key, connection=other)
+
+
+def test_a_transactions_own_jobs_count_against_the_limits(manager, host):
+    jobs = manager(queue_size=3, owner_limit=2)
+    for error, owner in ((OwnerLimit, "ann"), (QueueFull, None)):
+        with pytest.raises(error):
+            for _ in range(9):
+                jobs.submit("echo", owner=owner, connection=host)
+    host.commit()
+    assert [job.owner for job in jobs.list()] == [None, "ann", "ann"]
 
 
 def test_a_refusal_leaves_the_hosts_transaction_usable(manager, host):

@@ -203,6 +203,16 @@ def test_a_tick_that_is_refused_says_why_and_the_next_is_tried(manager):
     assert (len(node.after(DAY).drain()), node.status.error, node.status.skipped) == (1, None, 1)
 
 
+def test_a_tick_that_meets_a_passing_error_is_tried_again(manager):
+    jobs, away = manager(), []
+    jobs.task(tasks.echo, name="paid", allow=lambda owner: not away or 1 / 0)
+    node = Node(jobs, task="paid", owner="acme").after(0)
+    away.append(True)
+    assert node.after(DAY).status.is_failing
+    away.clear()
+    assert (len(node.after(60).drain()), node.status.error, node.status.skipped) == (1, None, 0)
+
+
 def test_an_incremental_schedule_goes_on_from_the_last_run_that_succeeded(manager, tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as shop:
         shop.execute("CREATE TABLE orders (id INTEGER, updated_at TIMESTAMP)")

@@ -1,6 +1,7 @@
 """Retention, on both stores."""
 
 import sqlite3
+import threading
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -56,22 +57,35 @@ def test_the_sweep_takes_what_a_lost_attempt_wrote_even_later_and_nothing_else(m
 
 
 def test_a_restored_copy_of_the_store_deletes_none_of_the_originals_later_files(tmp_path):
-    def service(name):
-        return tasks.register(Manager(store=f"sqlite:///{tmp_path}/{name}.db", results=tmp_path / "results"))
+    began, go = threading.Event(), threading.Event()
 
-    with service("original") as original:
-        original.wait(original.submit("write").id)
-    waiting = service("original").submit("write")
-    with (
-        closing(sqlite3.connect(tmp_path / "original.db")) as source,
-        closing(sqlite3.connect(tmp_path / "copy.db")) as copy,
-    ):
-        source.backup(copy)
-    with original:
-        later = [original.wait(job.id) for job in (waiting, original.submit("write"))]
+    def slow(ctx):
+        began.set()
+        go.wait()
+        tasks.write(ctx)
 
-    with service("copy") as restored:
-        restored.wait(waiting.id)
+    def service(name, **settings):
+        return tasks.register(
+            Manager(store=f"sqlite:///{tmp_path}/{name}.db", results=tmp_path / "results", **settings)
+        )
+
+    with service("original", workers=1) as original:
+        original.task(slow, name="slow")
+        running, waiting = original.submit("slow"), original.submit("write")
+        assert began.wait(30)
+        with (
+            closing(sqlite3.connect(tmp_path / "original.db")) as source,
+            closing(sqlite3.connect(tmp_path / "copy.db")) as copy,
+        ):
+            source.backup(copy)
+        go.set()
+        later = [original.wait(job.id) for job in (running, waiting, original.submit("write"))]
+
+    restored = service("copy")
+    restored.task(slow, name="slow")
+    move_clock(60, restored)
+    with restored:
+        assert [restored.wait(job.id, 30).attempt for job in (running, waiting)] == [2, 1]
         Janitor(restored.store, restored.files).sweep()
     for job in later:
         with original.open(job.id) as file:

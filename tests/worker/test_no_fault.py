@@ -1,5 +1,6 @@
 """What is not a job's fault does not fail it."""
 
+import itertools
 import logging
 import threading
 import time
@@ -65,6 +66,32 @@ def test_an_outage_fails_the_job_after_outage_timeout_and_an_admin_sees_its_caus
     assert (job.error_detail, jobs.record(job.id).snapshot(admin=True).error_detail) == (None, "no route to 10.0.0.1")
 
 
+def test_time_in_the_queue_between_two_outages_does_not_count_as_outage(manager):
+    process, outage = Process(manager), policy.failure(policy.Cause.OUTAGE, "away", "unavailable")
+    job = process.jobs.submit("echo")
+    process.end(process.claim(), outage)
+    move_clock(2 * process.jobs.settings.outage_timeout, process.jobs)
+    process.end(process.claim(due=process.jobs.store.run("SELECT due FROM exportjobs_jobs")[0][0]), outage)
+    assert process.jobs.get(job.id).waiting_for == "away"
+
+
+def test_an_error_in_the_next_claim_does_not_fail_the_job_that_shares_its_commit(manager, monkeypatch):
+    jobs = manager(workers=1)
+    made, claim, calls = [jobs.submit("echo") for _ in range(2)], jobs._dispatcher._claimer.claim, itertools.count()
+    monkeypatch.setattr(
+        jobs._dispatcher._claimer, "claim", lambda *args: 1 / 0 if next(calls) in (1, 2) else claim(*args)
+    )
+    with jobs:
+        assert [jobs.wait(job.id, 30).status for job in made] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+def test_a_request_that_is_not_utf_8_fails_alone(manager):
+    test_a_row_that_cannot_be_read_fails_alone(
+        manager, "UPDATE exportjobs_requests SET body = CAST(x'22ff22' AS TEXT) WHERE job_id = ?"
+    )
+
+
 def test_a_task_that_may_run_only_once_is_not_run_again_after_an_outage(jobs):
     runs = []
 
@@ -82,9 +109,9 @@ class Process:
         self.jobs = manager(lease=600)
         self.jobs._upkeep.heartbeat.beat()
 
-    def claim(self):
+    def claim(self, due=0):
         def take(tx):
-            tx.send("UPDATE exportjobs_jobs SET due = 0 WHERE status = 'delayed'")
+            tx.send("UPDATE exportjobs_jobs SET due = ? WHERE status = 'delayed'", [due])
             enqueue.promote(tx)
             return self.jobs._dispatcher._claimer.claim(tx, self.jobs._lease.id)
 

@@ -44,11 +44,10 @@ def test_priority_comes_before_fairness_and_fairness_before_age(manager):
 
 
 def test_with_more_owners_than_one_claim_compares_each_still_has_its_turn(manager, monkeypatch):
-    monkeypatch.setattr(claim, "FIRST_GROUP", 4)
-    monkeypatch.setattr(claim, "LATER_GROUPS", 3)
+    monkeypatch.setattr(claim, "_OWNERS", claim._OWNERS.replace(f" {claim.OWNERS_AT_ONCE}", " 5"))
     submits = [(owner, {"owner": owner}) for owner in "abcdefghijk" for _ in range(5)]
     first = collections.Counter(run_in_order(manager(workers=1), submits)[:22])
-    assert set(first) == set("abcdefghijk")
+    assert first == dict.fromkeys("abcdefghijk", 2)
 
 
 def test_the_owner_with_fewer_jobs_running_goes_first(manager, tmp_path):

@@ -70,6 +70,10 @@ class Database(ABC):
     def begin_migration(self, connection: Connection) -> None:
         """Begin a transaction that may take long, and that waits for any other migration."""
 
+    @abstractmethod
+    def identity(self, run: Callable[[str], Rows]) -> str:
+        """A name for this very database, which a copy of it or a restored backup does not share."""
+
     def now(self, run: Callable[[str], Rows]) -> int:
         """The time by the database's clock, which every process shares."""
         return int(run(f"SELECT {self.clock}")[0][0])

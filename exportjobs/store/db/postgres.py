@@ -3,11 +3,11 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from exportjobs.errors import ConfigError, Unavailable, needs_extra
-from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database
+from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, Rows
 
 with needs_extra("postgres"):
     import psycopg
@@ -18,6 +18,9 @@ with needs_extra("postgres"):
 
 _MIGRATION_LOCK = int.from_bytes(b"exportjb")  # Every write of version 1.0.0 takes it too.
 _MIGRATION_TIMEOUT = 3600
+_IDENTITY = """
+    SELECT concat_ws(' ', oid, CAST(CAST('exportjobs_jobs' AS regclass) AS oid), inet_server_addr(), inet_server_port())
+    FROM pg_database WHERE datname = current_database()"""
 _DEFAULTS = {
     "application_name": "exportjobs",
     "connect_timeout": LOCK_TIMEOUT,
@@ -26,8 +29,8 @@ _DEFAULTS = {
 }
 _SILENT = "the job store does not answer"
 _REST = 0.5  # seconds after a silence, in which the requests that have piled up are refused
-_OUTAGES: dict[type[Exception], str | None] = {  # The first that fits counts.
-    psycopg.errors.DeadlockDetected: None,  # The group's writes are then tried one by one.
+_OUTAGES: dict[type[Exception], str] = {  # The first that fits counts.
+    psycopg.errors.DeadlockDetected: "the job store is busy",
     psycopg.errors.ConnectionTimeout: _SILENT,
     NoAnswer: _SILENT,
     psycopg.errors.LockNotAvailable: "the job store is locked",
@@ -90,6 +93,10 @@ class Postgres(Database):
         connection.send("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '60s'")
         connection.run(self.lock, [_MIGRATION_LOCK])
         connection.allow(_MIGRATION_TIMEOUT)
+
+    def identity(self, run: Callable[[str], Rows]) -> str:
+        """A restored dump has other object ids, and a clone of the server has another address."""
+        return str(run(_IDENTITY)[0][0])
 
     def notify(self, connection: Connection, always: bool = False) -> None:
         if statement := self._notifier.statement(always):

@@ -1,6 +1,7 @@
 """The SQLite dialect: one file, in WAL mode, with synced commits."""
 
 import contextlib
+import functools
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -79,6 +80,8 @@ class Sqlite(Database):
         connection = sqlite3.connect(
             self.path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
+        # Bytes that are not UTF-8 then spoil the JSON of their own job, and not the statement that reads them.
+        connection.text_factory = functools.partial(str, encoding="utf-8", errors="backslashreplace")
         try:
             for pragma in ("synchronous = FULL", "temp_store = MEMORY"):
                 connection.run(f"PRAGMA {pragma}")
@@ -94,6 +97,9 @@ class Sqlite(Database):
 
     def begin_migration(self, connection: Connection) -> None:
         connection.send(self.begin)
+
+    def identity(self, run: Callable[[str], Rows]) -> str:
+        return str(self.path.stat().st_ino)
 
     def now(self, run: Callable[[str], Rows]) -> int:
         """The database's clock is this machine's, so reading it needs no statement."""

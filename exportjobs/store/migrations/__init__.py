@@ -6,8 +6,8 @@ from exportjobs.errors import ConfigError
 from exportjobs.store.db.database import Connection, Database
 from exportjobs.store.migrations import v1, v1_rows, v2
 
-# A step is a script, or a function of the connection and the `retention` setting in microseconds.
-Step = str | Callable[[Connection, int], None]
+# A step is a script, or a function of the database, a connection and the `retention` setting in microseconds.
+Step = str | Callable[[Database, Connection, int], None]
 
 VERSIONS: list[list[Step]] = [
     [v1.SCRIPT],
@@ -44,6 +44,6 @@ def migrate(database: Database, connection: Connection, retention: int) -> None:
                 for statement in filter(str.strip, step.format(text=database.ordinal_text).split(";\n")):
                     connection.send(statement)
             else:
-                step(connection, retention)
+                step(database, connection, retention)
         connection.send("INSERT INTO exportjobs_schema VALUES (?)", [number])
     connection.run("COMMIT")

@@ -1,9 +1,10 @@
 """Moving the rows of schema version 1, in which a job was one JSON document, into version 2.
 
-Every transaction of 1.0.0 begins by reading a counter by its name alone, and then reads or writes a column that is now
-gone. So a process of that version which is still running can change no job and delete no file.
+Version 1.0.0 begins each transaction by reading the counter `stamp`, and reads each job from the column `record`. Both
+are gone, so a process of that version which is still running can change no job and delete no file.
 """
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import chain
@@ -13,7 +14,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from exportjobs.store.clock import to_micros
-from exportjobs.store.db.database import Connection
+from exportjobs.store.db.database import Connection, Database
+from exportjobs.store.migrations import rights, v2
 
 _PAGE = 200
 _MOST_PARAMS = 999  # in one statement, before SQLite 3.32
@@ -75,7 +77,9 @@ class _Job(Struct):
 _decode = msgspec.json.Decoder(_Job).decode
 
 
-def copy(connection: Connection, retention: int) -> None:
+def copy(database: Database, connection: Connection, retention: int) -> None:
+    if not database.path:
+        rights.copy(connection, "exportjobs_v1_jobs", re.findall(r"CREATE TABLE (\w+)", v2.TABLES))
     _copy_workers(connection)
     secret = connection.run("SELECT value FROM exportjobs_secrets WHERE name = 'files'")
     prefix = secret[0][0][:12] if secret else ""

@@ -117,6 +117,7 @@ TABLES = """
         leaving INTEGER NOT NULL,
         started BIGINT NOT NULL,
         expires BIGINT NOT NULL,
+        store TEXT,  -- the identity of the database in which it last renewed
         code TEXT NOT NULL  -- JSON: the tasks, hooks and schedules that it knows
     );
 """
