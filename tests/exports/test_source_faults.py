@@ -5,8 +5,8 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
+import psycopg
 import pytest
 from werkzeug.test import Client
 
@@ -16,7 +16,6 @@ from exportjobs.exports import tables_of
 from exportjobs.exports.sources import catalog
 from tests.support.databases import Database, export_threads, first_column
 from tests.support.pgbouncer import PgBouncer
-from tests.support.postgres import Postgres, Standby
 from tests.support.processes import eventually
 from tests.support.relay import Relay
 
@@ -97,16 +96,18 @@ def test_a_limit_of_the_database_is_named_and_not_retried(db, settings, query):
         testing.run(SqlDataset("d", source=url, query=query))
 
 
-def test_a_standbys_cancel_is_named_and_retried():
-    with Postgres() as primary, Database("postgres", primary, None) as db, ExitStack() as stack:
+def test_a_standbys_cancel_is_named_and_retried(replicated):
+    standby = replicated.standby
+    with Database("postgres", replicated, None) as db, psycopg.connect(standby.url(), autocommit=True) as admin:
         db.create("t", "id integer", [(1,)])
-        db.execute("ALTER SYSTEM SET max_standby_streaming_delay = 0")
-        standby = stack.enter_context(Standby(primary))
+        admin.execute("ALTER SYSTEM SET max_standby_streaming_delay = 0")
+        admin.execute("SELECT pg_reload_conf()")
+        standby.catch_up()
         url = standby.url_for(db.url)
         sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
         with ThreadPoolExecutor() as threads:
             export = threads.submit(testing.run, SqlDataset("d", source=url, query="select pg_sleep(60) from t"))
-            eventually(lambda: first_column(SqlDataset("d", source=standby.url(), query=sleeping)) == [1])
+            eventually(lambda: admin.execute(sleeping).fetchone()[0])
             db.execute("TRUNCATE t")
             with pytest.raises(Unavailable, match="it is a standby") as error:
                 export.result()

@@ -3,7 +3,7 @@
 import select as polling
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -26,6 +26,7 @@ class Wire:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection, self._pgconn = connection, connection.pgconn
         self._interrupted = threading.Event()
+        self._statement = ""
 
     def run(self, statements: str) -> PGresult | None:
         """Run statements, and return the last result that has columns."""
@@ -75,8 +76,11 @@ class Wire:
     def _cancel(self, deadline: float) -> None:
         if psycopg.capabilities.has_cancel_safe():
             self._connection.cancel_safe(timeout=max(deadline - time.monotonic(), WAKE_EVERY))
-        else:  # Before libpq 17 a cancel request has no timeout, so it goes on a thread that can be abandoned.
-            threading.Thread(target=_quietly, args=[self._pgconn.get_cancel().cancel], daemon=True).start()
+        else:
+            info = self._connection.info
+            options = info.get_parameters() | {"password": info.password, "connect_timeout": 2}
+            arguments = [options, info.backend_pid, self._statement[:200]]
+            threading.Thread(target=_cancel_by_query, args=arguments, name="exportjobs-cancel", daemon=True).start()
 
     def _discard(self, deadline: float) -> None:
         """Drop what the server sends, until it is ready for a statement or the deadline has passed."""
@@ -96,6 +100,7 @@ class Wire:
 
     def _send(self, statements: str) -> None:
         self._check()
+        self._statement = statements
         self._pgconn.send_query(statements.encode())
         while self._pgconn.flush():
             self._check()
@@ -173,6 +178,11 @@ class Wire:
             raise source_down() from error
 
 
-def _quietly(cancel: Callable[[], None]) -> None:
-    with suppress(psycopg.Error):
-        cancel()
+def _cancel_by_query(options: dict[str, Any], pid: int, start: str) -> None:
+    """Before libpq 17 a cancel request holds the GIL and has no timeout, so a stalled server would stop the process.
+
+    A pooler makes up its process ids, so the statement must match too.
+    """
+    query = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid = %s AND strpos(query, %s) = 1"
+    with suppress(psycopg.Error), psycopg.connect(**options, autocommit=True) as connection:
+        connection.execute(query, [pid, start])
