@@ -7,7 +7,7 @@ import pytest
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from exportjobs import SqlDataset, create_app, open_access
+from exportjobs import RowsDataset, SqlDataset, create_app, open_access
 from tests.support.browser import BIG, Tab
 from tests.support.processes import eventually
 from tests.support.threaded import serving
@@ -57,3 +57,9 @@ def shop(jobs, tmp_path):
         connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
     orders = jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
     eventually(orders.known_columns)  # On a loaded machine, the first lookup may give up.
+
+
+@pytest.fixture
+def large(jobs):
+    """A dataset of about 2.5 MB."""
+    jobs.register(RowsDataset("large", lambda ctx: ({"n": n, "text": "x" * 1000} for n in range(2500))))

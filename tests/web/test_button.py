@@ -152,3 +152,13 @@ def test_each_failure_is_told_as_text(host, jobs):
     expect(tab.alert).to_contain_text([MARKUP, "did you mean 'broken'", "where attribute", "No such job"])
     assert eventually(lambda: {"failed", "invalid_request"} <= set(tab.page.evaluate("seen")))
     tab.forgive("422", "404")
+
+
+def test_parts_are_left_as_links(host, jobs, large):
+    tab = host('<export-button dataset="large" part-mb="1"></export-button>')
+    tab.press("Export")
+    links = tab.page.get_by_role("link")
+    name, data = tab.saved(links.nth(1).click)
+    [job] = jobs.list()
+    expect(links).to_have_text([f"Download {part.name}" for part in job.files])
+    assert (name, len(data)) == (job.files[1].name, job.files[1].bytes)

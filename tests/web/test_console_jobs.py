@@ -1,5 +1,6 @@
 """The console's list: a click does one thing to the job that it was aimed at, and each row tells the truth."""
 
+import hashlib
 import re
 from datetime import timedelta
 
@@ -183,3 +184,21 @@ def test_waits_restarts_lanes_schedules_and_the_queues_room_are_told(manager, ne
         jobs.submit("heavy", owner="ops")
     tab.page.reload()
     expect(tab.page.get_by_text("the queue is full")).to_be_visible()
+
+
+def test_each_part_can_be_downloaded_and_all_are_erased_together(visit, jobs, large):
+    tab = visit()
+    tab.more_options()
+    tab.field("Part size in MB").fill("1")
+    tab.start()
+    links = tab.field("Parts", "group").get_by_role("link")
+    expect(links.first).to_be_visible()
+    [job] = jobs.list()
+    expect(tab.rows).to_contain_text([re.compile(f"parts of 1 MB.*{len(job.files)} parts")])
+    name, data = tab.saved(links.last.click)
+    assert (name, hashlib.sha256(data).hexdigest()) == (job.files[-1].name, job.files[-1].sha256)
+    tab.rows.locator("summary").click()
+    tab.page.on("dialog", lambda dialog: dialog.accept())
+    tab.press("Erase files")
+    expect(tab.rows).to_contain_text(["Erased"])
+    expect(links).to_have_count(0)

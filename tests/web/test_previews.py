@@ -162,6 +162,10 @@ def test_a_query_gives_the_owners_rows_and_a_slow_one_is_canceled(ask, jobs, kin
             "rows": [],
             "more": False,
         }
+        bound = {"query": mine.replace(":owner", ":tenant"), "context": {"tenant": str}, "resume_by": "id"}
+        jobs.register(SqlDataset("bound", source=db.url, **bound))
+        assert table(ask("bound", Caller("ann", context={"tenant": "globex"}), rows=2))["rows"] == [["1"], ["3"]]
+        assert ask("bound").status_code >= 400
         monkeypatch.setattr(previews, "TIMEOUT", 0.2)
         assert ask("slow").json["code"] == "preview_timeout"
         eventually(lambda: not previews._readers and not db.other_sessions())

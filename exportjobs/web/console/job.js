@@ -78,8 +78,7 @@ export class JobRow {
     this.download.hidden = !job.result;
     say(this.erase, filesOf(job).length && (job.files ? "Erase files" : "Erase file"));
     this.cancel.hidden = isStopping(job) || Boolean(job.finished_at);
-    this.retry.hidden =
-      !this.own || !(job.status === "failed" || (job.status === "canceled" && job.retryable !== false));
+    this.retry.hidden = !this.own || !["failed", "canceled"].includes(job.status);
     if (focused?.hidden) this.summary.focus({ preventScroll: true });
   }
 
@@ -97,7 +96,7 @@ export class JobRow {
 
   async #retry() {
     const job = await submit(`${jobPath(this.job.id)}/retry`).catch((error) => {
-      const isPrivate = error.status === 403 && !this.job.request;
+      const isPrivate = error.status === 403 && error.message.includes("over HTTP");
       throw isPrivate ? new Error("Only the application that made this job can start it again.") : error;
     });
     announce(`${job.task} has started again.`);
