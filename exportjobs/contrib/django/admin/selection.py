@@ -15,7 +15,6 @@ import msgspec
 from django.apps import apps
 from django.contrib.admin.sites import all_sites
 from django.contrib.auth import get_user_model
-from django.contrib.messages.storage.cookie import CookieStorage
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
 from django.db.models.expressions import RawSQL
@@ -79,6 +78,9 @@ class Selection(msgspec.Struct):
         request.META |= {"HTTP_HOST": self.host, "QUERY_STRING": self.query_string}
         request.GET, request.session = QueryDict(self.query_string), {}
         request.user = get_user_model()._base_manager.get(pk=self.user)
+        # In Django 4.2 this module reads the settings as it is imported, and ours may be imported before they exist.
+        from django.contrib.messages.storage.cookie import CookieStorage
+
         request._messages = CookieStorage(request)
         if tenant := getattr(connections[self.database], "tenant", None):
             request.tenant = tenant
