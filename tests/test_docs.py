@@ -1,5 +1,6 @@
 """The examples in the README and the docs, taken from the pages and run."""
 
+import io
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import shlex
 import sqlite3
 import sys
 import tomllib
+import zipfile
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -25,7 +27,7 @@ from exportjobs.store import credentials
 from exportjobs.web.routes.service import Service as ServiceReply
 from tests.support import pages
 from tests.support.processes import Process, eventually, free_port, program
-from tests.support.readers import read
+from tests.support.readers import read, workbook
 from tests.support.receiver import Receiver
 from tests.support.service import Service, environment, serve
 from tests.support.threaded import serving
@@ -129,6 +131,23 @@ def demo_data():
     """As `scripts/run` leaves it, but smaller."""
     Path("exportjobs-data").mkdir()
     write_orders(Path("exportjobs-data/demo.db"), 40_001)
+
+
+@example("bundles.md", "[datasets.account]", "toml")
+@example("bundles.md", "Bundle(")
+def test_a_bundle_has_a_sheet_for_each_member(text, toml):
+    Path("jobs.toml").write_text(toml)
+    managers = python(text)["jobs"], config.load(Path("jobs.toml"))[0]
+    files = [testing.run(jobs.tasks["account"], {"format": "xlsx"}, owner="acme").content for jobs in managers]
+    assert [workbook(file).sheetnames for file in files] == [["orders", "products"], ["products"]]
+
+
+@example("bundles.md", "exportjobs.write(")
+def test_a_task_writes_workbooks_into_its_own_archive(text):
+    result = testing.run(python(text)["statements"])
+    with zipfile.ZipFile(io.BytesIO(result.content)) as archive:
+        assert [ids("xlsx", archive.read(name)) for name in archive.namelist()] == [[1], [2]]
+    assert result.job.file.rows == 2
 
 
 @example("columns.md", "[datasets.orders]", "toml")

@@ -57,9 +57,7 @@ class Types:
     schema: dict[str, "pl.DataType"] = field(default_factory=dict)
     filled: set[str] = field(default_factory=set)  # The other columns have had only nulls, and may take any type.
     digits: dict[str, tuple[int, int]] = field(default_factory=dict)  # What a decimal needs before and after its point.
-    widened: dict[str, bool] = field(
-        default_factory=dict
-    )  # The columns that became text, and whether that was reported.
+    widened: dict[str, bool] = field(default_factory=dict)  # The columns made text, and whether that was reported.
     changes: int = 0  # A file that was finished before this last grew must be written again.
 
     def dump(self) -> Any:
