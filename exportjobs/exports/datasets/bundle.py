@@ -36,6 +36,8 @@ class Bundle(Dataset):
             self.bind({})
 
     def bind(self, tasks: Mapping[str, Task]) -> None:
+        if self.members:  # A second manager, such as the one of `testing.run`, need not know them.
+            return
         members = [self._member(given, tasks) for given in self._given]
         if len({member.name for member in members}) < len(members):
             raise ConfigError(f"{self.name}: datasets has a member more than once")
