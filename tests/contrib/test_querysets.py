@@ -1,18 +1,23 @@
 """`QuerySetDataset` beside the ORM, cell by cell, on each database."""
 
 import io
+import itertools
 import json
 import random
 import threading
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from decimal import Decimal
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from exportjobs import Context, RowsDataset
+from exportjobs import Canceled, Context, RowsDataset, testing
 from exportjobs.exports import pipeline
+from exportjobs.results import open_results
 from tests.contrib.shop.site import open_shop
+from tests.support.attempts import Job
 from tests.support.django import in_own_process
 from tests.support.readers import read
 
@@ -181,3 +186,65 @@ def compare_filters(models):
             assert cells(dataset, **request) == expected, (name, where)
             with transaction.atomic():
                 assert cells(dataset, **request) == expected, (name, where)
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_it_resumes_and_reads_changes_through_a_source_and_through_the_orm(url, tmp_path, use_tz):
+    in_own_process(resume_and_changes, tmp_path, url, use_tz)
+
+
+def resume_and_changes(url, use_tz):
+    models = open_shop(url, rows=0, USE_TZ=use_tz, TIME_ZONE="America/New_York")
+    from django.db import transaction
+    from django.utils import timezone
+
+    from exportjobs.contrib.django import QuerySetDataset
+
+    class Stopping(QuerySetDataset):
+        """Each attempt is stopped after a few rows."""
+
+        @contextmanager
+        def fetch(self, ctx, *arguments):
+            def frames():
+                for frame in rows.frames:
+                    for start in range(frame.values.height):
+                        if start == 12:
+                            ctx.canceled.set()
+                        yield frame.slice(start, 1)
+
+            with super().fetch(ctx, *arguments) as rows:
+                yield rows._replace(frames=frames())
+
+    draw, things, old = random.Random(16), models.Thing.objects, timezone.now() - timedelta(2)
+    things.bulk_create(
+        models.Thing(
+            key=UUID(int=draw.getrandbits(128), version=4),
+            code=f"{draw.choice('aAéZ')}{n}",
+            status="y",
+            at=old - timedelta(n),
+        )
+        for n in range(20)
+    )
+    for number, (key, around) in enumerate(itertools.product(["id", "key", "code"], [nullcontext, transaction.atomic])):
+        dataset = Stopping("d", things.order_by("-at"), columns=["id", "status"], resume_by=key)
+        job = Job(open_results(f"results{number}"))
+        with around():
+            with pytest.raises(Canceled):
+                job.run(dataset.run, {})
+            [file] = job.contents(job.run(dataset.run, {}))
+        assert read("csv", file) == [["ID", "Status"], *([str(thing.id), "Yes"] for thing in things.order_by(key))]
+
+    dataset = QuerySetDataset("d", things.order_by("id"), columns=["id", "secret", "at"], changed_by="at")
+    assert [row["at"] for row in cells(dataset)] == [
+        row["at"] for row in as_the_orm_has_them(things.order_by("id").values("at"), ["at"])
+    ]
+    for changed, where in [(5, {}), (6, {"secret": {"null": True}})]:  # That filter is Python's.
+        things.update(at=old - timedelta(9))
+        things.filter(id=1).update(at=old)
+        request = {"where": where, "columns": ["id"]}
+        since = testing.run(dataset, request).job.next_since
+        things.filter(id=changed).update(at=timezone.now())
+        assert set(testing.run(dataset, request | {"since": since}).content.split()) - {b"1"} == {
+            b"ID",
+            b"%d" % changed,
+        }

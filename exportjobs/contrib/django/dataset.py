@@ -53,9 +53,11 @@ class QuerySetDataset(DatabaseDataset):
 
     def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
         plan = super().plan(ctx, request)
-        model = self._query(ctx, plan.request).model
-        labels = {name: heading(model, name) for name in self.declared} | dict(plan.layout.labels)
-        return replace(plan, layout=replace(plan.layout, labels=labels))
+        query = self._query(ctx, plan.request)
+        labels = {name: heading(query.model, name) for name in self.declared} | dict(plan.layout.labels)
+        # If a deploy changes the SQL, an export starts again. Its params are left out, since one may be the time.
+        resumes = plan.resumes and f"{plan.resumes} {query.sql}"
+        return replace(plan, layout=replace(plan.layout, labels=labels), resumes=resumes)
 
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
         with translated():

@@ -1,21 +1,26 @@
 """Any back end, through the ORM: row by row on the job's thread, with filters in Python."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any
-
-from django.db.models import Window
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelation
 from exportjobs.contrib.django.fields import path_of
 from exportjobs.contrib.django.query import Output, Query
+from exportjobs.errors import ConfigError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.sources.base import Block, Session, UntypedColumn, bad_query
+from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.python.filters import value_test
 from exportjobs.exports.sources.sql import POSTGRES, AnyOf, Condition, Relation, Select
 from exportjobs.tasks.context import Context
+
+if TYPE_CHECKING:
+    from exportjobs.exports.frames import Frame
 
 
 class OrmBackend(Backend):
@@ -30,7 +35,7 @@ class OrmBackend(Backend):
         return QueryRelation(backend=self)
 
     def connect(self) -> Session:
-        return _NoSession()
+        return _OrmSession(self)
 
     def columns(self, described: Sequence[Column]) -> list[Column]:
         return super().columns([UntypedColumn(name, Kind.TEXT) for name in self.query.names])
@@ -40,43 +45,43 @@ class OrmBackend(Backend):
 
     @contextmanager
     def fetch(self, ctx: Context, select: Select, from_source: Fetch) -> Iterator[Rows]:
-        from exportjobs.exports.sources.python.blocks import Choice, frames_of_rows  # which loads polars
-        from exportjobs.exports.sources.python.shapes import Shapes
-
-        queryset, where = self._ordered(select)
-        selected = self.query.selected
-        tests = [(selected.index(test.column.name), self._test(test)) for test in where]
-        choice = Choice([selected.index(column.name) for column in select.columns], tests, ctx.check)
-        if select.limit and not tests:
-            queryset = queryset[: select.limit]
-        names = [column.name for column in select.columns]
-        known = {column.name: column for column in select.columns if not isinstance(column, UntypedColumn)}
+        if select.order and not self.can_sort_by(select.order[0][0].name):
+            raise bad_query("resume_by needs a plain column, of a queryset that can still be filtered and ordered")
         take_back = ctx.on_cancel(self._interrupt)
         try:
-            with closing(queryset.iterator()) as rows:
-                frames = frames_of_rows(rows, Shapes(selected, True, []), names, select.limit, choice, known)
+            with self.frames(select, ctx.check) as frames:
                 yield Rows(select.columns, frames, None)
         finally:
             take_back()
 
-    def _ordered(self, select: Select) -> tuple[Any, list[Condition | AnyOf]]:
-        """Apply `resume_by`, and return the tests that are left. Only the database knows the order of its text."""
-        queryset, where = self.query.queryset, list(select.where)
-        for key, _ in select.order:
-            query = queryset.query
-            has_window = any(isinstance(each, Window) for each in query.annotations.values())
-            is_many = any(field.many_to_many or field.one_to_many for field in path_of(self.query.model, key.name))
-            if query.is_sliced or query.combinator or query.distinct_fields or has_window or is_many:
-                raise bad_query("resume_by needs a queryset that can be filtered and ordered by that column")
-            if not self.query.outputs[key.name].is_cast:
-                raise bad_query("resume_by needs a column that the database holds as it is written")
-            queryset = queryset.order_by(key.name)
-            for test in select.where:
-                is_start = isinstance(test, Condition) and (test.column.name, test.operator) == (key.name, "gte")
-                if is_start and isinstance(test, Condition) and test.operand.kind in (int, str):
-                    queryset = queryset.filter(**{f"{key.name}__gte": test.operand.value})
-                    where.remove(test)
-        return queryset, where
+    @contextmanager
+    def frames(self, select: Select, check: Callable[[], object] = lambda: None) -> Iterator[Iterator["Frame"]]:
+        from exportjobs.exports.sources.python.blocks import Choice, frames_of_rows  # which loads polars
+        from exportjobs.exports.sources.python.shapes import Shapes
+
+        queryset, selected, tests = self.query.queryset, self.query.selected, []
+        if select.order:
+            queryset = queryset.order_by(*("-" * descending + column.name for column, descending in select.order))
+        for test in select.where:
+            if isinstance(test, Condition) and _is_start(test, select):
+                queryset = queryset.filter(**{f"{test.column.name}__gte": test.operand.value})
+            else:
+                tests.append((selected.index(test.column.name), self._test(test)))
+        if select.limit and not tests:
+            queryset = queryset[: select.limit]
+        names = [column.name for column in select.columns]
+        choice = Choice(list(map(selected.index, names)), tests, check)
+        known = {column.name: column for column in select.columns if not isinstance(column, UntypedColumn)}
+        with closing(queryset.iterator()) as rows:
+            yield frames_of_rows(rows, Shapes(selected, True, []), names, select.limit, choice, known)
+
+    def can_sort_by(self, name: str) -> bool:
+        """Whether the queryset can be ordered and filtered by a column, and still have the same rows."""
+        query = self.query.queryset.query
+        has_window = any(each.contains_over_clause for each in query.annotations.values())
+        is_many = any(field.many_to_many or field.one_to_many for field in path_of(self.query.model, name))
+        is_fixed = query.is_sliced or query.combinator or query.distinct_fields
+        return self.query.outputs[name].is_cast and not (is_fixed or has_window or is_many)
 
     def _test(self, test: Condition | AnyOf) -> Callable[[Any], bool]:
         if isinstance(test, Condition):
@@ -91,8 +96,28 @@ class OrmBackend(Backend):
             stop()
 
 
-class _NoSession(Session):
-    """The ORM needs no session of ours."""
+def _is_start(test: Condition, select: Select) -> bool:
+    """Whether this test says where a resumed read goes on. Only the database knows the order of its text."""
+    is_key = any(column.name == test.column.name for column, _ in select.order)
+    return is_key and test.operator == "gte" and test.operand.kind in (int, str)
+
+
+class _OrmSession(Session):
+    """It holds no connection. It answers what `changed_by` asks, on the job's own thread."""
+
+    def __init__(self, backend: OrmBackend) -> None:
+        self._backend = backend
+
+    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
+        """PostgreSQL can be asked for its open transactions. Any other database may be a replica that lags."""
+        connection = self._backend.query.connection
+        if connection.vendor == "postgresql" and not connection.in_atomic_block and connection.get_autocommit():
+            with suppress(ConfigError):  # Our driver is not installed.
+                from exportjobs.contrib.django.backends.postgresql import BorrowedSession
+
+                with closing(BorrowedSession(connection)) as session:
+                    return session.horizon(now, earlier, sleep)
+        return Horizon(now, may_lag=True)
 
     def tables(self) -> list[tuple[str, ...]]:
         return []
@@ -104,7 +129,10 @@ class _NoSession(Session):
         return None
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        raise NotImplementedError("the ORM's rows are drawn on the job's own thread")
+        if all(self._backend.can_sort_by(column.name) for column, _ in select.order):
+            with self._backend.frames(select) as frames:
+                for frame in frames:
+                    emit(partial(replace, frame))
 
     def interrupt(self) -> None:
         pass

@@ -46,7 +46,7 @@ class PostgresBackend(Backend):
         return QueryRelation(query=self._sql, backend=self)
 
     def connect(self) -> Session:
-        return _BorrowedSession(self.query.connection)
+        return BorrowedSession(self.query.connection)
 
     def columns(self, described: Sequence[Column]) -> list[Column]:
         if any(map(_needs_driver, self.query.outputs.values())):
@@ -78,7 +78,7 @@ class PostgresBackend(Backend):
                 connections[busy.alias] = busy
 
 
-class _BorrowedSession(PostgresSession):
+class BorrowedSession(PostgresSession):
     def __init__(self, lender: Any) -> None:
         super().__init__(lender.connection)
         self._lender = lender
