@@ -1,11 +1,9 @@
-"""`exportjobs export`: submit, wait, download and verify. With a service, it loads nothing of the server."""
+"""`exportjobs export`: its options, its report and its exit codes. With a service, it loads nothing of the server."""
 
 import math
 import sys
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,29 +14,26 @@ from click.core import ParameterSource
 from exportjobs.cli import Failure, Interrupted, at_most_one, one_line
 from exportjobs.cli.cursor import CursorFile
 from exportjobs.cli.display import Display
-from exportjobs.cli.pickup import kept_key
+from exportjobs.cli.remote import RemoteRun, files_of
 from exportjobs.cli.request import (
     COMPRESSIONS,
     FORMATS,
     UNCOMPRESSED,
-    check_name_fits,
     file_kind,
     parse_list,
     parse_params,
     parse_where,
 )
-from exportjobs.client import Client, JobCanceled, JobFailed, RemoteJob, ServiceError, TimedOut
+from exportjobs.client import JobCanceled, JobFailed, ServiceError, TimedOut
 from exportjobs.client.files import destination
 from exportjobs.client.parts import holder
 from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
-from exportjobs.job import Job, JobFile
+from exportjobs.job import Job
 
 if TYPE_CHECKING:
     from exportjobs.cli.local import LocalRun
 
 OTHER, MISUSE, FAILED, CANCELED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 4, 5, 130
-CANCEL_TIMEOUT = 3.0
-
 
 EXIT_CODES = {
     ConfigError: MISUSE,
@@ -118,16 +113,12 @@ def export(
     if as_json:
         _print_json(run.job, path=click.format_filename(saved))
     else:
-        verified = ", SHA-256 verified" if isinstance(run, Run) else ""
+        verified = ", SHA-256 verified" if isinstance(run, RemoteRun) else ""
         click.echo(f"Saved {click.format_filename(saved)} ({_summary(run.job)}{verified})")
 
 
-def _files(job: Job) -> tuple[JobFile, ...]:
-    return (job.file,) if job.file else job.files
-
-
 def _summary(job: Job) -> str:
-    files = _files(job)
+    files = files_of(job)
     counts = {"part": len(job.files)} if job.files else {}
     if files[0].rows is not None:
         counts["row"] = sum(file.rows or 0 for file in files)
@@ -143,7 +134,7 @@ def _run(
     query: str | None,
     config: Path | None,
     owner: str | None,
-) -> "Run | LocalRun":
+) -> "RemoteRun | LocalRun":
     url_is_typed = click.get_current_context().get_parameter_source("url") is ParameterSource.COMMANDLINE
     at_most_one(url=url_is_typed, source=source, config=config)
     if query is not None and not source:
@@ -156,43 +147,7 @@ def _run(
         raise click.UsageError("say where to export from: --url, --source or --config")
     if owner:
         raise click.UsageError("--owner goes with --source or --config; a service takes the owner from the key")
-    return Run(url.strip(), token.strip(), deadline)
-
-
-@dataclass
-class Run:
-    url: str
-    token: str
-    deadline: float
-    job: RemoteJob | None = None  # as last seen, for the report
-
-    def export(self, request: dict[str, Any], target: Path, display: Display) -> Path:
-        with (
-            Client(self.url, self.token, timeout=self._left()) as client,
-            kept_key(target, self.url.rstrip("/"), self.token, request) as key,
-        ):
-            try:
-                self.job = client.export(**request, idempotency_key=key)
-                self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
-                check_name_fits(target, self.job)
-                show_bytes = partial(display.show_bytes, total=sum(file.bytes for file in _files(self.job)))
-                return self.job.save(target, self._left(), progress=show_bytes if display.watched else None)
-            except KeyboardInterrupt:
-                raise Interrupted(f"interrupted; {self._cancel(request, key)}") from None
-
-    def _left(self) -> float:
-        return self.deadline - time.monotonic()
-
-    def _cancel(self, request: dict[str, Any], key: str) -> str:
-        """The key finds the job even if the answer to our POST never came."""
-        if self.job and self.job.finished:
-            return "nothing was saved"
-        try:
-            with Client(self.url, self.token, timeout=CANCEL_TIMEOUT) as client:
-                self.job = (self.job or client.export(**request, idempotency_key=key)).cancel(CANCEL_TIMEOUT)
-        except (ExportJobsError, KeyboardInterrupt) as error:
-            return f"the job, if there is one, was not canceled: {str(error) or 'interrupted again'}"
-        return f"canceled {self.job.id}"
+    return RemoteRun(url.strip(), token.strip(), deadline)
 
 
 def _request(
@@ -226,8 +181,8 @@ def _request(
     }
 
 
-def _advice(error: Exception, run: "Run | LocalRun") -> str:
-    if not isinstance(run, Run):
+def _advice(error: Exception, run: "RemoteRun | LocalRun") -> str:
+    if not isinstance(run, RemoteRun):
         return ""
     if run.job and isinstance(error, TimedOut):
         return f"; run the same command again to pick up {run.job.id}"

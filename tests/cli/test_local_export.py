@@ -89,6 +89,7 @@ def test_a_dataset_of_a_toml_file_takes_params_and_an_owner_and_leaves_its_store
         (["items"], 2, "--url, --source or --config"),
         (["--config", "../site.toml"], 2, "choose from 'mine', 'capped'"),
         (["capped", "--config", "../site.toml"], 3, "limit of 1 rows"),
+        ([*SOURCE, "--query", "select abs(-9223372036854775807 - id) from items where id = 1"], 3, "integer overflow"),
         ([*SOURCE, "--query", ENDLESS, "--timeout", "0.3"], 5, "did not finish in time"),
         (["items", "--source", "postgresql://127.0.0.1:{port}/shop"], 1, "refused"),
     ],
