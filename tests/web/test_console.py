@@ -34,7 +34,7 @@ def test_a_person_signs_in_exports_and_downloads(visit, jobs, shop):
     name, data = tab.download()
     assert name == "orders.csv.gz"
     assert gzip.decompress(data).decode().splitlines() == ["id;customer", "1;'=1+1", f"{BIG - 1};Ito, K"]
-    expect(tab.rows).to_contain_text([re.compile("2 rows.*apostrophe", re.DOTALL)])
+    expect(tab.rows).to_contain_text([re.compile("2 rows.*apostrophe.*turn off “Escape formulas”", re.DOTALL)])
 
     tab.field("Parquet", "radio").check()  # which takes no compression, so the choice above must not be sent
     tab.press("Start export")

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from exportjobs import Bundle, Column, RowsDataset, SqlDataset, api_keys
-from exportjobs.exports.datasets import sql
+from exportjobs.exports.sources import catalog
 from exportjobs.store import credentials
 from tests.support.browser import MARKUP
 from tests.support.processes import eventually
@@ -170,7 +170,7 @@ def test_the_services_refusal_is_beside_its_field_in_the_forms_words(visit, jobs
 
 
 def test_columns_appear_when_the_database_is_back(visit, jobs, tmp_path, monkeypatch):
-    monkeypatch.setattr(sql, "LOOKUP_LIFE", 0)
+    monkeypatch.setattr(catalog, "LOOKUP_LIFE", 0)
     jobs.register(SqlDataset("sales", source=f"sqlite:///{tmp_path}/sales.db", table="sales"))
     jobs.submit("sleep")  # The page polls quickly while a job is unfinished.
     tab = visit()

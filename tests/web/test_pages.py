@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from werkzeug.test import Client
 
@@ -42,3 +44,12 @@ def test_nothing_else_is_served(stranger, name):
 def test_markup_in_a_mount_prefix_stays_text(stranger):
     page = stranger.get("/", environ_overrides={"SCRIPT_NAME": '/"><b>'}).text
     assert 'src="/%22%3E%3Cb%3E/console/main.js"' in page
+
+
+def test_a_browser_keeps_a_scripts_imports_only_under_their_version(stranger):
+    first = stranger.get("/console/button.js")
+    imports = re.findall(r'^import .* from "\./(.*)";$', first.text, re.MULTILINE)
+    assert first.headers["Cache-Control"] == "no-cache"
+    assert len(imports) == first.text.count("\nimport ") > 0
+    assert all("immutable" in stranger.get(f"/console/{name}").headers["Cache-Control"] for name in imports)
+    assert stranger.get("/console/api.js?v=another").headers["Cache-Control"] == "no-cache"

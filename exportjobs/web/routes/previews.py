@@ -131,5 +131,9 @@ def _for_caller(error: BaseException, admin: bool) -> ExportJobsError:
     if isinstance(error, JobError) and error.code == InvalidRequest.code:
         return InvalidRequest(str(error))
     if admin and error.__cause__:
-        error.args = (f"{error}\n{str(error.__cause__).strip()}",)
+        detailed = ExportJobsError(
+            f"{error}\n{str(error.__cause__).strip()}"
+        )  # Other callers may be given `error` too.
+        detailed.status, detailed.code, detailed.retry_after = error.status, error.code, error.retry_after
+        return detailed
     return error
