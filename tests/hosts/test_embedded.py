@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from exportjobs.store import read
 from tests.support.processes import MissingProgram, eventually, free_port, program, server_folder, unprivileged
 from tests.support.service import ROOT, Service
 
@@ -55,12 +56,13 @@ def test_on_shutdown_cancel_applies_to_a_uwsgi_stop_and_not_to_recycling(stage):
     options = ("--master", "--max-requests", "2", "--min-worker-lifetime", "0")
     server = uwsgi(stage, *options, on_shutdown="cancel", shutdown_deadline=0)
     old = stage.runner(job)
-    eventually(lambda: stage.jobs.record(job).checkpoint == 1)
+    eventually(lambda: read.payload(stage.jobs.store, job).checkpoint == "1")
     for _ in range(2):
         server.request("GET", "/healthz")
     eventually(lambda: stage.live() - {old})
     stage.reaches(job, "running", attempt=1)
-    eventually(lambda: stage.jobs.record(job).checkpoint == 2)  # a claim that has not begun costs no attempt
+    # The job must have begun, since a claim that has not begun costs no attempt.
+    eventually(lambda: read.payload(stage.jobs.store, job).checkpoint == "2")
     server.stop(signal.SIGINT, SLOW)
     assert stage.state(job) == ("canceled", 1)
 
