@@ -422,6 +422,23 @@ COVERED.update(pages.blocks("schedules.md", "nightly"))  # tests/timing/test_rec
 COVERED.update(pages.blocks("django.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
 
 
+@example("big-exports.md", "resume_by")
+@example("big-exports.md", '"part_mb"', "asked")
+def test_the_resumable_dataset_exports_parts(text, asked):
+    Path("exportjobs.toml").write_text(local(text))
+    jobs, request = config.load(Path("exportjobs.toml"))[0], json.loads(asked)
+    with jobs:
+        job = jobs.wait(jobs.submit(request.pop("dataset"), request).id)
+        with jobs.open(job.id, "orders-00001.parquet") as part:
+            assert ids("parquet", part.read()) == [1, 2, 3, 4]
+
+
+@example("big-exports.md", "def squares")
+def test_the_resumable_task_writes_its_file(text, capsys):
+    python(text)
+    assert capsys.readouterr().out == f"{sum(len(str(n * n)) + 1 for n in range(1000))}\n"
+
+
 def test_every_python_toml_and_json_block_is_run():
     must_run = {block for block in pages.BLOCKS if block.language in ("python", "toml", "json")}
     assert must_run - COVERED == set()
