@@ -142,9 +142,9 @@ class _Export:
                     pause.wanted = True
                     return
                 frame = feed.take(room)
-                file.rows += frame.values.height
+                file.rows += frame.height
                 file.weight += weight(frame) if size else 0
-                self._place.rows += frame.values.height if self._place.rewriting is None else 0
+                self._place.rows += frame.height if self._place.rewriting is None else 0
                 self._has_unsaved_rows = True
                 yield frame
                 del frame  # It may be very large, and the next is about to be read.

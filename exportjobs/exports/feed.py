@@ -27,8 +27,8 @@ class Feed:
         self._fill(1 + self._looks_ahead)
         frame = self._waiting.popleft()
         if most_weight < math.inf:
-            rows = max(round(frame.values.height * min(most_weight / weight(frame), 1)), 1)
-            if rows < frame.values.height:
+            rows = max(round(frame.height * min(most_weight / weight(frame), 1)), 1)
+            if rows < frame.height:
                 self._waiting.appendleft(frame.slice(rows))
                 frame = frame.slice(0, rows)
         self.last_keys = frame.keys
@@ -36,11 +36,10 @@ class Feed:
 
     def _fill(self, count: int) -> None:
         while len(self._waiting) < count and (frame := next(self._frames, None)):
-            if frame.values.height:
+            if frame.height:
                 self._waiting.append(frame)
 
 
 def weight(frame: "Frame") -> float:
     """A cheap measure that grows in step with the bytes that a frame takes in a file."""
-    misfits = sum(series.estimated_size() for series in frame.misfits.values())
-    return frame.values.estimated_size() + misfits + frame.values.height * (frame.values.width + 1)
+    return frame.size + frame.height * (len(frame.columns) + 1)

@@ -1,5 +1,6 @@
 """The typed frames that every source yields and every format consumes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -44,8 +45,30 @@ class Frame:
     keys: "Frame | None" = None  # The `resume_by` column, as the source holds it.
 
     @property
+    def height(self) -> int:
+        return self.values.height
+
+    @property
+    def size(self) -> float:
+        """About how many bytes the values take."""
+        return self.values.estimated_size() + sum(series.estimated_size() for series in self.misfits.values())
+
+    @property
     def is_oversize(self) -> bool:
-        return self.values.estimated_size() > OVERSIZE_BYTES
+        return self.size > OVERSIZE_BYTES
+
+    def only(self, positions: Sequence[int]) -> "Frame":
+        """Return a frame of the columns at these positions, which must be in order."""
+        columns = tuple(self.columns[position] for position in positions)
+        return replace(
+            self,
+            columns=columns,
+            values=pl.DataFrame([self.values.to_series(position) for position in positions]),
+            misfits={column.name: self.misfits[column.name] for column in columns if column.name in self.misfits},
+        )
+
+    def with_keys(self, keys: "Frame") -> "Frame":
+        return replace(self, keys=keys)
 
     def slice(self, start: int, length: int | None = None) -> "Frame":
         misfits = {name: series.slice(start, length) for name, series in self.misfits.items()}

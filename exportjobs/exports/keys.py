@@ -94,13 +94,13 @@ def read_by_key(
     def frames() -> Iterator["Frame"]:
         count = 0
         for frame in _checked(rows.frames, key, is_hidden, dialect, start):
-            count += frame.values.height
+            count += frame.height
             yield frame
         if start and count != select.limit:  # PostgreSQL sorts NULL last, where a comparison does not reach it.
             reading.close()
             is_null = Condition(key, "null", Value(True, bool))
             with fetch(replace(select, columns=(key,), where=(*select.where, is_null), order=(), limit=1)) as nulls:
-                if sum(frame.values.height for frame in nulls.frames):
+                if sum(frame.height for frame in nulls.frames):
                     raise _bad_key(key, "holds a NULL")
 
     with ExitStack() as reading:
@@ -116,9 +116,10 @@ def _checked(
     must_begin_with = start.key if start and not is_exact else None
     last, count = None, 0
     for frame in frames:
-        if not frame.values.height:
+        if not frame.height:
             continue
-        keys = _only(frame, lambda name: name == key.name)
+        position = [column.name for column in frame.columns].index(key.name)
+        keys = frame.only([position])
         values = keys.values.to_series()
         check_key(keys.columns[0], dialect)
         if values.has_nulls():
@@ -135,19 +136,9 @@ def _checked(
         if must_begin_with not in (None, first):
             raise CannotResume
         must_begin_with, last, count = None, _text(keys, -1), count + len(values)
-        yield replace(_only(frame, lambda name: name != key.name) if is_hidden else frame, keys=keys)
+        yield (frame.only(range(position)) if is_hidden else frame).with_keys(keys)  # A hidden key is the last column.
     if must_begin_with is not None:
         raise CannotResume
-
-
-def _only(frame: "Frame", is_wanted: Callable[[str], bool]) -> "Frame":
-    positions = [position for position, column in enumerate(frame.columns) if is_wanted(column.name)]
-    return replace(
-        frame,
-        columns=tuple(frame.columns[position] for position in positions),
-        values=type(frame.values)([frame.values.to_series(position) for position in positions]),
-        misfits={name: series for name, series in frame.misfits.items() if is_wanted(name)},
-    )
 
 
 def _texts(keys: "Frame") -> "pl.Series":

@@ -76,7 +76,7 @@ class Progress:
         ctx.progress(rows=self._rows + done)
         for frame in rows.frames:
             ctx.check()
-            done += frame.values.height
+            done += frame.height
             if plan.max_rows and done > plan.max_rows:
                 message = f"the result has more than the dataset's limit of {plan.max_rows} rows"
                 raise JobError(f"{message}; narrow it, or set rows", code="too_many_rows")

@@ -46,7 +46,7 @@ class ZipFile:
         dataset, heights = plan.layout.title, []
 
         def counted(frame: Frame) -> Frame:
-            heights.append(frame.values.height)
+            heights.append(frame.height)
             return frame
 
         # The names must stay apart, and inside their folder, on any system that unpacks them.

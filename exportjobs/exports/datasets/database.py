@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 from exportjobs.errors import ConfigError, JobError, unknown
 from exportjobs.exports.changes import Changes
-from exportjobs.exports.columns import Column, unique_names
+from exportjobs.exports.columns import Column, Kind, unique_names
 from exportjobs.exports.cursors import Cursor, scope_of
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
 from exportjobs.exports.defaults import with_host_zone
@@ -130,9 +130,18 @@ class DatabaseDataset(Dataset):
         dialect = self.dialect_of(relation)
         relation = with_comparisons(session, dialect, relation, zones)
         select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
+        select = replace(select, for_csv=self._is_plain_csv(request, select.columns))
         if self._changes:
             select = self._changes.narrow(select, dialect, request.since)
         return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
+
+    def _is_plain_csv(self, request: ExportRequest, columns: Sequence[Column]) -> bool:
+        options, kinds = request.options, {column.kind for column in columns}
+        moves_times = (options.timezone != "UTC" and Kind.TIMESTAMPTZ in kinds) or (
+            bool(self.source_timezone or options.timezone != "UTC") and Kind.TIMESTAMP in kinds
+        )
+        has_casts = any(column.type for column in self.declared.values())
+        return request.format == "csv" and options.separator == "," and not (options.locale or moves_times or has_casts)
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
         params = self.params.parse(request.params)

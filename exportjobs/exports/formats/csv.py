@@ -1,12 +1,14 @@
 """CSV, in which NULL is nothing and empty text is `""`, and text cannot pass for a formula."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
 import polars as pl
 
 from exportjobs.exports.columns import CLOCK_KINDS, Column, Kind
+from exportjobs.exports.csv_frames import CsvFrame, Lines
 from exportjobs.exports.fields import Field, flagged, header, unpack
 from exportjobs.exports.formats import Options, Target
 from exportjobs.exports.formats.long_values import completed, shortened
@@ -15,6 +17,8 @@ from exportjobs.exports.frames import Frame
 
 SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))  # cheaper than FORMULA
 FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
+# This finds every FORMULA in finished CSV, where a value with a comma or a line break has quotes, and a few others too.
+MAYBE_FORMULA = r'"[=+\-@\t\r]|[=@\t]|[+-][0-9 ().-]*[^0-9 ().,\n-]'
 NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
 
 
@@ -24,10 +28,23 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
             out(codecs.BOM_UTF8 if target.options.has_bom else b"")
             out(_encode(header(columns, target.layout.labels), target))
         for frame in frames:
+            if isinstance(frame, CsvFrame) and frame.lines and _is_final(frame.lines, frame.columns, target.options):
+                out(frame.lines.data)
+                continue
             frame, tails = shortened(frame, "\n")  # The line break gets the value its quotes.
             for block in completed(_encode(frame, target), tails, _escaped_chunk, "\n"):
                 out(block)
     return True
+
+
+def _is_final(lines: Lines, columns: tuple[Column, ...], options: Options) -> bool:
+    has_zones = any(column.kind is Kind.TIMESTAMPTZ for column in columns)
+    if options.separator != "," or options.locale or (has_zones and options.timezone != "UTC"):
+        return False
+    if not options.escape_formulas:
+        return True
+    first_line = lines.data[: lines.data.index(b"\n") + 1].decode()
+    return not (re.match(MAYBE_FORMULA, first_line) or lines.text.str.contains(rf"[\n,](?:{MAYBE_FORMULA})").item())
 
 
 def _escaped_chunk(kind: Kind, text: str) -> bytes:

@@ -66,6 +66,7 @@ class Select:
     order: tuple[tuple[Column, bool], ...] = ()  # true for descending
     limit: int | None = None  # 0 reads no rows
     offset: int | None = None
+    for_csv: bool = False  # a hint that the rows will be written as plain CSV, with no value changed
     pages: tuple[int, int | None] | None = None  # PostgreSQL's pages from the first, and before the second
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known
     cell: str = ""  # the SQL for the column, in a `Comparison`

@@ -93,8 +93,8 @@ class _Reader:
                 self._is_oversize = frame.is_oversize
                 del block
                 if left is not None:
-                    frame = frame.slice(0, left) if frame.values.height > left else frame
-                    left -= frame.values.height
+                    frame = frame.slice(0, left) if frame.height > left else frame
+                    left -= frame.height
                     self._has_more &= left > 0
                 yield frame
                 self._is_writing = False

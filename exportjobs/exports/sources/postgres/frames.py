@@ -1,22 +1,28 @@
 """A block of COPY's CSV as a frame. Most of PostgreSQL's text is already a frame's text form, and stays as it is."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import polars as pl
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.csv_frames import CsvFrame, Lines
+from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.texts import valid_json
 
 
-def decode(columns: tuple[Column, ...], data: bytearray, rows: int, codec: str) -> Frame:
+def decode(columns: tuple[Column, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
+    """The block `is_final` if the server has written each value as a CSV file has it."""
+    parse = partial(_parsed, columns, is_final)
     if codec == "utf-8":
         with suppress(pl.exceptions.ComputeError):  # The block holds bytes that are not UTF-8.
-            return _parsed(columns, data, rows)
+            if is_final and len(data) < OVERSIZE_BYTES and len((lines := Lines(bytes(data), rows, parse)).text):
+                return CsvFrame.of(columns, lines)
+            return parse(data, rows)
     text = data.decode(codec, "backslashreplace")
-    frame = _parsed(columns, text.encode(), rows)
+    frame = parse(text.encode(), rows)
     bad_bytes = (len(text) - len(data.decode(codec, "ignore"))) // 4  # Each has become four characters.
     for column in columns if bad_bytes else ():
         if column.kind is Kind.JSON:  # A byte that is spelled out is no escape that JSON knows.
@@ -27,10 +33,13 @@ def decode(columns: tuple[Column, ...], data: bytearray, rows: int, codec: str) 
     return replace(frame, bad_bytes=bad_bytes)
 
 
-def _parsed(columns: tuple[Column, ...], data: bytes | bytearray, rows: int) -> Frame:
-    schema, conversions, fits = _plan(columns)
+def _parsed(
+    columns: tuple[Column, ...], is_final: bool, data: bytes | bytearray, rows: int, only: Sequence[int] | None = None
+) -> Frame:
+    positions = tuple(range(len(columns)) if only is None else only)
+    schema, conversions, fits = _plan(columns, positions, is_final)
     # With no header, polars would take a value's first bytes for a BOM, or for the mark of a compressed file.
-    table = pl.read_csv(f"{','.join(schema)}\n".encode() + data, schema=schema)
+    table = pl.read_csv(f"{','.join(schema)}\n".encode() + data, schema=schema, columns=only and list(only))
     if table.height != rows:
         raise RuntimeError(f"{rows} rows from PostgreSQL were read as {table.height}")
     misfits = {}
@@ -40,28 +49,31 @@ def _parsed(columns: tuple[Column, ...], data: bytes | bytearray, rows: int) -> 
             misfits[columns[int(key)].name] = table.select(pl.when(~fits[key]).then(key)).to_series()
             table = table.with_columns(pl.when(fits[key]).then(key))
     values = table.with_columns(conversions)
-    values.columns = [column.name for column in columns]
-    return Frame(columns, values, misfits)
+    values.columns = [columns[position].name for position in positions]
+    return Frame(tuple(columns[position] for position in positions), values, misfits)
 
 
 @lru_cache(32)
-def _plan(columns: tuple[Column, ...]) -> tuple[pl.Schema, list[pl.Expr], dict[str, pl.Expr]]:
-    """How to parse and convert each column, and for those that can have misfits, the test of a value that fits."""
-    schema, conversions, fits = pl.Schema(), [], {}
-    for position, column in enumerate(columns):
-        key = str(position)
-        schema[key], text = pl.Int64() if column.kind is Kind.INTEGER else pl.String(), pl.col(key)
-        match column.kind:
+def _plan(
+    columns: tuple[Column, ...], positions: tuple[int, ...], is_final: bool
+) -> tuple[pl.Schema, list[pl.Expr], dict[str, pl.Expr]]:
+    """Return how to parse and convert columns, and for those that can have misfits, the test of a value that fits."""
+    schema = pl.Schema({str(at): pl.Int64() if c.kind is Kind.INTEGER else pl.String() for at, c in enumerate(columns)})
+    conversions, fits = [], {}
+    for position in positions:
+        key, kind = str(position), columns[position].kind
+        text = pl.col(key)
+        match kind:
             case Kind.BOOLEAN:
                 conversions.append(text == "t")
             case Kind.BYTES:
                 conversions.append(text.str.slice(2).str.decode("hex"))
             case Kind.TIME:
                 fits[key] = text != "24:00:00"
-            case Kind.DATE:  # not `infinity`, BC, or a year of five digits
+            case Kind.DATE:  # This leaves out `infinity`, BC, and years of five digits.
                 fits[key] = text.str.len_bytes() == 10
             case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
                 fits[key] = (text.str.slice(4, 1) == "-") & ~text.str.ends_with("BC")
                 iso = text.str.replace(" ", "T", literal=True)
-                conversions.append(iso + ":00" if column.kind is Kind.TIMESTAMPTZ else iso)
-    return schema, conversions, fits
+                conversions.append(iso + ":00" if kind is Kind.TIMESTAMPTZ else iso)
+    return schema, [] if is_final else conversions, fits

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from exportjobs.errors import JobError, needs_extra
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source
 from exportjobs.exports.sources.postgres.plans import SIZE, Plan, only_seeks, pages_per_range, scans_one_table
 from exportjobs.exports.sources.postgres.sql import PostgresSql
@@ -142,11 +142,14 @@ class PostgresSession(Session):
         self._transaction.follow(snapshot, lambda: self.describe(relation))
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        query = self._sql.select(select, [self._sql.value(select, column) for column in select.columns])
+        # The CSV writer has rules of its own for one or two columns, which could be taken for the end of a COPY.
+        is_final = select.for_csv and len(select.columns) > 2 and all(c.kind is not Kind.BYTES for c in select.columns)
+        value = self._sql.final_text if is_final else self._sql.value
+        query = self._sql.select(select, [value(select, column) for column in select.columns])
         statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{self._encoding}')"
         self._transaction.open()
         for data, rows in self._wire.copy(statement, len(select.columns)):
-            emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8")))
+            emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8"), is_final))
         # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
         if select.relation is not self._checked and select.offset is None:
             self._transaction.check_late_tables()

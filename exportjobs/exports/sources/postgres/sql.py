@@ -5,7 +5,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
 from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Select, Sql, Value
 
@@ -20,6 +20,16 @@ class PostgresSql(Sql):
     def value(self, select: Select, column: Column) -> str:
         name = self.column(select, column)
         return column.template.format(name) if isinstance(column, CastColumn) else name
+
+    def final_text(self, select: Select, column: Column) -> str:
+        """Return the SQL for a value's text as a CSV file has it. Bytes have none."""
+        value = self.value(select, column)
+        if column.kind is Kind.BOOLEAN:
+            return f"{value}::text"
+        if column.kind not in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+            return value
+        iso = f"replace({value}::text, ' ', 'T')" + " || ':00'" * (column.kind is Kind.TIMESTAMPTZ)
+        return f"CASE WHEN {value} >= '0001-01-01' AND {value} < '10000-01-01' THEN {iso} ELSE {value}::text END"
 
     def tests(self, select: Select) -> list[str]:
         bounds = zip((">=", "<"), select.pages or (None, None), strict=True)
