@@ -6,11 +6,14 @@ import sys
 
 from scripts.compatibility import programs
 
+# These tests make many rows only to try our own code, which takes minutes on an emulated server.
+NOT_BULK = "not first_bytes and not hundred_thousand"
+
 
 def mysql():
     """The source tests on MySQL 8.4."""
     server = programs.mysqld()
-    pytest("tests/exports", "-k", "mysql or mariadb", TEST_MYSQLD=server)
+    pytest("tests/exports", "-k", f"(mysql or mariadb) and {NOT_BULK}", TEST_MYSQLD=server)
     return f"MySQL {programs.version(server)}"
 
 
@@ -24,7 +27,7 @@ def minio():
 def postgres():
     """The store's and the source's tests on the newest PostgreSQL in conda-forge."""
     folder = programs.conda("postgres", "postgresql").parent
-    pytest("tests/store", "tests/exports", "-k", "postgres", TEST_POSTGRES_BIN=folder)
+    pytest("tests/store", "tests/exports", "-k", f"postgres and {NOT_BULK}", TEST_POSTGRES_BIN=folder)
     return f"PostgreSQL {programs.version(folder / 'postgres')}"
 
 
