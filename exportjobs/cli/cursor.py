@@ -1,12 +1,11 @@
 """The file in which `exportjobs export --incremental` keeps its cursor."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from exportjobs.client.files import destination, held_beside
+from exportjobs.client.files import destination, held_beside, sync_to_disk
 from exportjobs.errors import ConfigError
 from exportjobs.job import Job
 
@@ -36,19 +35,11 @@ class CursorFile:
         """Store the job's cursor. The export reaches the disk first, so that no power cut can skip its rows."""
         if job.next_since is None:
             raise ConfigError(f"saved every row in {saved}, since the dataset has no changed_by for --incremental")
-        _sync(saved)
-        _sync(saved.parent)
+        sync_to_disk(saved)
+        sync_to_disk(saved.parent)
         draft = self._path.with_name(f".{self._path.name}.new")
         draft.unlink(missing_ok=True)
         with draft.open("x") as file:
             file.write(f"{job.next_since}\n")
-        _sync(draft)
+        sync_to_disk(draft)
         draft.replace(self._path)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -68,3 +68,12 @@ def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom
         finally:
             if in_place() and not keep:
                 path.unlink()
+
+
+def sync_to_disk(path: Path) -> None:
+    """Flush a file or a folder, so that it survives a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from exportjobs.client.errors import CorruptFile
-from exportjobs.client.files import held_beside, plain_name
+from exportjobs.client.files import held_beside, plain_name, sync_to_disk
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.job import JobFile
 
@@ -55,7 +55,7 @@ def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, 
             for name in set(os.listdir(staging)).difference(names):  # These are of an earlier run's job.
                 (staging / name).unlink()
             (staging / MARKER).touch()
-            _sync(staging)
+            sync_to_disk(staging)
             shutil.rmtree(retired, ignore_errors=True)
             if folder.exists():
                 folder.rename(retired)
@@ -65,7 +65,7 @@ def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, 
         except BaseException:
             shutil.rmtree(staging, ignore_errors=True)
             raise
-        _sync(folder.parent)
+        sync_to_disk(folder.parent)
         shutil.rmtree(retired, ignore_errors=True)
     return folder
 
@@ -86,11 +86,3 @@ def _matches(path: Path, part: JobFile) -> bool:
         return False
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest() == part.sha256
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

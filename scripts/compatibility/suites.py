@@ -27,7 +27,14 @@ def minio():
 def postgres():
     """The store's and the source's tests on the newest PostgreSQL in conda-forge."""
     folder = programs.conda("postgres", "postgresql").parent
-    pytest("tests/store", "tests/exports", "-k", f"postgres and {NOT_BULK}", TEST_POSTGRES_BIN=folder)
+    pytest(
+        "tests/store",
+        "tests/test_manager.py",
+        "tests/exports",
+        "-k",
+        f"postgres and {NOT_BULK}",
+        TEST_POSTGRES_BIN=folder,
+    )
     return f"PostgreSQL {programs.version(folder / 'postgres')}"
 
 

@@ -15,6 +15,7 @@ from exportjobs.exports import parts, place
 from exportjobs.results import open_results
 from tests.support.attempts import Crash, Interruptible, Job, crash, stop
 from tests.support.databases import Database
+from tests.support.mariadb import MYSQLD
 from tests.support.readers import parquet_table, read
 
 KINDS = [("csv", None), ("csv", "gzip"), ("jsonl", None), ("jsonl", "zstd"), ("parquet", None)]
@@ -153,7 +154,10 @@ def test_a_query_with_filters_a_hidden_key_and_a_declared_type_resumes(db, job):
 
 KEYS = {
     "text": ({"other": "varchar(40)"}, lambda n: f"{'aBé_ '[n % 5]}'\\%{n}"),
-    "uuid": ({"sqlite": "char(32)", "other": "uuid"}, lambda n: uuid.uuid5(uuid.NAMESPACE_OID, str(n)).hex),
+    "uuid": (
+        {"sqlite": "char(32)", "mariadb": "char(32)" if MYSQLD else "uuid", "other": "uuid"},
+        lambda n: uuid.uuid5(uuid.NAMESPACE_OID, str(n)).hex,
+    ),
     "bytes": ({"postgres": "bytea", "other": "varbinary(8)"}, lambda n: bytes([255 - n, 0, n])),
     "long": ({"other": "bigint"}, lambda n: 2**63 - 1 - n),
     "decimal": ({"other": "decimal(30, 2)"}, lambda n: f"1{n:025}.25"),

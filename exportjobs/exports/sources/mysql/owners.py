@@ -13,7 +13,7 @@ from uuid import UUID
 
 from exportjobs.errors import ConfigError
 from exportjobs.exports.sources.base import bad_query, bad_value
-from exportjobs.exports.sources.mysql.comparisons import Comparison, Rewriter
+from exportjobs.exports.sources.mysql.rewriter import NameComparison, Rewriter
 from exportjobs.exports.sources.sql import Owner, Relation
 
 INTEGER = re.compile(r"-?[0-9]{1,65}")  # No exact type has more digits.
@@ -30,7 +30,7 @@ def with_exact_owners(relation: Relation, quote: Callable[[str], str], by_index:
         name: each.value for name, each in relation.params.items() if each.kind is Owner and each.value is not None
     }
 
-    def compare(comparison: Comparison) -> str | None:
+    def compare(comparison: NameComparison) -> str | None:
         name, ours, operator, other, is_column = comparison
         owner, is_bare = owners[name], ours == f":{name}"
         tests = [f"{ours} {operator} {other}"]

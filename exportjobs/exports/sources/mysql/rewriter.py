@@ -46,7 +46,7 @@ KEEPING_FUNCTIONS = {"concat", "lcase", "lower", "ltrim", "rtrim", "substring_in
 CAST = re.compile(r"as (?:(char)(?: g)?|(?:un)?signed(?: int(?:eger)?)?|int(?:eger)?|decimal(?: g)?)")
 
 
-class Comparison(NamedTuple):
+class NameComparison(NamedTuple):
     name: str
     ours: str  # the side that has the name: `:name` itself, or a call such as `lower(:name)`
     operator: str  # `=`, `<=>`, or `in` if `other` is a subquery or a list param, in its parentheses
@@ -71,7 +71,7 @@ class Rewriter:
     """`compare` gives the SQL for a comparison, or None to leave it. `number` gives that for a cast to a number."""
 
     def __init__(
-        self, names: Collection[str], compare: Callable[[Comparison], str | None], number: Callable[[str], str]
+        self, names: Collection[str], compare: Callable[[NameComparison], str | None], number: Callable[[str], str]
     ) -> None:
         self._names, self._compare, self._number = names, compare, number
         self._unknown: set[_Piece] = set()
@@ -164,7 +164,7 @@ class Rewriter:
         ours = side[-1]
         kinds, text = _kinds(other), _text(other) if operator == "in" else f"({_text(other)})"
         is_column = bool(re.fullmatch(r"[ns](\.[ns])*", kinds))
-        if sql := self._compare(Comparison(ours.name, ours.text, operator, text, is_column)):
+        if sql := self._compare(NameComparison(ours.name, ours.text, operator, text, is_column)):
             self._unknown.difference_update([ours, *(other if kinds == "o" else ())])
         return sql
 
