@@ -6,17 +6,15 @@ import io
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from exportjobs.results.base import Bookmark, KeptBytesGone, Results, Upload
+from exportjobs.results.base import Bookmark, KeptBytesGone, Results
 from exportjobs.results.digest import Sha256
+from exportjobs.results.writer import Writer
 from exportjobs.store.rows import Kept, StoredFile
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
 
 _UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
 
@@ -36,45 +34,6 @@ class _State(msgspec.Struct, frozen=True):
     @property
     def keys(self) -> list[str]:
         return [file.key for file in self.files] + (self.unfinished.bookmark.keys if self.unfinished else [])
-
-
-class _Writer(io.RawIOBase):
-    """Counts and hashes what passes into an upload. `check` can refuse each write."""
-
-    def __init__(self, name: str, upload: Upload, resumable: bool, check: Callable[[], None]) -> None:
-        self.name, self.upload, self._check = name, upload, check
-        self.size = 0
-        self.digest = Sha256() if resumable else hashlib.sha256()
-        self.is_hashed = True  # This is false if the earlier attempt's hash could not be taken up.
-        self.failure: BaseException | None = None  # It is kept, since a library above may swallow it or wrap it.
-        self.discarding = False
-
-    def writable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self.size
-
-    def write(self, data: "ReadableBuffer") -> int:
-        view = memoryview(data)
-        if not self.discarding:
-            with self.failing():
-                self._check()
-                self.upload.write(view)
-            self.digest.update(view)
-        self.size += view.nbytes
-        return view.nbytes
-
-    @contextlib.contextmanager
-    def failing(self) -> Iterator[None]:
-        """After one failure of the upload, its bytes can be neither kept nor published."""
-        if self.failure:
-            raise self.failure
-        try:
-            yield
-        except BaseException as failure:
-            self.failure, self.discarding = failure, True
-            raise
 
 
 class Storage(NamedTuple):
@@ -97,7 +56,7 @@ class Outputs:
         self._saved = msgspec.convert(kept.state, _State) if kept else _State()
         self._named = set(self._saved.keys)  # The job's row may name these, so only the janitor may delete them.
         self._lock = threading.RLock()
-        self._open: tuple[io.BufferedWriter, _Writer] | None = None
+        self._open: tuple[io.BufferedWriter, Writer] | None = None
         self._has_dropped_bytes = self._is_checked = False
         self.opened = 0  # How many files this attempt has begun or taken up.
         self.files = list(self._saved.files)  # These are finished, and are published if the attempt succeeds.
@@ -178,21 +137,21 @@ class Outputs:
         self.unfinished, self.notes, self._has_dropped_bytes = None, None, False
         self._store(None, _State())
 
-    def _begin(self, name: str, resume: bool, check: Callable[[], None]) -> _Writer:
+    def _begin(self, name: str, resume: bool, check: Callable[[], None]) -> Writer:
         self.check()
         self.opened += 1
         key = self._storage.key() + (f"-{self.opened}" if self.opened > 1 else "")
         if not resume:
             self.unfinished = None
         if not (kept := self.unfinished):
-            return _Writer(name, self._results.create(key, self._fence), resume, check)
+            return Writer(name, self._results.create(key, self._fence), resume, check)
         upload = self._results.reopen(key, self._fence, kept.bookmark.state, kept.size)
-        writer = _Writer(name, upload, resume, check)
+        writer = Writer(name, upload, resume, check)
         writer.size = kept.size
         writer.is_hashed = isinstance(writer.digest, Sha256) and writer.digest.restore(kept.digest)
         return writer
 
-    def _stored(self, writer: _Writer) -> StoredFile:
+    def _stored(self, writer: Writer) -> StoredFile:
         key, sha256 = writer.upload.key, writer.digest.hexdigest()
         if not writer.is_hashed:
             with self._results.open(key) as file:
