@@ -187,6 +187,6 @@ def test_a_stream_gives_the_same_file_as_python_rows_for_any_request(rows, batch
     where = {test[0]: {test[1]: COLUMNS[test[0]][2]}} if test else {}
     request = {"where": where, "rows": limit, "columns": columns}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "FRAME_ROWS", 1)
+        patch.setattr(blocks, "FRAME_ROWS", 4)
         stream = dataset(pa.table(arrays).to_reader(batch_rows), columns=[*COLUMNS])
         assert exported(stream, **request) == exported(dataset(rows, columns=[*COLUMNS]), **request)

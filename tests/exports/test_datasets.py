@@ -17,6 +17,7 @@ import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, RowsDataset, SqlDataset, testing
 from exportjobs.exports.sources import catalog
+from exportjobs.exports.sources.python import blocks
 from tests.support.databases import exported, first_column
 from tests.support.processes import eventually, free_port
 
@@ -207,7 +208,8 @@ def test_a_late_misfit_starts_parquet_again_with_its_column_as_text():
     assert (len(table), table[1], table[-1]) == (20_002, [0, "0"], [0, "many"])
 
 
-def test_progress_follows_the_rows_and_stays_short_of_100(jobs):
+def test_progress_follows_the_rows_and_stays_short_of_100(jobs, monkeypatch):
+    monkeypatch.setattr(blocks, "FRAME_ROWS", 16_384)
     go_on = threading.Event()
 
     class Halting(list):

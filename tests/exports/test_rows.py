@@ -9,6 +9,7 @@ from collections import defaultdict, namedtuple
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import PurePosixPath
+from time import sleep
 from types import MappingProxyType
 from uuid import UUID
 
@@ -252,6 +253,6 @@ def test_frames_are_bounded_in_bytes_even_when_rows_suddenly_grow(large):
 
 
 def test_a_slow_iterator_is_not_waited_on_for_a_whole_frame(monkeypatch):
-    monkeypatch.setattr(blocks, "monotonic", itertools.count(step=0.1).__next__)
-    _, frames = read_rows(itertools.repeat((1,)), ["a"])
-    assert next(frames).values.height == 3
+    monkeypatch.setattr(blocks, "FRAME_SECONDS", 0.001)
+    _, frames = read_rows(((sleep(0.002),) for _ in range(5000)), ["a"])
+    assert next(frames).values.height < 5000

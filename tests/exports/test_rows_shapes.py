@@ -49,8 +49,8 @@ def test_a_column_that_no_row_has_fails_the_job(row, body):
 
 
 def test_a_column_may_be_missing_from_all_rows_but_one():
-    dataset = RowsDataset("d", lambda ctx: [*[{"id": 1}] * 20_000, {"note": None}], columns=["id", "note"])
-    assert len(exported(dataset)) == 20_002
+    dataset = RowsDataset("d", lambda ctx: [*[{"id": 1}] * 70_000, {"note": None}], columns=["id", "note"])
+    assert len(exported(dataset)) == 70_002
     assert exported(dataset, rows=1) == [["id", "note"], ["1", None]]
     assert exported(RowsDataset("d", lambda ctx: [], columns=["id", "note"])) == [["id", "note"]]
 
@@ -70,9 +70,9 @@ def test_an_iterator_that_was_read_before_fails_the_job_and_gives_no_short_file(
 
 def test_a_late_word_in_a_one_shot_iterator_loses_no_row_in_parquet(monkeypatch):
     monkeypatch.setattr(parquet, "GROUP_BYTES", 1 << 19)  # The word then comes after several row groups of integers.
-    once, calls = itertools.chain(range(90_000), ["many"]), []
+    once, calls = itertools.chain(range(140_000), ["many"]), []
     dataset = RowsDataset("d", lambda ctx: calls.append(ctx) or once, columns=["n"], attempts=1)
-    assert exported(dataset, format="parquet")[1:] == [[str(n)] for n in [*range(90_000), "many"]]
+    assert exported(dataset, format="parquet")[1:] == [[str(n)] for n in [*range(140_000), "many"]]
     assert len(calls) == 1
 
 

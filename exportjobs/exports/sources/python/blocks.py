@@ -1,10 +1,10 @@
 """Python rows as frames, in blocks that are bounded in rows, bytes and time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from operator import length_hint
-from time import monotonic
 from typing import Any
 
 import polars as pl
@@ -14,9 +14,11 @@ from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.python.cells import to_column
 from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, plain
 from exportjobs.exports.sources.python.shapes import Reader, Shapes
+from exportjobs.exports.sources.reading import after
 
-FRAME_ROWS = 16_384
+FRAME_ROWS = 65_536  # Each frame has a fixed cost, which narrow rows would notice in a smaller one.
 FRAME_BYTES = 8 << 20
+CELL_BYTES = 16  # A cell takes this much even if it is empty, so short text is bounded by the count of cells.
 FRAME_SECONDS = 0.25  # so that a slow iterator still shows progress and can be canceled
 
 _NO_ROW = object()
@@ -32,8 +34,7 @@ class Choice:
 
 
 def most_rows(width: int) -> int:
-    """A cell takes 16 bytes even if it is empty."""
-    return max(1, min(FRAME_ROWS, FRAME_BYTES // (16 * width + 1)))
+    return max(1, min(FRAME_ROWS, FRAME_BYTES // (CELL_BYTES * width + 1)))
 
 
 def frames_of_rows(
@@ -64,27 +65,29 @@ def _blocks(
     read: Callable[[Any], Sequence[Any] | None] | None = None
     while limit != 0:
         cells: list[Any] = []
-        room, deadline = FRAME_BYTES, monotonic() + FRAME_SECONDS
         values: Any = _NO_ROW
-        for values in islice(rows, min(most_rows(width), limit or FRAME_ROWS)):
-            if type(values) is not shape:
-                shape, read = type(values), _chosen(shapes.reader(values), shapes, choice)
-            if read and (values := read(values)) is None:
-                if monotonic() > deadline:
+        room = FRAME_BYTES
+        with _alarm(FRAME_SECONDS) as is_late:
+            for values in islice(rows, min(most_rows(width), limit or FRAME_ROWS)):
+                if type(values) is not shape:
+                    shape, read = type(values), _chosen(shapes.reader(values), shapes, choice)
+                if read and (values := read(values)) is None:
+                    if is_late:
+                        break
+                    continue
+                if len(values) != width:
+                    raise shapes.wrong_width(values)
+                for value in values:
+                    if type(value) is str:
+                        if len(value) > CELL_BYTES:
+                            room -= len(value)
+                    elif type(value) is not int and type(value) not in SCALARS:
+                        values = [value if type(value) in PLAIN else plain(value) for value in values]
+                        room -= sum(map(length_hint, values))
+                        break
+                cells += values
+                if room < 0 or is_late:
                     break
-                continue
-            if len(values) != width:
-                raise shapes.wrong_width(values)
-            for value in values:
-                if type(value) is str:
-                    room -= len(value)
-                elif type(value) is not int and type(value) not in SCALARS:
-                    values = [value if type(value) in PLAIN else plain(value) for value in values]
-                    room -= sum(map(length_hint, values))
-                    break
-            cells += values
-            if room < 0 or monotonic() > deadline:
-                break
         if values is _NO_ROW:
             shapes.check_all_seen()
             return
@@ -93,6 +96,17 @@ def _blocks(
             yield cells
         elif choice:
             choice.check()
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[list[bool]]:
+    """Yield a list that is empty until the time is up. Reading the clock at each row would cost a tenth of the work."""
+    rung: list[bool] = []
+    take_back = after(seconds)(lambda: rung.append(True))
+    try:
+        yield rung
+    finally:
+        take_back()
 
 
 def _chosen(read: Reader | None, shapes: Shapes, choice: Choice | None) -> Callable[[Any], Sequence[Any] | None] | None:

@@ -83,7 +83,7 @@ def _arrays(batch: Any, places: list[int]) -> list[Any]:
 
 def _decoded(batches: Iterator[list[Any]], decoders: list[Decoder]) -> Iterator[Frame]:
     """Cut large batches and join small ones. The last frame may be empty."""
-    most_rows = max(1, min(4 * blocks.FRAME_ROWS, BLOCK_CELLS // (2 * len(decoders) + 1)))
+    most_rows = max(1, min(blocks.FRAME_ROWS, BLOCK_CELLS // (2 * len(decoders) + 1)))
     parts: list[list[pl.Series]] = []
     rows, size, deadline = 0, 0.0, monotonic() + blocks.FRAME_SECONDS
     for arrays in batches:
