@@ -31,7 +31,7 @@ def blocks(page, words):
 def command_lines():
     """The arguments of each `exportjobs` command in a shell block, up to a comment or a redirection."""
     script = "".join(block.text for block in BLOCKS if block.language in ("sh", "crontab"))
-    return re.findall(r"\bexportjobs ([a-z]+ .*?)(?: +[#>]|\)|$)", script, re.MULTILINE)
+    return re.findall(r"\bexportjobs ([a-z]+ (?:'.*?'|.)*?)(?: +[#>]|\)|$)", script, re.MULTILINE)
 
 
 def prose(page):
