@@ -16,6 +16,7 @@ class State(StrEnum):
 
 
 FINAL = frozenset({State.SUCCEEDED, State.FAILED, State.CANCELED})
+UNSUCCESSFUL = frozenset({State.FAILED, State.CANCELED})
 
 
 class Transition(StrEnum):
@@ -104,6 +105,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     canceled_by: Canceler | None = None
     webhook: Delivery | None = None
     result: str | None = None  # the signed link to the file, over HTTP only
+    can_retry: bool = False  # this caller may retry it, over HTTP only
     replayed: bool = False  # from `Manager.submit` only: the idempotency key was known
 
     @property

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, Self, TypeVar, Unpack, overload
 from exportjobs import hosts, webhooks
 from exportjobs.errors import ConfigError, InvalidRequest, JobNotFound, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
-from exportjobs.job import Canceler, Job, State
+from exportjobs.job import UNSUCCESSFUL, Canceler, Job
 from exportjobs.results import links
 from exportjobs.results.files import Files
 from exportjobs.settings import CENTURY, SettingArguments, Settings
@@ -31,7 +31,7 @@ from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.submission import Submission, owner_name
 from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
 from exportjobs.upkeep import Upkeep
-from exportjobs.upkeep.audit import Action, record_event
+from exportjobs.upkeep.audit import Action, record_event, record_submit
 from exportjobs.worker import admission, policy, reasons
 from exportjobs.worker.attempt import Attempt
 from exportjobs.worker.dispatcher import Dispatcher
@@ -219,7 +219,8 @@ class Manager:
         finally:
             self._log_if_not_started()
         if not stored.replayed:
-            self.audit("submit", stored, request=stored.request)
+            record_submit(self._upkeep.log, stored, job)
+            self._log_if_not_started()
         return stored
 
     def _admit(self, tx: Transaction, job: NewJob, bounded: bool) -> Job:
@@ -249,7 +250,7 @@ class Manager:
     ) -> Job:
         """Submit a failed or canceled job's request again, as a new job. `context` replaces the one that it had."""
         job = self.record(job_id)
-        if job.status not in (State.FAILED, State.CANCELED):
+        if job.status not in UNSUCCESSFUL:
             raise WrongState(f"only a failed or canceled job can be retried, and this one's status is {job.status}")
         params, stored_context = read.request(self.store, job_id)
         return self.submit(

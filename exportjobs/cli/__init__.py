@@ -6,6 +6,9 @@ from typing import Any
 import click
 
 from exportjobs.errors import ConfigError, ExportJobsError
+from exportjobs.versions import require_recent
+
+require_recent("click")
 
 # Each one is the attribute of that name in the module of that name.
 COMMANDS = {

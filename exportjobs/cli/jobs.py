@@ -1,19 +1,23 @@
 """`exportjobs jobs`: the operator's view of a store."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+import getpass
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import click
 import msgspec
 
 from exportjobs.cli.tables import json_option, print_json, print_table
-from exportjobs.cli.target import existing, on_store
+from exportjobs.cli.target import existing, log_to_stderr, on_store
 from exportjobs.job import Job
 from exportjobs.manager import Manager
 from exportjobs.store import Record
 from exportjobs.store.rows import kind_of
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import Task
+from exportjobs.upkeep.audit import Actor, acting_as
 
 job_argument = click.argument("job_id", type=lambda text: text.strip().lower())
 
@@ -73,7 +77,8 @@ def show(manager: Manager, job_id: str, as_json: bool) -> None:
 @on_store
 def cancel(manager: Manager, job_id: str, as_json: bool) -> None:
     """Cancel a job. A finished one is left alone."""
-    _show(existing(manager).cancel(job_id), as_json)
+    with _audited():
+        _show(existing(manager).cancel(job_id), as_json)
 
 
 @jobs.command()
@@ -85,7 +90,8 @@ def retry(manager: Manager, job_id: str, as_json: bool) -> None:
     job = existing(manager).record(job_id)
     if job.task not in manager.tasks:
         manager.register(_Elsewhere(job))
-    _show(manager.retry(job_id, admin=True), as_json)
+    with _audited():
+        _show(manager.retry(job_id, admin=True), as_json)
 
 
 @jobs.command()
@@ -99,9 +105,22 @@ def erase(manager: Manager, job_ids: tuple[str, ...], owner: str | None) -> None
     existing(manager)
     if owner:
         job_ids = tuple(job.id for job in manager.list(owner=owner, status="succeeded") if job.file or job.files)
-    for job_id in job_ids:
-        manager.erase(job_id)
+    with _audited():
+        for job_id in job_ids:
+            manager.erase(job_id)
     click.echo(f"Erased the files of {len(job_ids):,} job{'' if len(job_ids) == 1 else 's'}.", err=True)
+
+
+@contextlib.contextmanager
+def _audited() -> Iterator[None]:
+    """Put what the command does in the audit trail, under the name of the system's user."""
+    log_to_stderr("exportjobs.audit")
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    with acting_as(Actor("command", user, admin=True)):
+        yield
 
 
 def _show(job: Job, as_json: bool) -> None:

@@ -74,9 +74,9 @@ def store_place(jobs: Manager) -> str:
     return str(jobs.store.database.path or "that database")
 
 
-def log_to_stderr() -> None:
+def log_to_stderr(name: str = "exportjobs") -> None:
     """Show our log lines, unless the user's own code has set logging up."""
-    logger = logging.getLogger("exportjobs")
+    logger = logging.getLogger(name)
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         layout = "[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s"

@@ -1,13 +1,16 @@
 """The audit trail: a log event each time that someone asks for rows, downloads, erases or cancels."""
 
+import contextlib
 import json
 import logging
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import msgspec
 
 from exportjobs.job import Job
+from exportjobs.store.enqueue import NewJob
 from exportjobs.upkeep.log import DeferredLog
 
 Action = Literal["submit", "preview", "download", "erase", "cancel"]
@@ -18,24 +21,35 @@ _logger = logging.getLogger("exportjobs.audit")
 class Actor(msgspec.Struct, frozen=True):
     """Who acts, and how they reached the service."""
 
-    via: Literal["login", "link", "server"] = "server"
+    via: Literal["login", "link", "server", "schedule", "command"] = "server"
     actor: str | None = None
     admin: bool = False
     remote_addr: str | None = None
 
 
-class HasActor(Protocol):
-    def actor(self) -> Actor: ...
+# A function that says who is acting on this thread. An HTTP request knows that only once its route has run.
+current_actor: ContextVar[Callable[[], Actor]] = ContextVar("exportjobs_actor", default=Actor)
 
 
-# The HTTP request that this thread is answering, if any.
-current_call: ContextVar[HasActor | None] = ContextVar("exportjobs_call", default=None)
+@contextlib.contextmanager
+def acting_as(actor: Actor) -> Iterator[None]:
+    before = current_actor.set(lambda: actor)
+    try:
+        yield
+    finally:
+        current_actor.reset(before)
+
+
+def record_submit(log: DeferredLog, stored: Job, asked: NewJob) -> None:
+    """The event has the whole of an export's request, even one that is too long for the job to show."""
+    if _logger.isEnabledFor(logging.INFO):
+        record_event(log, "submit", stored, {"request": msgspec.json.decode(asked.body) if asked.shown else None})
 
 
 def record_event(log: DeferredLog, action: Action, job: Job | None, details: dict[str, Any]) -> None:
     """The line has the fields as JSON, so that no caller's text can break it. The record has them as attributes."""
     if _logger.isEnabledFor(logging.INFO):
-        event, call = f"audit.{action}", current_call.get()
+        event, actor = f"audit.{action}", current_actor.get()()
         subject = {"job_id": job and job.id, "task": job and job.task, "owner": job and job.owner}
-        fields = msgspec.to_builtins(subject | msgspec.structs.asdict(call.actor() if call else Actor()) | details)
+        fields = msgspec.to_builtins(subject | msgspec.structs.asdict(actor) | details)
         log.add(logging.INFO, "%s %s", event, json.dumps(fields), extra={"event": event, **fields}, logger=_logger)

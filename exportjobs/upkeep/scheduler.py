@@ -8,6 +8,7 @@ import heapq
 import logging
 
 from exportjobs.errors import ConfigError, InvalidRequest
+from exportjobs.job import Job
 from exportjobs.settings import Settings
 from exportjobs.store import Store, Transaction, enqueue, schedules
 from exportjobs.store.clock import SECOND
@@ -15,6 +16,8 @@ from exportjobs.store.enqueue import NewJob
 from exportjobs.store.schedules import ScheduleRow
 from exportjobs.tasks.registry import Registry
 from exportjobs.tasks.schedule import Schedule
+from exportjobs.upkeep.audit import Actor, acting_as, record_submit
+from exportjobs.upkeep.log import DeferredLog
 
 _RETRY_AFTER = 30
 _UNEXPECTED = "an unexpected error; the service's log has it"
@@ -24,8 +27,8 @@ log = logging.getLogger("exportjobs")
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, store: Store, registry: Registry) -> None:
-        self._settings, self._store, self._registry = settings, store, registry
+    def __init__(self, settings: Settings, store: Store, registry: Registry, audit_log: DeferredLog) -> None:
+        self._settings, self._store, self._registry, self._audit_log = settings, store, registry, audit_log
         self._ticks: list[tuple[int, str]] = []  # a heap of each schedule's next tick and its name
 
     def step(self) -> float:
@@ -75,7 +78,10 @@ class Scheduler:
             log.exception("the schedule %r could not make its job, and will try again", schedule.name)
             self._store.write(lambda tx: schedules.update(tx, rows[0], error=_UNEXPECTED))
             return now + _RETRY_AFTER * SECOND
-        self._store.write(lambda tx: _fire(tx, rows[0], job, schedule.fingerprint, since))
+        stored = self._store.write(lambda tx: _fire(tx, rows[0], job, schedule.fingerprint, since))
+        if stored and not isinstance(job, str):
+            with acting_as(Actor("schedule", schedule.name)):
+                record_submit(self._audit_log, stored, job)
         return now
 
 
@@ -91,14 +97,18 @@ def _adopt(tx: Transaction, row: ScheduleRow, schedule: Schedule) -> None:
         schedules.update(tx, row, cron=cron.line, timezone=cron.timezone, task=schedule.task, handled_until=until)
 
 
-def _fire(tx: Transaction, row: ScheduleRow, job: NewJob | str, fingerprint: str, since: str | None) -> None:
+def _fire(tx: Transaction, row: ScheduleRow, job: NewJob | str, fingerprint: str, since: str | None) -> Job | None:
+    """Handle the tick, and return its job if this process has made one."""
     if not schedules.update(tx, row, handled_until=tx.now):
-        return
+        return None
+    stored = None
     changes: dict[str, object] = {"error": job if isinstance(job, str) else None}
     if isinstance(job, str) or schedules.is_busy(tx, row):
         changes["skipped"] = row.skipped + 1
     else:
-        changes |= {"last_job": enqueue.insert(tx, job).id, "last_status": None, "last_run": tx.now}
+        stored = enqueue.insert(tx, job)
+        changes |= {"last_job": stored.id, "last_status": None, "last_run": tx.now}
         changes |= {"fingerprint": fingerprint, "since": since}
         tx.made_ready += 1
     tx.send_update("schedules", {"name": row.name}, **changes)
+    return stored

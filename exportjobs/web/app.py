@@ -10,7 +10,8 @@ from werkzeug.wrappers import Request, Response
 from exportjobs import hosts
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.manager import Manager
-from exportjobs.upkeep.audit import current_call
+from exportjobs.upkeep.audit import current_actor
+from exportjobs.versions import require_recent
 from exportjobs.web import dead_links, origins
 from exportjobs.web.auth import Auth
 from exportjobs.web.call import Call
@@ -55,11 +56,11 @@ class App:
                 call.caller  # noqa: B018
             elif route.access is Access.ADMIN:
                 call.require_admin()
-            before = current_call.set(call)
+            before = current_actor.set(call.actor)
             try:
                 response: Reply | Response = route.handler(call, **arguments)
             finally:
-                current_call.reset(before)
+                current_actor.reset(before)
             return response
         except Exception as error:
             refusal = problem(error)
@@ -72,6 +73,7 @@ def create_app(jobs: Manager, *, auth: Auth) -> App:
 
     `auth` is `api_keys(jobs)`, `open_access`, or a function from the request to its owner, a `Caller` or None.
     """
+    require_recent("werkzeug")
     if not callable(auth):
         raise ConfigError("auth must be api_keys(jobs), open_access, or a function of the request")
     with contextlib.suppress(Unavailable):

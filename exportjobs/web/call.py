@@ -8,7 +8,7 @@ from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request
 
 from exportjobs.errors import JobNotFound
-from exportjobs.job import Job, JobFile
+from exportjobs.job import UNSUCCESSFUL, Job, JobFile
 from exportjobs.manager import Manager
 from exportjobs.results import links
 from exportjobs.store import Record
@@ -60,14 +60,22 @@ class Call:
         return root + path
 
     def shown(self, job: Job) -> Job:
-        """A job as this caller sees it: its owner gets a fresh link to each file."""
+        """A job as this caller sees it: its owner gets a fresh link to each file, and is told if they may retry it."""
         if isinstance(job, Record):
             job = job.snapshot(self.caller.admin)
-        if job.file and job.owner == self.caller.owner:
+        if job.owner != self.caller.owner:
+            return job
+        if job.file:
             return replace(job, result=self._signed(job, job.file))
-        if job.files and job.owner == self.caller.owner:
+        if job.files:
             return replace(job, files=tuple(replace(part, result=self._signed(job, part)) for part in job.files))
+        if job.status in UNSUCCESSFUL and self._may_start(job.task):
+            return replace(job, can_retry=True)
         return job
+
+    def _may_start(self, name: str) -> bool:
+        task = self.jobs.tasks.get(name)
+        return task is not None and task.http and task.allows(self.caller.owner, self.caller.admin)
 
     def _signed(self, job: Job, file: JobFile) -> str:
         return self.link(links.path(self.jobs.store, job.id, file.name, self.jobs.settings.link_ttl))

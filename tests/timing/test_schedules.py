@@ -19,6 +19,7 @@ from exportjobs.cli import config, main
 from exportjobs.store.clock import SECOND, to_datetime, to_micros
 from exportjobs.tasks.cron import Cron
 from exportjobs.tasks.schedule_status import schedule_statuses
+from exportjobs.upkeep.log import DeferredLog
 from exportjobs.upkeep.scheduler import Scheduler
 from tests.support import tasks
 from tests.support.clock import move_clock
@@ -42,7 +43,8 @@ class Node:
         if cron:
             jobs.schedule("nightly", cron, task, params, **options)
         move_clock(NOON - time.time(), jobs)
-        self.scheduler = Scheduler(jobs.settings, jobs.store, jobs.registry)
+        self.log = DeferredLog()
+        self.scheduler = Scheduler(jobs.settings, jobs.store, jobs.registry, self.log)
 
     def after(self, seconds):
         move_clock(seconds, self.jobs)
@@ -259,3 +261,13 @@ def test_the_toml_file_declares_schedules_and_lanes(tmp_path):
         path.write_text(text.replace(right, wrong))
         with pytest.raises(ConfigError, match=rf"\[schedules.nightly\] .*{cause}"):
             config.load(path)
+
+
+def test_a_tick_that_makes_a_job_is_audited_once(manager, caplog):
+    caplog.set_level("INFO", "exportjobs.audit")
+    nodes = [Node(manager(), owner="acme").after(0) for _ in range(2)]
+    for node in nodes * 2:  # The second night's tick is skipped.
+        node.after(DAY).log.flush()
+    [job] = nodes[0].jobs.list()
+    events = [(r.event, r.job_id, r.via, r.actor) for r in caplog.records if r.name == "exportjobs.audit"]
+    assert events == [("audit.submit", job.id, "schedule", "nightly")]

@@ -1,10 +1,13 @@
 """The audit trail."""
 
+import getpass
 import json
 import logging
+import subprocess
 
 import pytest
 
+from tests.support.service import EXPORTJOBS, environment
 from tests.support.tenants import Tenants, token_of
 
 ASKED = {"columns": ["id"], "where": {"note": {"ne": 'é\naudit.erase {"x"'}}}
@@ -77,3 +80,21 @@ def test_it_tells_server_code_from_callers_and_hides_a_tasks_params(service, eve
         ("audit.submit", "login", "acme", None),
         ("audit.cancel", "server", None, None),
     ]
+
+
+def test_a_request_that_is_too_long_for_the_job_to_show_is_still_audited(service, events):
+    asked = {"columns": ["id"], "where": {"note": {"ne": "x" * 100_000}}}
+    assert "request" not in service.as_("acme")("POST", "/v1/exports", json=asked).json
+    assert [fields["request"] for _, fields in events()] == [asked]
+
+
+def test_the_commands_that_change_jobs_print_their_events(service):
+    done, waiting = service.jobs.submit("write", owner="acme"), service.jobs.submit("sleep", owner="acme")
+    service.jobs.wait(done.id, 60)
+    for verb, event, job in [("erase", "erase", done), ("cancel", "cancel", waiting), ("retry", "submit", waiting)]:
+        words = [*EXPORTJOBS, "jobs", verb, job.id, "--store", service.jobs.settings.store]
+        variables = environment(results=service.jobs.settings.results)
+        said = subprocess.run(words, env=variables, capture_output=True, text=True, check=True).stderr
+        fields = json.loads(said.splitlines()[0].partition(f" audit.{event} ")[2])
+        assert (fields["task"], fields["via"], fields["actor"]) == (job.task, "command", getpass.getuser())
+        service.jobs.wait(job.id, 60)

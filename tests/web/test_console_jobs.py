@@ -2,12 +2,16 @@
 
 import hashlib
 import re
+import threading
 from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
 
 from exportjobs import Caller, SqlDataset, Unavailable, create_app
+from exportjobs.store import schedules, workers
+from exportjobs.store.clock import SECOND
+from tests.support.browser import MARKUP
 from tests.support.processes import eventually
 from tests.support.threaded import serving
 
@@ -152,9 +156,8 @@ def test_a_row_tells_why_it_failed_who_canceled_it_and_that_its_file_is_gone(vis
     expect(tab.rows).to_contain_text(said)
     expect(tab.rows.last.locator(".state")).to_have_text("Erased")
     assert "secret" not in tab.page.content()
-    tab.rows.nth(1).get_by_role("button", name="Retry").click()
-    expect(tab.alert).to_have_text("Only the application that made this job can start it again.")
-    tab.forgive("403")
+    expect(tab.rows.nth(2).get_by_role("button", name="Retry")).to_be_visible()
+    expect(tab.rows.nth(1)).not_to_contain_text(re.compile("retry", re.IGNORECASE), use_inner_text=True)
 
 
 def test_waits_restarts_lanes_schedules_and_the_queues_room_are_told(manager, new_tab, stack, tmp_path):
@@ -184,6 +187,30 @@ def test_waits_restarts_lanes_schedules_and_the_queues_room_are_told(manager, ne
         jobs.submit("heavy", owner="ops")
     tab.page.reload()
     expect(tab.page.get_by_text("the queue is full")).to_be_visible()
+
+
+def test_a_schedule_in_trouble_and_a_stuck_thread_are_told(manager, new_tab, stack, monkeypatch):
+    monkeypatch.setattr("exportjobs.manager._SPARE_THREADS", 0)
+    monkeypatch.setattr("exportjobs.upkeep.timeouts._GRACE", 0.05)
+    monkeypatch.setattr("exportjobs.upkeep.scheduler.Scheduler.step", lambda self: 600)
+    jobs, release = stack.enter_context(manager(workers=1, shutdown_deadline=0)), threading.Event()
+    stack.callback(release.set)
+    jobs.task(lambda ctx: release.wait(), name="deaf", timeout=0.01)
+    jobs.wait(jobs.submit("deaf").id)
+    jobs.schedule("nightly", "15 2 * * *", "echo")
+
+    def trouble(tx):
+        schedules.add(tx, "nightly", "15 2 * * *", "UTC", "echo", tx.now - 3 * 86400 * SECOND)
+        [row] = schedules.read(tx, ["nightly"])
+        schedules.update(tx, row, error=f"no task {MARKUP}?", skipped=2, last_status="failed", last_run=tx.now)
+
+    jobs.store.write(trouble)
+    eventually(lambda: workers.live(jobs.store)[0].stuck)
+    tab = new_tab(stack.enter_context(serving(create_app(jobs, auth=admin))))
+    tab.field("Service", "link").click()
+    expect(tab.field("1 thread stuck", "cell")).to_be_visible()
+    notes = f"Its latest run could not start. No task {MARKUP}? Last success: never. 2 runs skipped in all."
+    expect(tab.field("Schedules", "region").get_by_role("cell")).to_contain_text([notes, "overdue"])
 
 
 def test_each_part_can_be_downloaded_and_all_are_erased_together(visit, jobs, large):

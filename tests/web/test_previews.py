@@ -169,3 +169,34 @@ def test_a_query_gives_the_owners_rows_and_a_slow_one_is_canceled(ask, jobs, kin
         monkeypatch.setattr(previews, "TIMEOUT", 0.2)
         assert ask("slow").json["code"] == "preview_timeout"
         eventually(lambda: not previews._readers and not db.other_sessions())
+
+
+def test_it_is_refused_while_jobs_or_previews_fill_its_lane(manager, monkeypatch):
+    monkeypatch.setattr(hosts, "request_threads", lambda environ: 16)
+    monkeypatch.setattr(previews, "TIMEOUT", 60)
+    jobs, entered, release = manager(lanes={"heavy": 1}), threading.Event(), threading.Event()
+    jobs.register(RowsDataset("slow", lambda ctx: entered.set() or (release.wait() and []), lane="heavy"))
+    jobs.register(RowsDataset("heavy", lambda ctx: [{"n": 1}], lane="heavy"))
+    jobs.register(RowsDataset("light", lambda ctx: [{"n": 1}]))
+    app = create_app(jobs, auth=lambda request: "acme")
+
+    def preview(name):
+        return Client(app).post("/v1/previews", json={"dataset": name}, multithread=True)
+
+    with jobs, ThreadPoolExecutor() as pool:
+        for occupy in (lambda: jobs.wait(jobs.submit("slow").id), lambda: preview("slow")):
+            entered.clear()
+            release.clear()
+            occupied = pool.submit(occupy)
+            assert entered.wait(60)
+            refused, other = preview("heavy"), preview("light")
+            release.set()
+            assert (refused.status_code, other.status_code) == (503, 200)
+            assert "the lane 'heavy' is full" in refused.json["title"]
+            occupied.result()
+            assert preview("heavy").status_code == 200
+
+
+def test_a_bundle_has_no_preview_if_a_member_may_be_read_only_once(ask, jobs):
+    jobs.register(Bundle("all", [RowsDataset("outbox", lambda ctx: pytest.fail("read"), attempts=1)], attempts=3))
+    assert "has no preview" in ask("all").json["title"]

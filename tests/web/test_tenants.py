@@ -216,3 +216,21 @@ def test_an_owner_at_its_limit_gets_429_and_others_do_not(tmp_path):
         assert service.as_("globex")("POST", "/v1/exports").status_code == 202
         acme("DELETE", first.location)
         assert acme("POST", "/v1/exports").status_code == 202
+
+
+def test_a_job_says_whether_this_caller_can_retry_it(tmp_path):
+    with Tenants(tmp_path) as service:
+        jobs, allowed = service.jobs, {"acme"}
+        jobs.task(lambda ctx: 1 / 0, name="public", http=True, allow=lambda owner: owner in allowed)
+        jobs.task(lambda ctx: 1 / 0, name="private")
+        public, private, done = (jobs.wait(jobs.submit(t, owner="acme").id, 60) for t in ("public", "private", "echo"))
+
+        def offered_and_accepted(caller, job):
+            path = f"/v1/jobs/{job.id}"
+            return caller("GET", path).json.get("can_retry", False), caller("POST", f"{path}/retry").status_code == 202
+
+        acme = service.as_("acme")
+        assert offered_and_accepted(acme, public) == (True, True)
+        assert offered_and_accepted(service.as_("root", admin=True), public) == (False, False)
+        allowed.clear()
+        assert {offered_and_accepted(acme, job) for job in (public, private, done)} == {(False, False)}

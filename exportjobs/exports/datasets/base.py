@@ -55,6 +55,7 @@ class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Dataset(Task):
     changed_by: str | None = None
+    members: Sequence["Dataset"] = ()  # Only a bundle has any.
 
     def __init__(self, name: str, params: Params, **options: Unpack[DatasetOptions]) -> None:
         for option in options.keys() - DatasetOptions.__annotations__:

@@ -29,7 +29,6 @@ class Bundle(Dataset):
         if "columns" in options:
             raise ConfigError(f"{name}: a bundle has no columns of its own; declare them on its members")
         self._given, self._options = list(datasets), options
-        self.members: list[Dataset] = []
         # These two may name the members' params, so they are checked once the members are known.
         super().__init__(name, Params(), **options | {"defaults": None, "filename": None})
         if not any(isinstance(member, str) for member in datasets):

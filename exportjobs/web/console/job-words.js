@@ -11,9 +11,9 @@ const RETRYING = {
 };
 
 /** Why the job failed, and whether to try again. Only an admin is sent `error_detail`. */
-export function failure({ status, error, error_detail, retryable }) {
+export function failure({ status, error, error_detail, retryable, can_retry }, own) {
   if (!error) return "";
-  const advice = status === "failed" && RETRYING[retryable];
+  const advice = status === "failed" && (can_retry || !own) && RETRYING[retryable];
   const reason = error
     .replace(/^where\.(.+?)\.[a-z_]+(\[\d+\])?(?=[ :])/, "a value in the filter on $1")
     .replace(/^params\./, "")

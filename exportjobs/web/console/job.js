@@ -67,7 +67,7 @@ export class JobRow {
     say(this.request, phrase(...describeRequest(job, 4)));
     say(this.summary, progress(job));
     say(this.remark, remark(job, this.own));
-    say(this.error, failure(job));
+    say(this.error, failure(job, this.own));
     say(this.warnings, warnings(job, true).join("\n"));
     this.bar.hidden = job.status !== "running";
     showProgressBar(this.bar, job);
@@ -78,7 +78,7 @@ export class JobRow {
     this.download.hidden = !job.result;
     say(this.erase, filesOf(job).length && (job.files ? "Erase files" : "Erase file"));
     this.cancel.hidden = isStopping(job) || Boolean(job.finished_at);
-    this.retry.hidden = !this.own || !["failed", "canceled"].includes(job.status);
+    this.retry.hidden = !job.can_retry;
     if (focused?.hidden) this.summary.focus({ preventScroll: true });
   }
 
@@ -95,10 +95,7 @@ export class JobRow {
   }
 
   async #retry() {
-    const job = await submit(`${jobPath(this.job.id)}/retry`).catch((error) => {
-      const isPrivate = error.status === 403 && error.message.includes("over HTTP");
-      throw isPrivate ? new Error("Only the application that made this job can start it again.") : error;
-    });
+    const job = await submit(`${jobPath(this.job.id)}/retry`);
     announce(`${job.task} has started again.`);
     (await this.list.reveal(job))?.summary.focus({ preventScroll: true });
   }

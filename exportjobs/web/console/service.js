@@ -3,7 +3,7 @@
 import { $, make } from "./dom.js";
 import { plot } from "./plot.js";
 import { api } from "./session.js";
-import { STATES } from "./status.js";
+import { plainly, STATES } from "./status.js";
 import { count, duration, moment, number, phrase, secondsBetween, sum } from "./words.js";
 
 const OVERDUE = 60; // seconds
@@ -45,8 +45,8 @@ function figure(name, value, note) {
 
 function processRow({ host, pid, threads, running, stuck, stopping, started_at }, now) {
   const work = phrase(
-    threads ? `${running} of ${threads} busy` : "Web only",
-    stuck && `${stuck} stuck`,
+    threads ? `${running} of ${threads} busy` : !stuck && "Web only",
+    stuck && `${count(stuck, "thread")} stuck`,
     stopping && "stopping",
   );
   return [host, String(pid), work, duration(Math.floor(secondsBetween(started_at, now)))];
@@ -62,9 +62,9 @@ function scheduleRow(
 ) {
   const outcome = last_run ? phrase(STATES[last_status], moment(last_run)) : "None yet";
   const notes = [
-    error && `It could not start: ${error}.`,
+    error && `Its latest run could not start. ${plainly(error, true)}`,
     ["failed", "canceled"].includes(last_status) && `Last success: ${last_success ? moment(last_success) : "never"}.`,
-    skipped && `${count(skipped, "run")} skipped while the one before was unfinished.`,
+    skipped && `${count(skipped, "run")} skipped in all.`,
   ];
   return [
     `${name}\n${task}`,

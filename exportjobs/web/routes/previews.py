@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import logging
+import math
 import secrets
 import threading
 import time
@@ -18,6 +19,7 @@ from exportjobs.exports import Dataset
 from exportjobs.exports.polars_fork import require_working_polars
 from exportjobs.exports.preview import Table, first_rows
 from exportjobs.manager import Manager
+from exportjobs.store.claim import running_by
 from exportjobs.tasks.context import Context
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
@@ -31,7 +33,7 @@ MAX_OWNER_READERS = 2
 
 log = logging.getLogger("exportjobs")
 
-_readers: dict[threading.Thread, str | None] = {}  # each with its owner
+_readers: dict[threading.Thread, tuple[str | None, str | None]] = {}  # each with its owner and its lane
 _starting = threading.Lock()
 _rested_at = 0.0  # when a server's only thread will have been free of previews for as long as they have held it
 
@@ -58,7 +60,7 @@ def preview_export(call: Call) -> Reply:
     # A job's request and context reach it through the store as JSON, and a dataset may count on that.
     validated = dataset.validate(body, caller.owner, caller.context)
     request, context = msgspec.json.decode(msgspec.json.encode([validated, caller.context]))
-    if dataset.attempts == 1:
+    if any(each.attempts == 1 for each in (dataset, *dataset.members)):
         raise InvalidRequest(f"dataset {dataset.name!r} has no preview, since its rows may be read only once")
     call.jobs.audit("preview", None, task=dataset.name, owner=caller.owner, request=request)
     require_working_polars()
@@ -112,11 +114,18 @@ def _start_reader(jobs: Manager, dataset: Dataset, ctx: Context, request: dict[s
             tables.set_exception(error)
 
     thread = threading.Thread(target=read, name="exportjobs-preview", daemon=True)
+    lane = dataset.lane
+    room_in_lane = jobs.settings.lanes[lane] - running_by(jobs.store, "lane").get(lane, 0) if lane else math.inf
     with _starting:
-        if len(_readers) >= MAX_READERS or list(_readers.values()).count(ctx.owner) >= MAX_OWNER_READERS:
+        owners, lanes = [each[0] for each in _readers.values()], [each[1] for each in _readers.values()]
+        if len(_readers) >= MAX_READERS or owners.count(ctx.owner) >= MAX_OWNER_READERS:
             raise _busy()
+        if lanes.count(lane) >= room_in_lane:
+            raise Unavailable(
+                f"the lane {lane!r} is full, so there is no preview just now; an export would wait its turn"
+            )
         thread.start()
-        _readers[thread] = ctx.owner
+        _readers[thread] = ctx.owner, lane
     return tables
 
 
@@ -131,9 +140,8 @@ def _for_caller(error: BaseException, admin: bool) -> ExportJobsError:
     if isinstance(error, JobError) and error.code == InvalidRequest.code:
         return InvalidRequest(str(error))
     if admin and error.__cause__:
-        detailed = ExportJobsError(
-            f"{error}\n{str(error.__cause__).strip()}"
-        )  # Other callers may be given `error` too.
+        # This is a copy, since other callers may be given `error` too.
+        detailed = ExportJobsError(f"{error}\n{str(error.__cause__).strip()}")
         detailed.status, detailed.code, detailed.retry_after = error.status, error.code, error.retry_after
         return detailed
     return error
