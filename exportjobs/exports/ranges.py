@@ -49,7 +49,7 @@ def split(
             if not estimate or min(estimate, select.limit or estimate) < FEWEST_RANGES * rows:
                 return None
             ranges = _KeyRanges(select, source.dialect, rows)
-            if not session.seeks(ranges.probe()):
+            if not session.seeks(replace(ranges.probe(), columns=select.columns)):
                 return None
             next_range = ranges.next
         else:
@@ -69,12 +69,14 @@ class _KeyRanges:
         [(self._key, _)] = select.order
         self._select, self._dialect, self._rows = select, dialect, rows
         self._start: Any = None
+        self._dealt: dict[Session, int] = {}  # This has the number of rows in each session's latest range.
         self._last: list[Select] | None = None  # These are the ranges that are left once no further end is found.
 
     def next(self, session: Session, blocks: int | None) -> Select | None:
         if self._last is None:
             if blocks is not None:
-                self._rows = min(max(self._rows * RANGE_BLOCKS // max(blocks, 1), FEWEST_ROWS), MOST_ROWS)
+                self._rows = min(max(self._dealt[session] * RANGE_BLOCKS // max(blocks, 1), FEWEST_ROWS), MOST_ROWS)
+            self._dealt[session] = self._rows
             from_start, end = self._from_start(), self._end(session)
             if end is not None and end != self._start:
                 self._start = end

@@ -107,11 +107,12 @@ def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
         ({"table": "t"}, {"where": {"id": {"lt": 10}}}),
         ({"table": "t"}, {"rows": 10}),
         ({"table": "shown"}, {}),
+        ({"query": "select id, v, now() from t", "resume_by": "id"}, {}),
         ({"query": "select id, sum(v) over (order by id) from t", "resume_by": "id"}, {}),
         ({"query": "select id + 0 as id, v, pad from t", "resume_by": "id"}, {}),
     ],
 )
-def test_what_ranges_would_make_slower_is_read_whole(db, readers, options, request_):
+def test_what_ranges_would_slow_down_or_change_is_read_whole(db, readers, options, request_):
     db.execute("create view shown as select * from t")
     assert testing.run(SqlDataset("t", source=db.url, streams=4, **options), request_).job.file.rows
     assert len(readers) == 1

@@ -45,7 +45,8 @@ def _escaped_chunk(kind: Kind, text: str) -> bytes:
 @lru_cache(4096)
 def _member(field: Field, needs_escapes: bool, timezone: str) -> Piece:
     template, value = _value(field, needs_escapes, timezone)
-    if field.has_nulls:
+    # A string that is encoded with escapes has its own `null`.
+    if field.has_misfits or (field.has_nulls and not needs_escapes):
         otherwise = _string(field.misfit) if field.has_misfits else pl.lit("null")
         template, value = "{}", pl.when(field.value.is_null()).then(otherwise).otherwise(pl.format(template, value))
     name = json.dumps(field.column.name, ensure_ascii=False).replace("{", "{{").replace("}", "}}")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 CONNECT_TIMEOUT = 5
 BLOCK_CELLS = 1 << 20  # A decoded cell takes 16 bytes, even if it is empty.
+MOST_BLOCK_BYTES = 4 << 20
 BLOCK_SECONDS = 0.25  # A block is sent on after this long, so that a slow source still shows progress.
 NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
 
@@ -117,7 +118,7 @@ class Session(ABC):
         return None
 
     def seeks(self, select: Select) -> bool:
-        """Whether an index gives this statement's first rows at once. If that is not known, it is assumed."""
+        """Whether ranges of this statement's key can each be read alone, by an index. If unknown, that is assumed."""
         return True
 
     def share_snapshot(self) -> str | None:
@@ -164,7 +165,7 @@ class Source(ABC):
 
 def block_bytes(width: int) -> int:
     """How large a block of that many columns should be. Each column has a fixed cost, so a wide block is larger."""
-    return min(max(2 << 20, width * (16 << 10)), 4 << 20)
+    return min(max(2 << 20, width * (16 << 10)), MOST_BLOCK_BYTES)
 
 
 def is_number_or_moment(operand: str) -> bool:

@@ -159,7 +159,7 @@ class _Reader:
             nonlocal count
             count += 1
             # A thread that would have to wait for the writer takes some of its work.
-            self._put(blocks, block() if (self._streams > 1 or blocks.full()) and not self._is_oversize else block)
+            self._put(blocks, block() if blocks.full() and not self._is_oversize else block)
             # Very long values are not fetched ahead, since each takes several times its size in memory.
             while self._is_oversize and (self._is_writing or not blocks.empty()):
                 if self._unwanted.wait(INTERRUPT_EVERY):

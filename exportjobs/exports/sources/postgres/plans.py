@@ -1,8 +1,10 @@
 """What a statement's plan says about splitting it into ranges."""
 
+import re
 from typing import Any
 
-RANGE_BYTES = 7 << 19  # A range of this much of a table is about two blocks of rows.
+EXPLAIN = "EXPLAIN (FORMAT JSON, VERBOSE)"
+RANGE_BYTES = 7 << 19  # A range of this much of a table is usually one block of rows.
 FEWEST_PAGES = 4  # With fewer in a range, the rows are so long that several streams would hold too much memory.
 # A table's pages and its bytes, long values included. Reading by page needs PostgreSQL 14, and a grant on the table.
 SIZE = """
@@ -35,6 +37,11 @@ def scans_one_table(plan: Plan) -> bool:
     if plan["Node Type"] == "Gather":
         return scans_one_table(plan["Plans"][-1])
     return bool(plan["Node Type"] == "Seq Scan")
+
+
+def reads_the_clock(plan: Plan) -> bool:
+    """Each connection has its own `now()`, so the ranges of such a statement would not agree."""
+    return bool(re.search(r"now\(\)|(transaction|statement)_timestamp\(|CURRENT_(TIME|DATE)|LOCALTIME", str(plan)))
 
 
 def only_seeks(plan: Plan) -> bool:

@@ -12,8 +12,16 @@ import msgspec
 
 from exportjobs.errors import JobError, needs_extra
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source
-from exportjobs.exports.sources.postgres.plans import SIZE, Plan, only_seeks, pages_per_range, scans_one_table
+from exportjobs.exports.sources.base import MOST_BLOCK_BYTES, Block, Horizon, OpenWriters, Session, Source, block_bytes
+from exportjobs.exports.sources.postgres.plans import (
+    EXPLAIN,
+    SIZE,
+    Plan,
+    only_seeks,
+    pages_per_range,
+    reads_the_clock,
+    scans_one_table,
+)
 from exportjobs.exports.sources.postgres.sql import PostgresSql
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
 from exportjobs.exports.sources.sql import POSTGRES, Relation, Select, Value
@@ -126,13 +134,15 @@ class PostgresSession(Session):
         if not (step := pages_per_range(pages, size)) or pages < fewest * step:
             return None
         plan = self._plan(replace(select, limit=None))
-        if not scans_one_table(plan) or (select.limit is not None and select.limit < plan["Plan Rows"] / fewest):
+        is_short = select.limit is not None and select.limit < plan["Plan Rows"] / fewest
+        if is_short or not scans_one_table(plan) or reads_the_clock(plan):
             return None
         bounds = [*range(0, pages, step), None]
         return (replace(select, pages=(first or 0, end)) for first, end in pairwise(bounds))
 
     def seeks(self, select: Select) -> bool:
-        return only_seeks(self._plan(replace(select, offset=None)))
+        plan = self._plan(replace(select, offset=None))
+        return only_seeks(plan) and not reads_the_clock(plan)
 
     def share_snapshot(self) -> str:
         return self._transaction.share_snapshot()
@@ -148,7 +158,9 @@ class PostgresSession(Session):
         query = self._sql.select(select, [value(select, column) for column in select.columns])
         statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{self._encoding}')"
         self._transaction.open()
-        for data, rows in self._wire.copy(statement, len(select.columns)):
+        width = len(select.columns)
+        # Each block has a fixed cost, so a range of pages is one block if it can be.
+        for data, rows in self._wire.copy(statement, width, MOST_BLOCK_BYTES if select.pages else block_bytes(width)):
             emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8"), is_final))
         # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
         if select.relation is not self._checked and select.offset is None:
@@ -162,7 +174,7 @@ class PostgresSession(Session):
         self._wire.close()
 
     def _plan(self, select: Select) -> Plan:
-        [explained] = msgspec.json.decode(self._transaction.value(f"EXPLAIN (FORMAT JSON) {self._sql.select(select)}"))
+        [explained] = msgspec.json.decode(self._transaction.value(f"{EXPLAIN} {self._sql.select(select)}"))
         plan: Plan = explained["Plan"]
         return plan
 

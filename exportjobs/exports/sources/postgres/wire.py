@@ -11,7 +11,7 @@ import psycopg
 from psycopg.pq import Escaping, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from exportjobs.exports.sources.base import BLOCK_CELLS, BLOCK_SECONDS, block_bytes, source_busy, source_down
+from exportjobs.exports.sources.base import BLOCK_CELLS, BLOCK_SECONDS, source_busy, source_down
 from exportjobs.exports.sources.postgres.errors import ServerError
 
 TURN_BYTES = 256 << 10  # psycopg keeps the GIL while rows are ready, so other threads get a turn this often.
@@ -34,7 +34,7 @@ class Wire:
             self._send(statements)
             return self._results()
 
-    def copy(self, statement: str, width: int) -> Iterator[tuple[bytearray, int]]:
+    def copy(self, statement: str, width: int, most_bytes: int) -> Iterator[tuple[bytearray, int]]:
         """Run COPY TO, and yield each block of its rows with their number."""
         with self._errors():
             self._send(statement)
@@ -42,7 +42,7 @@ class Wire:
             more = True
             while more:
                 data = bytearray()
-                rows, more = self._receive(data, width)
+                rows, more = self._receive(data, width, most_bytes)
                 if rows:
                     yield data, rows
             self._results()
@@ -128,11 +128,11 @@ class Wire:
             raise error
         return last
 
-    def _receive(self, data: bytearray, width: int) -> tuple[int, bool]:
+    def _receive(self, data: bytearray, width: int, most_bytes: int) -> tuple[int, bool]:
         """Add rows to `data` until it is a block. Return their number, and whether more are to come."""
         pgconn = self._pgconn
         next_row, rows, turn = pgconn.get_copy_data, 0, TURN_BYTES
-        most_bytes, deadline = block_bytes(width), time.monotonic() + BLOCK_SECONDS
+        deadline = time.monotonic() + BLOCK_SECONDS
         self._check()
         while len(data) < most_bytes and rows * width < BLOCK_CELLS:
             size, row = next_row(1)

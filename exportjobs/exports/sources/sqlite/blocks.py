@@ -19,29 +19,29 @@ if TYPE_CHECKING:
     from exportjobs.exports.frames import Frame
 
 BLOCK_ROWS = 16_384
-SURPRISE_BYTES = 8 << 20  # how large a block may turn out, when its rows are far larger than those before
+SURPRISE_BYTES = 8 << 20  # A block may reach this size when its rows are far larger than those before.
 FEW_ROWS = 256
 LONG_CELL = 8_000
 SPOOL = "temp.exportjobs_spool"
 SEPARATOR = "\x1f"
 FIRST_ROWID, LAST_ROWID = -(2**63), 2**63 - 1
 
-Run = Callable[..., list[Any]]  # runs a statement with its values; `longest=` bounds the strings that it may build
+Run = Callable[..., list[Any]]  # It runs a statement with its values. `longest=` bounds the strings that it may build.
 
 
 class Scan:
-    """Reads a table in the order of its rowids. `cells` has the columns under their SQL."""
+    """Reads a table in the order of its rowids. `cells` maps each column's SQL to the column."""
 
     def __init__(self, run: Run, table: str, cells: dict[str, Column]) -> None:
         self._run, self._table, self._cells = run, table, dict(cells)
         self._rows, self._separator = f"FROM {table} AS q NOT INDEXED WHERE", SEPARATOR
         self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn)}
-        self._whole: set[str] = set()  # untyped, with no reals so far
+        self._whole: set[str] = set()  # These are the untyped columns that have had only integers so far.
         self.most_rows = min(BLOCK_ROWS, BLOCK_CELLS // max(1, len(cells)) // FEW_ROWS * FEW_ROWS)
-        self._wanted, self._widest = 0, 0  # until one row has been packed, only to be measured
+        self._wanted, self._widest = 0, 0  # The first row is read once just to be measured, which sets these.
 
     def estimate(self) -> int:
-        """Supposing that the rows are spread over the rowids as densely as the first ones are."""
+        """Guess the number of rows, supposing that all are spread over the rowids as densely as the first ones."""
         end, rows = self._range(FIRST_ROWID, BLOCK_ROWS)
         if rows < BLOCK_ROWS:
             return rows
@@ -74,7 +74,7 @@ class Scan:
             self._widest = max(sizes) // rows
 
     def _range(self, first: int, rows: int) -> tuple[int, int]:
-        """The rowid at which that many rows end, and how many there are."""
+        """Return the rowid at which that many rows end, and how many there really are."""
         if found := self._run(f"SELECT _rowid_ {self._rows} _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET ?", first, rows - 1):
             return found[0][0], rows
         return LAST_ROWID, self._run(f"SELECT count(*) {self._rows} _rowid_ >= ?", first)[0][0]
@@ -87,7 +87,7 @@ class Scan:
             packed = [data or b"" for data in joined]
             if all(data.count(self._separator.encode()) == rows - 1 for data in packed):
                 return packed
-            self._separator = SEPARATOR + secrets.token_urlsafe(6)  # a cell holds the one that was tried
+            self._separator = SEPARATOR + secrets.token_urlsafe(6)  # A cell holds the separator that was tried.
 
     def _learn_kinds(self) -> None:
         """An untyped column takes the kind of its first value, and goes from integer to float if it has a real."""
@@ -119,11 +119,11 @@ def spool(
     cells = {f"c{position}": column for position, column in enumerate(select.columns)}
     scan, errors = Scan(run, SPOOL, cells), []
 
-    def drain(_rowid: int) -> bool:  # with no argument, SQLite would call it only once
+    def drain(_rowid: int) -> bool:  # With no argument, SQLite would call it only once.
         try:
             scan.read(emit)
             run(f"DELETE FROM {SPOOL}")
-        except BaseException as error:  # which `sqlite3` would replace with one of its own
+        except BaseException as error:  # `sqlite3` would replace this error with one of its own.
             errors.append(error)
         return not errors
 

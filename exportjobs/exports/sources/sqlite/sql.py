@@ -27,7 +27,7 @@ class SqliteSql(Sql):
         self.filters = Filters(connection, self.bind, self.compare)
 
     def bound(self, statement: str) -> tuple[str, list[Any]]:
-        """With `?` for each mark. SQLite takes quadratic time over named or numbered placeholders."""
+        """Return the statement with `?` for each mark, and its values. Named placeholders take quadratic time."""
         parts = statement.split("\0")
         if len(parts) // 2 > self._most_values:  # The limit is 999 before SQLite 3.32. A function has none.
             parts[1::2] = [f"exportjobs_value({number})" for number in parts[1::2]]
@@ -56,7 +56,7 @@ class SqliteSql(Sql):
         return f"{tables} SELECT {', '.join(cells)} FROM ({shape}) WHERE 0 UNION ALL {parts}"
 
     def among(self, value: Value, negated: bool = False) -> str:
-        if value.kind is Owner:  # IN would disregard its cast
+        if value.kind is Owner:  # IN would disregard the owner's cast.
             return f"{'<>' if negated else '='} {self.bind(value)}"
         return super().among(value, negated)
 
