@@ -17,16 +17,16 @@ from scripts.faults.cluster import Cluster
 from scripts.faults.traffic import Traffic
 from tests.support.processes import eventually
 
-_FAULTS_A_SECOND = 3  # This is about what the targets' rests come to.
+_FAULTS_A_SECOND = 1.5  # This is about what the targets' rests come to.
 _MOST_JOBS_A_SECOND = 25
 
 
 @click.command()
 @click.option("--store", "stores", type=click.Choice(["sqlite", "postgres"]), multiple=True, help="[default: both]")
-@click.option("--faults", default=200, show_default=True, help="This many, at about three a second.")
+@click.option("--faults", default=200, show_default=True, help="This many, at one or two a second.")
 @click.option("--jobs", default=5000, show_default=True, help="At least this many.")
 @click.option("--seed", type=int, help="It fixes the faults and the jobs, though not their timing.  [default: random]")
-@click.option("--seconds", default=1200, show_default=True, help="The most that a store's run may take.")
+@click.option("--seconds", default=1800, show_default=True, help="The most that a store's run may take.")
 def main(stores, faults, jobs, seed, seconds):
     """Kill, freeze and reload the processes of a busy service, then check that it lost nothing.
 

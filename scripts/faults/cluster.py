@@ -30,7 +30,7 @@ class Node:
 
     def __init__(self, folder, processes, settings):
         self.folder, self.processes, self._settings = folder, processes, settings
-        self.faults = [self.kill_node, self.stop_node, self.freeze_process, *[self.stall_process] * 14]
+        self.faults = [self.kill_node, self.stop_node, self.freeze_process, self.stall_process, self.stall_process]
         self.faults += [self.kill_process, self.kill_process, self.reload_node] if processes else []
         folder.mkdir()
         self.start()
