@@ -172,6 +172,22 @@ def test_a_word_among_numbers_is_judged_alike_in_any_place(tmp_path, values, ope
                 assert [values[id] for id in first_column(each, where={"v": {test: operand}})] == expected
 
 
+def test_a_word_in_a_column_of_text_is_ordered_as_text_even_if_the_row_is_reused():
+    def rows(ctx):
+        row = {}
+        for row["v"] in ["b", None, "", "a", "007", "8", "c"]:
+            yield row
+
+    assert first_column(RowsDataset("t", rows, columns=["v"]), where={"v": {"gt": "7"}}) == ["b", "a", "8", "c"]
+
+
+def test_a_number_that_comes_long_after_a_word_has_passed_fails_the_job():
+    late = RowsDataset("t", lambda ctx: ["n/a"] * 1001 + [5], columns=["v"])
+    assert first_column(late, where={"v": {"gt": 1}}) == [5]
+    with pytest.raises(JobError, match="mixes text with other values"):
+        testing.run(late, {"where": {"v": {"gt": "1"}}})
+
+
 @pytest.mark.parametrize("values", [[500, "9"], ["9", 500]])
 def test_digits_as_text_among_numbers_are_refused_in_any_place(values):
     with pytest.raises(JobError, match="mixes text with other values"):

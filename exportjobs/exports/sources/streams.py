@@ -8,7 +8,7 @@ import logging
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -51,8 +51,8 @@ def fetched(session: Session, select: Select, split: Split | None = None) -> Ite
     whole = iter([select])
     reader = _Reader(split.next_range if split else lambda *_: next(whole, None), split.streams if split else 1)
     take_back = split.trigger(reader.stop_followers) if split else None
+    first = _started(reader.work, session, reader.enlist())
     try:
-        reader.working.append(_started(reader.work, session))
         for _ in range(split.streams - 1 if split else 0):
             _started(reader.follow, split, select)
         yield reader.frames(select.limit)
@@ -60,6 +60,7 @@ def fetched(session: Session, select: Select, split: Split | None = None) -> Ite
         if take_back:
             take_back()
         reader.close(session)
+        first.join()
 
 
 def _started(target: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -78,7 +79,7 @@ class _Reader:
         self._stops: list[Callable[[], object]] = []
         self._is_drawn = False
         self._is_oversize = self._is_writing = False  # Whether the latest frame was, and the writer is still on it.
-        self.working: list[threading.Thread] = []  # A follower that never got its connection is not waited for.
+        self._finishes: list[threading.Event] = []
 
     def frames(self, limit: int | None) -> Iterator["Frame"]:
         left = limit
@@ -106,14 +107,19 @@ class _Reader:
         try:
             with opened(split.source.connect, self._on_stop) as session:
                 session.follow(split.snapshot, select.relation)
-                self.working.append(threading.current_thread())
-                self.work(session)
+                self.work(session, self.enlist())
         except ExportJobsError as error:
             log.debug("an export goes on with one stream fewer: %s", error.__cause__ or error)
 
-    def work(self, session: Session) -> None:
+    def enlist(self) -> threading.Event:
+        """Return an event that `close` waits for. It does not wait while a follower connects or disconnects."""
+        self._finishes.append(finished := threading.Event())
+        return finished
+
+    def work(self, session: Session, finished: threading.Event) -> None:
         count: int | None = None
-        with suppress(Canceled):
+        with suppress(Canceled), ExitStack() as stack:
+            stack.callback(finished.set)
             while self._wait_for_room():
                 blocks: Blocks = queue.Queue(BLOCKS_AHEAD if self._streams == 1 else BLOCKS_AHEAD + 1)
                 try:
@@ -134,12 +140,10 @@ class _Reader:
     def close(self, first: Session) -> None:
         self._unwanted.set()
         self.stop_followers()
-        for thread in self.working:
-            thread.join(INTERRUPT_EVERY)
-            while thread.is_alive():
+        for finished in self._finishes:
+            while not finished.wait(INTERRUPT_EVERY):
                 if not self._is_drawn:
                     interrupt(first)
-                thread.join(INTERRUPT_EVERY)
 
     def _deal(self, session: Session, count: int | None, blocks: "Blocks") -> Select | None:
         """Take the next range, and put its blocks in line for the writer."""

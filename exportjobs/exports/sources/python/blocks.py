@@ -1,9 +1,10 @@
 """Python rows as frames, in blocks that are bounded in rows, bytes and time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from operator import length_hint
 from typing import Any
 
@@ -12,6 +13,7 @@ import polars as pl
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.python.cells import to_column
+from exportjobs.exports.sources.python.filters import Ordering
 from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, plain
 from exportjobs.exports.sources.python.shapes import Reader, Shapes
 from exportjobs.exports.sources.reading import after
@@ -20,6 +22,7 @@ FRAME_ROWS = 65_536  # Each frame has a fixed cost, which narrow rows would noti
 FRAME_BYTES = 8 << 20
 CELL_BYTES = 16  # A cell takes this much even if it is empty, so short text is bounded by the count of cells.
 FRAME_SECONDS = 0.25  # so that a slow iterator still shows progress and can be canceled
+ROWS_AHEAD = 1000
 
 _NO_ROW = object()
 
@@ -47,6 +50,8 @@ def frames_of_rows(
 ) -> Iterator[Frame]:
     """`known` holds the columns whose types need not be learned from their first values."""
     columns = {name: known.get(name) for name in names}
+    if choice and limit != 0:
+        rows = _looked_ahead(rows, shapes, choice)
     for cells in _blocks(rows, shapes, len(names), limit, choice):
         values, misfits = {}, {}
         for position, name in enumerate(names):
@@ -55,6 +60,23 @@ def frames_of_rows(
                 misfits[name] = others
         cells.clear()
         yield Frame(tuple(columns[name] or Column(name, Kind.TEXT) for name in names), pl.DataFrame(values), misfits)
+
+
+def _looked_ahead(rows: Iterator[Any], shapes: Shapes, choice: Choice) -> Iterator[Any]:
+    """Return the same rows, once each ordering has seen whether its column holds text. The first row usually shows."""
+    unsure = [(position, test) for position, test in choice.tests if isinstance(test, Ordering)]
+    seen = []
+    for row in islice(rows, ROWS_AHEAD if unsure else 0):
+        choice.check()
+        seen.append(row)
+        values = read(row) if (read := shapes.reader(row)) else row
+        if len(values) != len(shapes.keys):
+            raise shapes.wrong_width(values)
+        if not (unsure := [(position, test) for position, test in unsure if not test.learn(values[position])]):
+            break
+        with suppress(TypeError):  # A row that cannot be copied, such as a `sqlite3.Row`, cannot be reused either.
+            seen[-1] = deepcopy(row)
+    return chain(seen, rows)
 
 
 def _blocks(

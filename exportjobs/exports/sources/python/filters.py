@@ -11,7 +11,7 @@ from uuid import UUID
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.operands import condition
 from exportjobs.exports.request import ExportRequest, invalid
-from exportjobs.exports.sources.base import DurationColumn, UntypedColumn, UuidColumn, is_number_or_moment
+from exportjobs.exports.sources.base import DurationColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.python.plain import NESTED, PLAIN, Json, plain
 from exportjobs.exports.sources.sql import ORDERINGS, AnyOf, Condition
 
@@ -42,15 +42,9 @@ _CLASSES: dict[type, type[Column]] = {UUID: UuidColumn, timedelta: DurationColum
 def value_test(
     name: str, operator: str, given: Any, request: ExportRequest, source_timezone: str | None = None
 ) -> Test:
-    """Return a test of one value, which reads the operand as that value's own type.
-
-    The outcome does not depend on the order of the rows.
-    """
+    """Return a test of one value, which reads the operand as that value's own type."""
     if operator == "null":
         return lambda value: (not isinstance(value, NESTED) and plain(value) is None) is given
-    is_ordering = operator in ORDERINGS
-    skips_words = is_ordering and is_number_or_moment(str(given))
-    seen: set[bool] = set()  # For each value that was put in order, whether it was text.
 
     @cache
     def test_for(kind: type, zoned: bool = False, is_word: bool = False) -> Test:
@@ -67,20 +61,54 @@ def value_test(
             return False
         if value != value:  # NaN
             return operator in ("ne", "not_in")
-        kind: type = type(value)
-        if kind is str and not any(map(str.isdigit, value)):
-            return not skips_words and test_for(kind, is_word=True)(value)
-        if is_ordering:
-            seen.add(kind is str)
-            if len(seen) > 1:
-                raise invalid(f"where.{name}", "cannot be used: the column mixes text with other values")
+        if type(value) is str:
+            return test_for(str, is_word=_is_word(value))(value)
         offset = value.utcoffset() if isinstance(value, datetime) else None
         # In the hour that a zone repeats, Python holds a time unequal to any in another zone.
         if offset is not None and type(value.tzinfo) is not timezone:
             value = value.replace(tzinfo=timezone(offset))
+        kind: type = type(value)
         return test_for(kind, offset is not None)(value)
 
-    return passes
+    return Ordering(name, passes, is_typed=not isinstance(given, str)) if operator in ORDERINGS else passes
+
+
+class Ordering:
+    """A test such as `gt`. A word is ordered as text in a column of text, and never passes among numbers or dates.
+
+    Only the values say which the column is. If a word has passed before they do, the job fails, so that no file
+    depends on the order of the rows.
+    """
+
+    def __init__(self, name: str, passes: Test, is_typed: bool) -> None:
+        self._name, self._passes = name, passes
+        self._skips_words = is_typed
+        self._has_typed = self._has_text = False
+
+    def learn(self, value: Any) -> bool:
+        """Take note of a value, and return whether it shows what the column holds."""
+        if type(value) not in PLAIN:
+            value = _comparable(value)
+        if value is None or value != value or (type(value) is str and _is_word(value)):
+            return False
+        if type(value) is str:
+            self._has_text = True
+        else:
+            self._has_typed = self._skips_words = True
+        if self._has_text and self._has_typed:
+            raise invalid(f"where.{self._name}", "cannot be used: the column mixes text with other values")
+        return True
+
+    def __call__(self, value: Any) -> bool:
+        if self.learn(value):
+            return self._passes(value)
+        has_passed = not self._skips_words and self._passes(value)
+        self._has_text |= has_passed
+        return has_passed
+
+
+def _is_word(text: str) -> bool:
+    return not any(map(str.isdigit, text))
 
 
 def _compiled(test: Condition | AnyOf) -> Test:
