@@ -70,6 +70,7 @@ def actions(url):
     class ThingAdmin(admin.ModelAdmin):
         list_display = ("id", "status", "secret")
         list_filter = ("flag",)
+        list_select_related = ("customer",)
         search_fields = ("code", "tags__name")
         actions = (
             export_action(jobs, format="csv"),

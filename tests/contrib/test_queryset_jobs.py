@@ -1,13 +1,14 @@
 """What a `QuerySetDataset` has from its model, from its caller, and from the source that reads it."""
 
 import io
+import threading
 import zipfile
 from contextlib import contextmanager
 from datetime import datetime
 
 import pytest
 
-from exportjobs import Bundle, Column, ConfigError, JobError, Manager, testing
+from exportjobs import Bundle, Column, ConfigError, Context, JobError, Manager, testing
 from exportjobs.errors import Outage
 from tests.contrib.shop.site import open_shop
 from tests.support.django import database, in_own_process
@@ -117,7 +118,7 @@ def routers():
     assert values(models.Tag.objects.using("other")) == ["other"]
 
 
-def test_on_postgres_it_has_the_jobs_session_and_a_sources_progress_cancel_and_patience(postgres, tmp_path):
+def test_on_postgres_it_has_the_jobs_session_and_a_sources_snapshot_estimate_cancel_and_outages(postgres, tmp_path):
     in_own_process(session, tmp_path, postgres.create_database(), free_port())
 
 
@@ -168,5 +169,9 @@ def session(url, closed_port):
         jobs.cancel(job.id)
         assert jobs.wait(job.id).status == "canceled"
         eventually(lambda: not sleeping())
+    dataset, ctx = QuerySetDataset("d", tags, columns=["id"]), Context("job", None, {}, threading.Event())
+    connection.cursor().execute("analyze")
+    with dataset.read(ctx, dataset.plan(ctx, {}).request, None) as rows:
+        assert rows.estimate == 3
     with pytest.raises(Outage):
         testing.run(jobs.tasks["away"])

@@ -33,6 +33,7 @@ class Selection(msgspec.Struct):
     sql: str | None  # None if no row can match
     params: list[Any]
     ordering: list[str] | None  # None if the queryset has annotations or an order that names cannot express
+    related: list[str] | None  # the arguments of its `select_related`, if it has one
     user: str
     path: str
     host: str
@@ -57,6 +58,7 @@ class Selection(msgspec.Struct):
             sql=sql,
             params=list(map(_packed, params)),
             ordering=list(query.order_by) if is_plain and query.standard_ordering else None,
+            related=_paths(query.select_related) if query.select_related else None,
             user=request.user._meta.pk.value_to_string(request.user),
             path=request.path_info,
             host=request.get_host(),
@@ -92,6 +94,7 @@ class Selection(msgspec.Struct):
         rows = apps.get_model(self.model)._base_manager.using(self.database)
         keys: Any = RawSQL(self.sql, list(map(_unpacked, self.params))) if self.sql else []
         if self.ordering is not None:
+            rows = rows if self.related is None else rows.select_related(*self.related)
             return rows.filter(pk__in=keys).order_by(*self.ordering)
         # Only the ModelAdmin can add its annotations. The rows are still those of the request, neither more nor fewer.
         listed = self.model_admin().get_changelist_instance(self.request()).queryset.using(self.database)
@@ -99,6 +102,12 @@ class Selection(msgspec.Struct):
             message = "the admin's annotated queryset depends on more of the request than its user, host and query"
             raise JobError(message, code="admin_changed")
         return listed.filter(pk__in=keys)
+
+
+def _paths(tree: Any) -> list[str]:
+    """A query holds its `select_related` as nested dicts, or as True for every relation."""
+    branches = tree.items() if isinstance(tree, dict) else ()
+    return [path for name, below in branches for path in [f"{name}__{rest}" for rest in _paths(below)] or [name]]
 
 
 def _packed(value: Any) -> Any:
