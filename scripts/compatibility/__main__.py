@@ -5,7 +5,7 @@ import traceback
 
 import click
 
-from scripts.compatibility import suites
+from scripts.compatibility import programs, suites
 from scripts.compatibility.django import django
 from scripts.compatibility.flights import flights
 from scripts.compatibility.restarts import restarts
@@ -25,6 +25,7 @@ def main(parts):
     Programs come from conda-forge, by micromamba, and are kept in the folder that COMPAT_CACHE names. PYTEST_ADDOPTS
     passes options to the parts that run tests.
     """
+    programs.claim_cache()
     outcomes = []
     for name in parts or PARTS:
         click.echo(f"== {name}")

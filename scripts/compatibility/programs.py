@@ -10,17 +10,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.postgres import BIN as POSTGRES_BIN
 from tests.support.processes import program
 
 # Database servers run as `nobody` when the tests run as root, so this cannot be under a private home.
 CACHE = Path(os.environ.get("COMPAT_CACHE", "/var/tmp/exportjobs-compat"))
 
 
+def claim_cache():
+    """We run what is in the folder, so it must not be another user's."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    if CACHE.lstat().st_uid != os.geteuid():
+        raise SystemExit(f"{CACHE} belongs to another user; set COMPAT_CACHE")
+
+
 def conda(name, package):
     """Install a package from conda-forge, and return the path of its program of that name.
 
-    These servers are built only for x86. On other processors, each of the package's programs gets a script that runs
-    it under QEMU, in a folder where they find one another.
+    These are built only for x86. On other processors the path is that of a script which runs the program under QEMU.
     """
     prefix = CACHE / name
     if not (prefix / "installed").exists():
@@ -31,12 +38,11 @@ def conda(name, package):
     if platform.machine() == "x86_64":
         return prefix / "bin" / name
     emulator = [apt("qemu-x86_64-static", "qemu-user-static"), "-L", prefix / "x86_64-conda-linux-gnu/sysroot"]
-    (prefix / "emulated").mkdir(exist_ok=True)
-    for binary in (prefix / "bin").iterdir():
-        if not (script := prefix / "emulated" / binary.name).exists():
-            script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, [*emulator, "-0", script, binary]))} "$@"\n')
-            script.chmod(0o755)
-    return prefix / "emulated" / name
+    if not (script := prefix / "emulated" / name).exists():
+        script.parent.mkdir(exist_ok=True)
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, [*emulator, prefix / "bin" / name]))} "$@"\n')
+        script.chmod(0o755)
+    return script
 
 
 def mysqld():
@@ -51,6 +57,16 @@ def mysqld():
         subprocess.run(["chmod", "-R", "a+rX", draft], check=True)
         draft.rename(base / "empty")
     return server
+
+
+def postgres():
+    """Return conda-forge's server on x86. Under Debian 12's QEMU it crashes at its first timer signal.
+
+    So on other processors, or if TEST_POSTGRES_BIN names a folder, this is the one that the tests would find.
+    """
+    if platform.machine() == "x86_64" and "TEST_POSTGRES_BIN" not in os.environ:
+        return conda("postgres", "postgresql")
+    return Path(program("postgres", POSTGRES_BIN))
 
 
 def minio():

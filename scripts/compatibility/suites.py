@@ -25,8 +25,8 @@ def minio():
 
 
 def postgres():
-    """The store's and the source's tests on the newest PostgreSQL in conda-forge."""
-    folder = programs.conda("postgres", "postgresql").parent
+    """The store's and the source's tests on the newest PostgreSQL that runs here."""
+    folder = programs.postgres().parent
     pytest(
         "tests/store",
         "tests/test_manager.py",
