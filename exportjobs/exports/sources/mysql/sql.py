@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from typing import Any
 
 from pymysql.converters import escape_item
@@ -91,6 +91,8 @@ class MysqlSql(Sql):
             self._texts.add(given)
         if isinstance(given, datetime) and given.tzinfo:
             given = given.astimezone(UTC).replace(tzinfo=None)
+        if isinstance(given, time):  # MySQL would compare bare text with a computed time as text, fraction and all.
+            return f"TIME{_escaped(given)}"
         return f"x'{given.hex()}'" if isinstance(given, bytes) else _escaped(given)
 
 
