@@ -4,6 +4,7 @@ No statement here reads through the jobs that are waiting. Each steps along the 
 next, or from one owner to the next, so jobs that a worker cannot take cost it nothing, however many there are.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from exportjobs.settings import Settings
 from exportjobs.store import counters, finish
 from exportjobs.store.move import move
 from exportjobs.store.read import Payload
-from exportjobs.store.rows import JOB_COLUMNS, JobRow, Kind, having_status, kind_of, select
+from exportjobs.store.rows import JOB_COLUMNS, JobRow, Kind, having_status, kind_of, select, unpack_job
 from exportjobs.store.transaction import Reader, Transaction
 
 # If more owners than this are waiting, claims go through them in groups, so that no claim's cost grows with the queue.
@@ -56,10 +57,10 @@ _OWNERS = f"""
     FROM owners WHERE head IS NOT NULL AND place <= {OWNERS_AT_ONCE}
     ORDER BY running, served, head LIMIT 16"""
 _OLDEST = f"""
-    SELECT {JOB_COLUMNS}, checkpoint IS NULL AND kept IS NULL,
-        (SELECT body FROM exportjobs_requests WHERE job_id = id AND size < {_SMALL}),
-        (SELECT context FROM exportjobs_requests WHERE job_id = id AND size < {_SMALL})
-    {READY} AND kind = ? AND owner || '' = ? ORDER BY stamp LIMIT 1 """
+    SELECT {{job}}, (
+        SELECT context || '\n' || body FROM exportjobs_requests
+        WHERE job_id = id AND size < {_SMALL} AND checkpoint IS NULL AND kept IS NULL
+    ) {READY} AND kind = ? AND owner || '' = ? ORDER BY stamp LIMIT 1 {{lock}}"""
 
 
 class Waiting(NamedTuple):
@@ -118,15 +119,12 @@ class Claimer:
         for waiting, lane, owner in self._candidates(tx, kinds, advance=True):
             if not (_has_room(tx, "lane", lane, self._lanes.get(lane or "")) and self._owner_has_room(tx, owner)):
                 continue
-            for *columns, is_fresh, body, context in tx.run(_OLDEST + tx.database.skip_locked, [waiting.text, owner]):
-                payload = Payload(body, context, None, None) if is_fresh and body else None
+            for packed, request in tx.run(_oldest(tx.database.pack, tx.database.skip_locked), [waiting.text, owner]):
                 assert waiting.kind
-                return Claim(
-                    _start(tx, JobRow(*columns), worker, lane),
-                    waiting.kind.task,
-                    payload,
-                    waiting.several or len(kinds) > 1,
-                )
+                context, _, body = (request or "").partition("\n")  # Our JSON has no line breaks.
+                payload = Payload(body, context, None, None) if request else None
+                job = _start(tx, unpack_job(packed), worker, lane)
+                return Claim(job, waiting.kind.task, payload, waiting.several or len(kinds) > 1)
         return None
 
     def _owner_has_room(self, tx: Transaction, owner: str) -> bool:
@@ -161,6 +159,11 @@ class Claimer:
         stays = found and claims + advance < rows[0][3]
         self._groups[_priority(first)] = (start, claims + advance) if stays else ((rows and rows[0][2]) or "", 0)
         return found
+
+
+@functools.cache
+def _oldest(pack: str, lock: str) -> str:
+    return _OLDEST.format(job=pack.format(JOB_COLUMNS), lock=lock)
 
 
 def _priority(waiting: Waiting) -> int:

@@ -20,12 +20,12 @@ _LAST_ID = "job_" + "f" * 32
 _TIES = 8  # Processes may draw the same stamp, so each range of a page is read this much further.
 _RETRYABLE = ("unavailable", "worker_lost", "interrupted", "unknown_task")
 _RETRYABLE_UNKNOWN = (None, "internal_error", "timeout")
+_SHORT_COLUMNS = """
+    id, task, owner, job.status, percent, attempt, restarts, rows_done, canceled_by, waiting_for, lane, schedule,
+    job.created, run_at, started, finished, expires, erased, fingerprint, webhook_url, job.attempts, kind, worker,
+    webhook.status, webhook.attempts, webhook.due, webhook.error"""
 _SELECT = """
-    SELECT id, task, owner, job.status, percent, attempt, restarts, rows_done, canceled_by, waiting_for, lane, schedule,
-        job.created, run_at, started, finished, expires, erased, files, result,
-        (SELECT body FROM exportjobs_requests WHERE job_id = id AND shown = 1),
-        fingerprint, webhook_url, job.attempts, kind, worker,
-        webhook.status, webhook.attempts, webhook.due, webhook.error
+    SELECT {}, files, result, (SELECT body FROM exportjobs_requests WHERE job_id = id AND shown = 1)
     FROM exportjobs_jobs AS job LEFT JOIN exportjobs_deliveries AS webhook ON webhook.job_id = id AND webhook.hook = ''
     WHERE """
 
@@ -107,14 +107,15 @@ def decoded(text: str | None, kind: type[T], otherwise: T) -> T:
 
 
 def _records(reader: Reader, clause: str, params: Sequence[Any]) -> list[Record]:
-    return [_record(row) for row in reader.run(_SELECT + clause, params)]
+    rows = reader.run(_SELECT.format(reader.database.pack.format(_SHORT_COLUMNS)) + clause, params)
+    return [_record(msgspec.json.decode(packed), *rest) for packed, *rest in rows]
 
 
-def _record(row: Sequence[Any]) -> Record:
+def _record(row: Sequence[Any], files: str | None, result_json: str | None, request: str | None) -> Record:
     job_id, task, owner, status, percent, attempt, restarts, rows, canceled_by, waiting_for, lane, schedule = row[:12]
-    created, run_at, started, finished, expires, erased, files, result, request = row[12:21]
-    fingerprint, webhook_url, attempts, kind, worker, delivery, tries, next_try, delivery_error = row[21:]
-    result, stored = decoded(result, Result, Result()), stored_files(files)
+    created, run_at, started, finished, expires, erased = row[12:18]
+    fingerprint, webhook_url, attempts, kind, worker, delivery, tries, next_try, delivery_error = row[18:]
+    result, stored = decoded(result_json, Result, Result()), stored_files(files)
     shown = tuple([JobFile(file.name, file.bytes, file.sha256, to_datetime(expires), file.rows) for file in stored])
     return Record(
         id=job_id,

@@ -31,7 +31,7 @@ class Kind(Struct, frozen=True, array_like=True):
     risk: int = 0  # how strongly the job is suspected of killing its process
 
 
-class JobRow(Struct, frozen=True):
+class JobRow(Struct, frozen=True, array_like=True):
     """The short columns of a job. The schema says what each means."""
 
     id: str
@@ -59,6 +59,7 @@ class JobRow(Struct, frozen=True):
 
 
 JOB_COLUMNS = ", ".join(JobRow.__struct_fields__)
+unpack_job = msgspec.json.Decoder(JobRow).decode
 
 
 class StoredFile(Struct, frozen=True):
@@ -102,7 +103,8 @@ def kind_of(text: str) -> Kind | None:
 
 
 def select(reader: Reader, clause: str, params: Sequence[Any] = ()) -> list[JobRow]:
-    return [JobRow(*row) for row in reader.run(f"SELECT {JOB_COLUMNS} FROM exportjobs_jobs WHERE {clause}", params)]
+    statement = f"SELECT {reader.database.pack.format(JOB_COLUMNS)} FROM exportjobs_jobs WHERE {clause}"
+    return [unpack_job(packed) for (packed,) in reader.run(statement, params)]
 
 
 def having_status(status: str) -> str:

@@ -62,6 +62,7 @@ class Postgres(Database):
     clock = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
     items = "unnest(CAST(? AS TEXT[])) AS value"
     among = "= ANY(?)"
+    pack = "CAST(json_build_array({}) AS TEXT)"
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     lock = "SELECT pg_advisory_xact_lock(?)"

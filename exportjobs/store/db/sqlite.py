@@ -57,6 +57,8 @@ class Sqlite(Database):
     clock = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
     items = "json_each(?)"
     among = "IN (SELECT value FROM json_each(?))"
+    # The driver gives up the GIL for each column that it reads, which on a busy process costs more than the statement.
+    pack = "json_array({})"
     for_update = skip_locked = lock = try_lock = try_shared_lock = ""  # A transaction has the one write lock.
     ordinal_text = "TEXT"
     has_schema = "SELECT 1 FROM sqlite_master WHERE name = 'exportjobs_schema'"
