@@ -26,7 +26,21 @@ class _Column(msgspec.Struct, forbid_unknown_fields=True):
     format: str | None = None
 
 
-class _Dataset(msgspec.Struct):
+class _Options(msgspec.Struct, kw_only=True):
+    """What both a dataset and a bundle take."""
+
+    defaults: dict[str, Any] = {}
+    filename: str | None = None
+    max_rows: int | None = None
+    allow: list[str | int] | None = None
+    admins: bool = False
+    attempts: int | None = None
+    timeout: float | None = None
+    lane: str | None = None
+    priority: int = 0
+
+
+class _Dataset(_Options):
     source: str
     table: str | None = None
     query: str | None = None
@@ -40,15 +54,6 @@ class _Dataset(msgspec.Struct):
     streams: int | None = None
     resume_by: str | None = None
     columns: list[str | _Column] = []
-    defaults: dict[str, Any] = {}
-    filename: str | None = None
-    max_rows: int | None = None
-    allow: list[str | int] | None = None
-    admins: bool = False
-    attempts: int | None = None
-    timeout: float | None = None
-    lane: str | None = None
-    priority: int = 0
 
 
 class _Schedule(msgspec.Struct):
@@ -62,17 +67,8 @@ class _Schedule(msgspec.Struct):
     incremental: bool = False
 
 
-class _Bundle(msgspec.Struct):
+class _Bundle(_Options):
     datasets: list[str]
-    defaults: dict[str, Any] = {}
-    filename: str | None = None
-    max_rows: int | None = None
-    allow: list[str | int] | None = None
-    admins: bool = False
-    attempts: int | None = None
-    timeout: float | None = None
-    lane: str | None = None
-    priority: int = 0
 
 
 def load(path: Path) -> tuple[Manager, bool]:

@@ -240,6 +240,15 @@ def test_a_file_is_named_by_its_template():
     assert job.file.name in {f"202601 1-2 .._{{x}}{day}.xlsx" for day in days}
 
 
+@pytest.mark.parametrize("note", [None, "", " ", ".."])
+def test_a_template_that_comes_out_blank_gives_the_datasets_name(note):
+    def rows(ctx, *, note: str | None = None):
+        return []
+
+    dataset = RowsDataset("d", rows, columns=["a"], filename="{note}")
+    assert testing.run(dataset, {"params": {"note": note}}).job.file.name == "d.csv"
+
+
 def test_the_toml_file_declares_them_and_callers_are_told(tmp_path):
     with Database("sqlite", None, tmp_path) as db:
         db.create("t", "id int, total real, secret text", [[1, 19.9, "x"]])

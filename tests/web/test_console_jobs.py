@@ -205,7 +205,7 @@ def test_a_schedule_in_trouble_and_a_stuck_thread_are_told(manager, new_tab, sta
         schedules.update(tx, row, error=f"no task {MARKUP}?", skipped=2, last_status="failed", last_run=tx.now)
 
     jobs.store.write(trouble)
-    eventually(lambda: workers.live(jobs.store)[0].stuck)
+    eventually(lambda: any(process.stuck for process in workers.live(jobs.store)))
     tab = new_tab(stack.enter_context(serving(create_app(jobs, auth=admin))))
     tab.field("Service", "link").click()
     expect(tab.field("1 thread stuck", "cell")).to_be_visible()

@@ -200,3 +200,8 @@ def test_it_is_refused_while_jobs_or_previews_fill_its_lane(manager, monkeypatch
 def test_a_bundle_has_no_preview_if_a_member_may_be_read_only_once(ask, jobs):
     jobs.register(Bundle("all", [RowsDataset("outbox", lambda ctx: pytest.fail("read"), attempts=1)], attempts=3))
     assert "has no preview" in ask("all").json["title"]
+
+
+@pytest.mark.parametrize("name", [None, "absent"])
+def test_a_wrong_dataset_is_named_as_the_field_at_fault(ask, name):
+    assert ask(name).json["field"] == "dataset"

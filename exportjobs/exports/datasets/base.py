@@ -111,9 +111,9 @@ class Dataset(Task):
     def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
         """Settle the export for a request that `validate` returned. Lazy labels are read here, on the job's thread."""
         parsed = parse_request(with_host_zone(request, ctx.context), self.max_rows)
-        stem = self.name
-        if self._filename:
-            stem = self._filename.stem(self.params.parse(parsed.params), parsed.options.timezone)
+        stem = self._filename.stem(self.params.parse(parsed.params), parsed.options.timezone) if self._filename else ""
+        if not stem.strip(". "):  # Blank params would leave nothing but the extension.
+            stem = self.name
         layout, types = declared.layout(self.name, self.declared), declared.types(self.declared)
         return Plan(stem, parsed, self.max_rows, layout, types)
 

@@ -50,9 +50,9 @@ def read_export(call: Call) -> tuple[Dataset, dict[str, Any], Any]:
         datasets = _datasets(call)
         names = [dataset.name for dataset in datasets]
         if name is not None:
-            raise InvalidRequest(unknown("dataset", name, names))
+            raise InvalidRequest(unknown("dataset", name, names), field="dataset")
         if len(names) != 1:
-            raise InvalidRequest(f"dataset is required; {one_of(names)}")
+            raise InvalidRequest(f"dataset is required; {one_of(names)}", field="dataset")
         task = datasets[0]
     return task, body, webhook_url
 
