@@ -3,7 +3,9 @@
 import importlib
 import os
 import platform
+import sys
 import time
+import traceback
 
 import click
 
@@ -19,6 +21,8 @@ SECTIONS = {
     "querysets": "querysets:querysets",
     "together": "exports:together",
     "memory": "limits:memory",
+    "worst-memory": "limits:worst_memory",
+    "listing": "limits:listing",
     "big-streams": "big:streams",
     "big-costs": "big:costs",
     "big-memory": "big:memory",
@@ -44,12 +48,18 @@ SECTIONS = {
 @click.option("--runs", type=click.IntRange(1), help="For each median; fewer of a slow thing.  [default: 3]")
 def main(sections, quick, rows, runs):
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    began = time.monotonic()
+    began, broken = time.monotonic(), []
     with Bench(rows or (50_000 if quick else 1_000_000), runs or (1 if quick else 3), quick) as bench:
         for name in sections or SECTIONS:
             module, function = SECTIONS[name].split(":")
-            getattr(importlib.import_module(f"{__package__}.{module}"), function)(bench)
+            try:
+                getattr(importlib.import_module(f"{__package__}.{module}"), function)(bench)
+            except Exception:  # A long run goes on to its other sections.
+                traceback.print_exc()
+                broken.append(name)
     print(f"\nTargets met: {sum(bench.verdicts)} of {len(bench.verdicts)}, in {time.monotonic() - began:.0f} s")
+    if broken:
+        sys.exit(f"These sections did not finish: {', '.join(broken)}")
 
 
 main()

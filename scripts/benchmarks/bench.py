@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import tempfile
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class Bench(contextlib.ExitStack):
     @cached_property
     def sources(self):
         """An empty database of each kind, by its name."""
-        mariadb = self.enter_context(MariaDB("--innodb-buffer-pool-size=1G"))
+        mariadb = self.enter_context(MariaDB("--innodb-buffer-pool-size=1G", "--max-allowed-packet=256M"))
         kinds = {"PostgreSQL": ("postgres", self.postgres), "SQLite": ("sqlite", None), "MariaDB": ("mariadb", mariadb)}
         return {name: self.enter_context(Database(*kind, self.folder)) for name, kind in kinds.items()}
 
@@ -44,12 +45,12 @@ class Bench(contextlib.ExitStack):
         return list(map(statistics.median, samples))
 
     def title(self, text):
-        print(f"\n{text}", flush=True)
+        print(f"\n{text}  [{time.strftime('%H:%M:%S')}]", flush=True)
 
     def compare(self, label, ours, peer, theirs, target=None, unit="s", more_is_better=False):
         """Print our figure, a peer's, and how many times better ours is."""
         ratio = ours / theirs if more_is_better else theirs / ours
-        verdict = self._verdict(ratio >= target, f"{target:g}x") if target else ""
+        verdict = self._verdict(ratio >= target, f"{target:.3g}x") if target else ""
         print(f"  {label:40}{ours:9.2f} {unit:3} {peer:>20}{theirs:9.2f} {unit:3}{ratio:7.2f}x{verdict}", flush=True)
 
     def bound(self, label, ours, unit, most=None):

@@ -62,6 +62,7 @@ TABLES = {
     "columns_500": lambda bench: wide(500, bench.rows // 50),
     "long_text": lambda bench: texts(5000, bench.rows // 50),
     "cells_1mb": lambda bench: texts(1_000_000, max(2, bench.rows // 4000)),
+    "cells_50mb": lambda bench: texts(50 * bench.rows, 4),
     "ten": lambda bench: (pl.DataFrame({"n": range(10)}), {}),
 }
 

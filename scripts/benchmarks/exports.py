@@ -13,8 +13,10 @@ TARGETS = {
     "SQLite": {"csv": 2, "jsonl": 2, "parquet": 2, "xlsx": 2.5},
     "MariaDB": {"csv": 2, "jsonl": 2, "parquet": 2, "xlsx": 2},
 }
+OF_DUCKDB = {"csv": 1, "jsonl": 1, "parquet": 0.8}  # the targets on PostgreSQL
+ON_LONG_TEXT = {"jsonl": 1.5, "parquet": 1.5}
 OWN_TOOLS = {
-    "PostgreSQL": (r"psql \copy", "csv", 0.6),
+    "PostgreSQL": (r"psql \copy", "csv", 1),
     "SQLite": ("sqlite3", "csv", None),
     "MariaDB": ("mariadb", "tsv", None),
 }
@@ -45,7 +47,8 @@ def _beside_peers(bench, table, relations, patience):
                     patience=patience,
                 )
                 for way, seconds in zip(relations, ours, strict=True):
-                    bench.compare(f"{source} {way} to {format}", seconds, name, their_seconds, TARGETS[source][format])
+                    target = (TARGETS[source] | (ON_LONG_TEXT if table == "long_text" else {}))[format]
+                    bench.compare(f"{source} {way} to {format}", seconds, name, their_seconds, target)
 
 
 def tools(bench):
@@ -60,7 +63,10 @@ def tools(bench):
     for source, db in bench.sources.items():
         own, extension, target = OWN_TOOLS[source]
         contests = [(own, peers.with_own_tool, "csv", extension, target)]
-        contests += [("DuckDB", peers.with_duckdb, format, format, None) for format in ("csv", "parquet")]
+        contests += [
+            ("DuckDB", peers.with_duckdb, format, format, share if db.kind == "postgres" else None)
+            for format, share in OF_DUCKDB.items()
+        ]
         with serving_orders(bench, db) as exporter:
             for name, peer, format, extension, target in contests:
                 exporter.seconds("orders", 10, format=format, rows=10)

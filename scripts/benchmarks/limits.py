@@ -1,5 +1,6 @@
 """What an export must stay within: its memory, and the time that it takes to stop."""
 
+import itertools
 import re
 import statistics
 import time
@@ -13,6 +14,7 @@ from scripts.benchmarks import data
 from scripts.benchmarks.exporter import serving
 from tests.support.databases import Database
 from tests.support.processes import eventually
+from tests.support.relay import Relay
 
 MOST_MEGABYTES = 300
 MOST_CANCEL_MS = 100
@@ -40,6 +42,39 @@ def memory(bench):
                 with serving(bench, {"rows": {"source": db.url, **relation}}) as exporter:
                     exporter.seconds("rows", rows, format=format, options={"truncate": True})
                     bench.bound(f"{source}, {label} to {format}", peak(exporter.service), "MB", MOST_MEGABYTES)
+
+
+def worst_memory(bench):
+    bench.title("Peak memory of one process after every source and format in turn, and with cells of 50 MB")
+    rows = data.load(bench, "orders")
+    with serving(
+        bench, {name: {"source": db.url, "table": "orders"} for name, db in bench.sources.items()}
+    ) as exporter:
+        for source, format in itertools.product(bench.sources, FORMATS):
+            exporter.seconds(source, rows, format=format)
+        bench.bound("every source and format", peak(exporter.service), "MB", MOST_MEGABYTES)
+    rows = data.load(bench, "cells_50mb")
+    for (source, db), format in itertools.product(bench.sources.items(), FORMATS):
+        with serving(bench, {"rows": {"source": db.url, "table": "cells_50mb"}}) as exporter:
+            exporter.seconds("rows", rows, format=format, options={"truncate": True})
+            bench.bound(f"{source}, 50 MB cells to {format}", peak(exporter.service), "MB", 2 * MOST_MEGABYTES)
+
+
+def listing(bench):
+    count = bench.rows // 1000
+    bench.title(f"GET /v1/datasets with {count:,} PostgreSQL tables, the first time")
+    with Database("postgres", bench.postgres, bench.folder) as db, Relay(bench.postgres.port) as relay:
+        db.execute(*(f"CREATE TABLE t{number} (id integer, name text, total numeric)" for number in range(count)))
+        url = db.url.replace(f":{bench.postgres.port}/", f":{relay.port}/")
+        with serving(
+            bench, {f"t{number}": {"source": url, "table": f"t{number}"} for number in range(count)}
+        ) as exporter:
+            exporter.service.request("GET", "/readyz")
+            began = time.perf_counter()
+            datasets = exporter.service.request("GET", "/v1/datasets").json()["datasets"]
+            bench.bound("time", time.perf_counter() - began, "s", 1)
+        assert [len(dataset["columns"]) for dataset in datasets] == [3] * count
+        bench.bound("connections", relay.accepted, "", 3)
 
 
 def peak(service):
