@@ -2,13 +2,13 @@
 
 import contextlib
 import math
-import os
 import threading
 import time
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from exportjobs.errors import Outage
+from exportjobs.forks import on_fork
 
 PROBE_EVERY = 1  # seconds
 
@@ -56,4 +56,4 @@ def _forget() -> None:
     _away.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+on_fork(in_child=_forget)

@@ -6,6 +6,7 @@ import re
 import time
 from email.utils import mktime_tz, parsedate_tz
 
+from exportjobs.backoff import backoff
 from exportjobs.client.errors import TimedOut
 
 FIRST_PAUSE = 0.1
@@ -51,5 +52,4 @@ class Pace:
 
     def back_off(self, earlier_pauses: int, at_least: float) -> None:
         """Pause, for longer each time. The jitter keeps clients that failed together from returning together."""
-        step = min(FIRST_PAUSE * 2 ** min(earlier_pauses, 16), LONGEST_PAUSE)
-        self.sleep(max(step * random.uniform(0.5, 1), at_least * random.uniform(1, 1.2)))
+        self.sleep(max(backoff(earlier_pauses + 1, FIRST_PAUSE, LONGEST_PAUSE), at_least * random.uniform(1, 1.2)))

@@ -5,6 +5,8 @@ import fcntl
 import os
 from pathlib import Path
 
+from exportjobs.forks import on_fork
+
 # A process can take its own `lockf` lock again, and frees it by closing any descriptor, so it never probes these.
 _ours: dict[str, int] = {}
 
@@ -14,7 +16,7 @@ def _forget() -> None:
         os.close(_ours.popitem()[1])
 
 
-os.register_at_fork(after_in_child=_forget)
+on_fork(in_child=_forget)
 
 
 class ProcessLockFiles:
