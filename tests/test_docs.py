@@ -29,7 +29,7 @@ from tests.support import pages
 from tests.support.processes import Process, eventually, free_port, program
 from tests.support.readers import read, workbook
 from tests.support.receiver import Receiver
-from tests.support.service import Service, environment, serve
+from tests.support.service import EXPORTJOBS, Service, environment, serve
 from tests.support.threaded import serving
 
 COVERED = set()
@@ -170,17 +170,12 @@ def test_the_curl_exchange_downloads_the_demos_rows(text, demo_data, tmp_path):
 
 
 @example("README.md", "create_app")
-@example("README.md", "gunicorn myapp", "session")
-def test_the_embedding_exports_one_tenants_rows(text, session, demo_data):
+def test_the_embedding_exports_one_tenants_rows(text):
     assert len(text.splitlines()) <= 10
-    Path("myapp.py").write_text(local(text))
-    Path(".venv/bin").mkdir(parents=True)
-    Path(".venv/bin/activate").touch()
-    port = f":{free_port()}"
-    shell(session, {":8001 &": f"{port} & until (: </dev/tcp/127.0.0.1/{port[1:]}); do sleep 0.1; done", ":8001": port})
-    with closing(sqlite3.connect("exportjobs-data/demo.db")) as demo:
-        wanted = demo.execute("select id from orders where country = 'FR' and placed_at > '2024-01-15'").fetchall()
-    assert ids("xlsx", Path("orders.xlsx").read_bytes()) == [number for [number] in wanted] != []
+    names = python(text)
+    with names["jobs"] as jobs:
+        headers = {"Authorization": f"Bearer {credentials.create_key(jobs.store, 'acme', False)}"}
+        assert ids("csv", export_through(Browser(names["app"]), "", headers=headers)) == [1, 2, 3]
 
 
 @example("datasets.md", "RowsDataset(")
@@ -300,21 +295,107 @@ application = get_wsgi_application()
 """
 
 
-@example("django.md", "urlpatterns")
+@example("README.md", "urlpatterns")
 def test_the_django_mount_serves_a_tenant(text, tmp_path):
-    Path("shop.py").write_text(DJANGO + local(text))
+    Path("shop.py").write_text(DJANGO + "urlpatterns = []\n" + local(text, {"customer=": "tenant="}))
     with Service([sys.executable, "-m", "waitress", "--listen=127.0.0.1:{port}", "shop:application"], tmp_path) as site:
         shell(f"exportjobs export --url {site.url}/exports")
     assert ids("csv", Path("orders.csv").read_bytes()) == [1, 2, 3]
 
 
-@example("django.md", "admin.register")
-def test_the_admin_action_passes_djangos_checks(text):
-    imports = "from django.contrib import admin\nfrom exportjobs import Manager\njobs = Manager()\n"
-    apps = 'INSTALLED_APPS=["django.contrib." + app for app in ("admin", "auth", "contenttypes")], ROOT_URLCONF'
-    check = "assert OrderAdmin(Order, admin.site).check() == []"
-    Path("shop.py").write_text(DJANGO.replace("ROOT_URLCONF", apps) + imports + text + check)
-    shell("python -c 'import shop'")
+def save(page):
+    """Write each of a guide's files, which a comment on its first line names."""
+    for block in pages.blocks(page, ""):
+        if named := re.match(r"(?:#|<!--) (at the end of )?([\w/]+\.(?:py|toml|html))", block.text):
+            with open(named[2].removeprefix("/srv/exports/"), "a" if named[1] else "w") as file:
+                file.write(local(block.text.replace("https://exports.example.com", "http://127.0.0.1:9")))
+
+
+def guide(page):
+    """Hand a test the shell lines of a guide, whose files it must `save` and use."""
+    blocks = pages.blocks(page, "")
+    COVERED.update(block for block in blocks if block.text.startswith("# "))
+    steps = [block.text for block in blocks if block.language in ("sh", "crontab")]
+    return pytest.mark.parametrize(("page", "steps"), [(page, steps)], ids=[page])
+
+
+VISIT = """
+import mysite.wsgi
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.test import Client
+from shop.exports import jobs
+from shop.models import Order
+
+call_command("check")
+call_command("makemigrations", "shop")
+call_command("migrate")
+ann, bob = User.objects.create_superuser("ann"), User.objects.create_user("bob")
+for customer in (ann, bob, ann):
+    Order.objects.create(customer=customer, placed="2026-01-31", total="9.50")
+browser = Client(SERVER_NAME="localhost")
+assert browser.get("/").url == "/admin/login/?next=/"
+browser.force_login(ann)
+assert b"<export-button" in browser.get("/").content
+browser.post("/exports/v1/exports", {"dataset": "orders", "format": "xlsx"}, "application/json")
+listed = browser.get("/admin/shop/order/").content.decode()
+action = listed.partition('<option value="export')[2].partition('"')[0]
+browser.post("/admin/shop/order/", {"action": "export" + action, "_selected_action": [2]})
+for name, job in zip(("admin.xlsx", "button.xlsx"), jobs.list(), strict=True):
+    with jobs.open(jobs.wait(job.id, 60).id) as file, open(name, "wb") as saved:
+        saved.write(file.read())
+"""
+
+
+@guide("guides/django-button.md")
+def test_the_django_guide_makes_a_project_that_exports(page, steps):
+    shell(steps[0])
+    save(page)
+    Path("visit.py").write_text(VISIT)
+    shell("python visit.py")
+    assert read("xlsx", Path("button.xlsx").read_bytes())[0] == ["ID", "Order date", "Total"]
+    assert [ids("xlsx", Path(name).read_bytes()) for name in ("button.xlsx", "admin.xlsx")] == [[1, 3], [2]]
+
+
+@guide("guides/nightly-export.md")
+def test_the_cron_guide_writes_its_files(page, steps):
+    by_hand, _, crontab, changes, _ = steps
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.execute("ALTER TABLE orders ADD updated_at DATETIME DEFAULT '2020-01-01 00:00:00'")
+    save(page)
+    Path("out").mkdir()
+    shell(by_hand.replace("postgresql://reporter@db/shop", "sqlite:///shop.db"))
+    shell(crontab + changes, {"15 2 * * * cd /srv/exports && /srv/exports/venv/bin/": ""})
+    [paid], [changed] = Path("out").glob("paid-????-??-??.parquet"), Path("out").glob("changes-*.csv")
+    assert ids("parquet", paid.read_bytes()) == [1, 2, 4]
+    assert ids("csv", Path("orders.csv.gz").read_bytes(), "gzip") == ids("csv", changed.read_bytes()) == [1, 2, 3, 4]
+    assert Path("changes.cursor").exists()
+
+
+@guide("guides/customer-api.md")
+def test_the_api_guide_serves_one_customers_rows(page, steps):
+    program("curl")
+    save(page)
+    port = free_port()
+    listening = f"until (: </dev/tcp/127.0.0.1/{port}); do sleep 0.1; done"
+    shell("".join(steps), {":8000 &": f":{port} & {listening}", ":8000": f":{port}"})
+    assert ids("csv", Path("orders.csv").read_bytes()) == [1, 2]
+    assert ids("xlsx", Path("orders.xlsx").read_bytes()) == [2, 3]
+
+
+@guide("guides/deployment.md")
+def test_the_deployment_guides_unit_serves_its_keys(page, steps, tmp_path):
+    save(page)
+    printed = shell(steps[1], {"cd /srv/exports": "", "venv/bin/": ""})
+    admin, customer = ({"Authorization": f"Bearer {key}"} for key in re.findall(r"^ej_\S+", printed, re.MULTILINE))
+    [unit] = pages.blocks(page, "ExecStart")
+    arguments = re.search(r"ExecStart=\S+ (.*)", unit.text)[1].replace(":8000", ":{port}").split()
+    with Service([*EXPORTJOBS, *arguments], tmp_path) as service:
+        job = service.request("POST", "/v1/exports", headers=customer).headers["Location"]
+        link = eventually(lambda: service.request("GET", job, headers=customer).json().get("result"), 60)
+        assert ids("csv", service.request("GET", link).content) == [1, 2, 3]
+        assert service.request("GET", "/metrics", headers=admin).ok
+        assert service.stop() == 0
 
 
 @example("embedding.md", "DispatcherMiddleware(")
@@ -454,6 +535,6 @@ def test_each_command_line_is_understood(line, monkeypatch):
     assert command.make_context(command.name, words).args == []
 
 
-@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages.PAGES, ids=pages.name)
 def test_links_and_anchors_resolve(page):
     assert pages.broken_links(page) == []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tests.support.service import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
@@ -16,8 +16,13 @@ class Block(NamedTuple):
     text: str
 
 
+def name(page):
+    """Such as `README.md`, `http.md` or `guides/deployment.md`."""
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
 BLOCKS = [
-    Block(page.name, language, textwrap.dedent(text))
+    Block(name(page), language, textwrap.dedent(text))
     for page in PAGES
     for language, text in FENCE.findall(page.read_text("utf-8"))
 ]
