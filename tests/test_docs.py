@@ -406,12 +406,12 @@ def test_the_dispatcher_serves_both_apps(text, jobs):
     assert browser.get("/").text == "old"
 
 
-@example("embedding.md", "def test_orders")
+@example("testing.md", "def test_orders")
 def test_the_users_test_passes(text, jobs):
     python(text, jobs=jobs)["test_orders"]()
 
 
-@example("embedding.md", "def test_submitting")
+@example("testing.md", "def test_submitting")
 def test_the_users_isolated_test_passes(text, jobs):
     jobs.shutdown()
     python(text, jobs=jobs)["test_submitting"]()
@@ -478,7 +478,7 @@ def test_the_problem_is_the_real_one(text, app):
     assert Browser(app).post("/v1/exports", json={"columns": ["totl"]}).json == json.loads(text)
 
 
-@example("console.md", '"signed_in"')
+@example("http.md", '"signed_in"')
 def test_the_caller_is_the_real_one(text, jobs):
     headers = {"Authorization": f"Bearer {credentials.create_key(jobs.store, 'acme', False)}"}
     assert Browser(create_app(jobs, auth=api_keys(jobs))).get("/v1/me", headers=headers).json == json.loads(text)
@@ -500,7 +500,7 @@ def test_the_second_export_holds_only_the_changed_row(text, jobs):
 
 COVERED.update(pages.blocks("tenants.md", ""))  # tests/test_docs_tenants.py runs them.
 COVERED.update(pages.blocks("schedules.md", "nightly"))  # tests/timing/test_recipe.py runs them.
-COVERED.update(pages.blocks("django.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
+COVERED.update(pages.blocks("testing.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
 
 
 @example("big-exports.md", "resume_by")

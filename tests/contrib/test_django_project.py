@@ -122,7 +122,7 @@ class EarlierTest(TestCase):
 
 
 def test_a_job_from_a_django_test_never_reaches_the_real_store(project):
-    [documented] = pages.blocks("django.md", "TestCase")
+    [documented] = pages.blocks("testing.md", "TestCase")
     imports = "from shop.exports import jobs\nfrom shop.models import Order\n"
     for name, text in {"models": MODELS, "exports": DATASET, "settings": "INSTALLED_APPS += ['shop']\n"}.items():
         with (project / f"shop/{name}.py").open("a") as file:
