@@ -148,7 +148,7 @@ class Outputs:
         upload = self._results.reopen(key, self._fence, kept.bookmark.state, kept.size)
         writer = Writer(name, upload, resume, check)
         writer.size = kept.size
-        writer.is_hashed = isinstance(writer.digest, Sha256) and writer.digest.restore(kept.digest)
+        writer.is_hashed = isinstance(writer.digest, Sha256) and writer.digest.restore(kept.digest, kept.size)
         return writer
 
     def _stored(self, writer: Writer) -> StoredFile:

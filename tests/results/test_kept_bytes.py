@@ -175,13 +175,32 @@ def test_the_hash_is_right_when_one_node_cannot_reach_openssl(tmp_path, monkeypa
     assert job.contents(job.run(write)) == [DATA]
 
 
+DAMAGES = {
+    "byte order": lambda words, *rest: [[int.from_bytes(word.to_bytes(4), "little") for word in words], *rest],
+    "few words": lambda words, *rest: [words[1:], *rest],
+    "other bytes": lambda words, block, sha256: [words, "00" * (len(block) // 2), sha256],
+    "long block": lambda words, block, sha256: [words, block * 100, sha256],
+    "other shape": lambda *_: {"words": None},
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_the_hash_is_right_though_its_saved_state_is_wrong(tmp_path, monkeypatch, damage):
+    job, state = Job(open_results(str(tmp_path))), digest.Sha256.state
+    monkeypatch.setattr(digest.Sha256, "state", lambda self: DAMAGES[damage](*state(self)))
+    crashes(job, 100, 100)
+
+    assert job.contents(job.run(write)) == [DATA]
+
+
 @settings(max_examples=50)
 @given(st.lists(st.binary(max_size=200)))
 def test_a_hash_that_is_handed_on_after_each_block_is_sha256(blocks):
-    current = digest.Sha256()
+    current, size = digest.Sha256(), 0
     for block in blocks:
         current.update(memoryview(block))
+        size += len(block)
         state, current = current.state(), digest.Sha256()
-        assert current.restore(state)
+        assert current.restore(state, size)
 
     assert current.hexdigest() == hashlib.sha256(b"".join(blocks)).hexdigest()
