@@ -26,7 +26,7 @@ from exportjobs.cli.request import (
 )
 from exportjobs.client import JobCanceled, JobFailed, ServiceError, TimedOut
 from exportjobs.client.files import destination
-from exportjobs.client.parts import holder
+from exportjobs.client.parts import check_replaceable, holder
 from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
 from exportjobs.job import Job
 
@@ -95,6 +95,8 @@ def export(
         if output == "-":
             raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
         target = destination(Path(output) if words["part_mb"] else output)
+        if words["part_mb"] and not target.is_dir():
+            check_replaceable(target)
         request = _request(Path("" if holder(target) == target else output), **words)
         if incremental is not None and words["rows"] is not None:
             raise ConfigError("--rows would leave changes out, so it does not go with --incremental")

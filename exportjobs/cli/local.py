@@ -15,8 +15,7 @@ from exportjobs.cli import Interrupted, config
 from exportjobs.cli.display import Display
 from exportjobs.cli.request import check_name_fits
 from exportjobs.client import JobFailed, TimedOut
-from exportjobs.client.files import plain_name
-from exportjobs.client.parts import holder, save_parts
+from exportjobs.client.parts import holder, path_of_file, save_parts
 from exportjobs.client.remote import SHORT_POLL, log_warnings
 from exportjobs.errors import ConfigError, InvalidRequest, Unavailable, one_of, unknown
 from exportjobs.exports import Dataset, SqlDataset
@@ -47,11 +46,10 @@ class LocalRun:
             with self._manager(asked, holder(target)) as jobs:
                 dataset = _chosen(jobs, asked)
                 _check(dataset)
+                check_name_fits(target, fields, lambda: [msgspec.to_builtins(dataset.describe())])
                 self.job = jobs.submit(dataset, fields, owner=self.owner, admin=True)
                 with jobs:
-                    job = self._wait(jobs, self.job, display)
-                    check_name_fits(target, job)
-                    return _save(jobs, job, target)
+                    return _save(jobs, self._wait(jobs, self.job, display), target)
         except KeyboardInterrupt:
             raise Interrupted("interrupted; nothing was saved") from None
 
@@ -113,7 +111,7 @@ def _check(dataset: Dataset) -> None:
 
 def _save(jobs: Manager, job: Job, target: Path) -> Path:
     if job.file:
-        target = target / plain_name(job.file.name) if target.is_dir() else target
+        target = path_of_file(target, job.file.name)
         _move(jobs.open(job.id), target)
     else:
         target = save_parts(

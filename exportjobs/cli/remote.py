@@ -9,9 +9,7 @@ from typing import Any
 from exportjobs.cli import Interrupted
 from exportjobs.cli.display import Display
 from exportjobs.cli.pickup import kept_key
-from exportjobs.cli.request import (
-    check_name_fits,
-)
+from exportjobs.cli.request import check_name_fits
 from exportjobs.client import Client, RemoteJob
 from exportjobs.errors import ExportJobsError
 from exportjobs.job import Job, JobFile
@@ -32,9 +30,9 @@ class RemoteRun:
             kept_key(target, self.url.rstrip("/"), self.token, request) as key,
         ):
             try:
+                check_name_fits(target, request, client.datasets)
                 self.job = client.export(**request, idempotency_key=key)
                 self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
-                check_name_fits(target, self.job)
                 show_bytes = partial(display.show_bytes, total=sum(file.bytes for file in files_of(self.job)))
                 return self.job.save(target, self._left(), progress=show_bytes if display.watched else None)
             except KeyboardInterrupt:

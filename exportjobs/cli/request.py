@@ -1,7 +1,7 @@
 """From the words of `exportjobs export` to the parts of an export request. Values stay text: the service types them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError
-from exportjobs.job import Job
 
 FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "xlsx": "xlsx"}
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
@@ -45,12 +44,18 @@ def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[
     return format or named, compression or packed, extension == "tsv"
 
 
-def check_name_fits(target: Path, job: Job) -> None:
-    """Only the job tells whether its dataset was a bundle, which comes as a ZIP whatever the format of its members."""
-    if job.file and not target.is_dir():
-        extension, is_zip = target.suffix.lower()[1:], job.file.name.endswith(".zip")
-        if (extension in FORMATS) if is_zip else (extension == "zip"):
-            raise ConfigError(f"the export is {job.file.name}, which does not fit the name {target.name}")
+def check_name_fits(target: Path, request: Mapping[str, Any], datasets: Callable[[], list[dict[str, Any]]]) -> None:
+    """A bundle comes as a ZIP unless it is a workbook, and nothing else does. `datasets` lists what is offered."""
+    extension = target.suffix.lower()[1:]
+    if target.is_dir() or extension not in {*FORMATS, "zip"} - {"xlsx"}:
+        return
+    chosen = [dataset for dataset in datasets() if request.get("dataset") in (None, dataset["name"])]
+    if len(chosen) == 1:  # Otherwise the submit is refused, and says why.
+        [dataset] = chosen
+        format = request.get("format") or dataset.get("defaults", {}).get("format", "csv")
+        comes_as = "zip" if dataset.get("members") and format != "xlsx" else format
+        if (comes_as == "zip") != (extension == "zip"):
+            raise ConfigError(f"the export is {dataset['name']}.{comes_as}, which does not fit the name {target.name}")
 
 
 def parse_params(pairs: Iterable[str]) -> dict[str, Any]:

@@ -30,13 +30,24 @@ def holder(target: Path) -> Path:
     return target if target.is_dir() and not is_saved_set(target) else target.parent
 
 
+def path_of_file(target: Path, name: str) -> Path:
+    """Where a job's one file goes. Among an earlier export's parts, a reader would take it for one more of them."""
+    if is_saved_set(target):
+        raise ConfigError(f"cannot save one file in {target}: it is a folder of parts")
+    return target / plain_name(name) if target.is_dir() else target
+
+
 def _folder_for(target: Path, parts: Sequence[JobFile]) -> Path:
     """Like a file, the set goes inside `target` if that is some other folder, and replaces an earlier set."""
     if holder(target) == target:
         target = (target / plain_name(_NUMBERED.sub(r"\1", parts[0].name))).resolve()
-    if target.exists() and not (target.is_dir() and (is_saved_set(target) or not any(target.iterdir()))):
-        raise ConfigError(f"cannot save parts to {target}: it exists, and is not a folder of parts alone")
+    check_replaceable(target)
     return target
+
+
+def check_replaceable(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and (is_saved_set(folder) or not any(folder.iterdir()))):
+        raise ConfigError(f"cannot save parts to {folder}: it exists, and is not a folder of parts alone")
 
 
 def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, Path], None]) -> Path:

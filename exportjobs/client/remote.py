@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 from exportjobs.client.download import Download
 from exportjobs.client.errors import JobCanceled, JobFailed
-from exportjobs.client.files import destination, plain_name
+from exportjobs.client.files import destination
 from exportjobs.client.pace import Pace, retry_after
-from exportjobs.client.parts import save_parts
+from exportjobs.client.parts import path_of_file, save_parts
 from exportjobs.client.transport import Transport, log
 from exportjobs.errors import FileGone
 from exportjobs.job import Job, State
@@ -58,8 +58,7 @@ class RemoteJob(Job, frozen=True, dict=True):
         if job.files:
             target = job._save_parts(target, pace, progress)
         elif job.file:
-            if target.is_dir():
-                target /= plain_name(job.file.name)
+            target = path_of_file(target, job.file.name)
             Download(self._transport, job.file, job._link, lambda: job._again(pace)._link, pace, progress).save(target)
         else:
             raise FileGone(f"{job.id} has no file")

@@ -14,7 +14,7 @@ CONTENT = random.Random(7).randbytes(700_000)
 
 
 class Exchange(BaseHTTPRequestHandler):
-    """One request. Its `kind` is "submit", "poll", "cancel" or "file"."""
+    """One request. Its `kind` is "submit", "poll", "cancel", "file" or "datasets"."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -27,6 +27,7 @@ class Exchange(BaseHTTPRequestHandler):
         service = self.server
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         kind = {"POST": "submit", "DELETE": "cancel"}.get(self.command, "file" if "/file" in self.path else "poll")
+        kind = "datasets" if self.path.endswith("/v1/datasets") else kind
         service.seen[kind].append(Seen(self))
         fault = service.once[kind].popleft() if service.once[kind] else service.always.get(kind)
         (fault or getattr(service, kind))(self)
@@ -99,6 +100,9 @@ class Unruly(ThreadingHTTPServer):
 
     def poll(self, exchange):
         exchange.send(200, self.describe(exchange.path.rpartition("/")[2], **self.fields), self.poll_headers)
+
+    def datasets(self, exchange):
+        exchange.send(200, {"datasets": [{"name": "orders", "params": []}]})
 
     def cancel(self, exchange):
         exchange.send(202, self.describe(exchange.path.rpartition("/")[2], status="canceled"))
