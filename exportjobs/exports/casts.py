@@ -16,9 +16,10 @@ FLOAT_NOISE = 1e-12  # Sums of floats drift by about this share of their size, y
 BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-def cast_frames(frames: Iterator[Frame], types: Mapping[str, Column], timezone: str) -> Iterator[Frame]:
+def cast_frames(
+    frames: Iterator[Frame], types: Mapping[str, Column], timezone: str, first_row: int = 1
+) -> Iterator[Frame]:
     """`types` holds the declared columns by name. Zoned timestamps that become something else do so in `timezone`."""
-    first_row = 1
     for frame in frames:
         table, fields = unpack(frame)
         values = {series.name: series for series in frame.values}

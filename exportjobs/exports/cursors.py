@@ -45,6 +45,12 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True):
         return base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")
 
 
+def earlier(first: str | None, second: str | None) -> str | None:
+    """Return the cursor for an export that read two snapshots. The second may be of a replica that is behind."""
+    never = datetime.min.replace(tzinfo=UTC)
+    return min(filter(None, [first, second]), key=lambda text: Cursor.parse(text).moment or never, default=None)
+
+
 def scope_of(
     dataset: tuple[str, str | None],
     request: ExportRequest,

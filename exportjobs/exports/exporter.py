@@ -12,6 +12,7 @@ import msgspec
 from exportjobs.errors import Canceled, Unavailable
 from exportjobs.exports import formats
 from exportjobs.exports.columns import Column
+from exportjobs.exports.cursors import earlier
 from exportjobs.exports.feed import Feed, weight
 from exportjobs.exports.keys import CannotResume, ResumedRequest, Start
 from exportjobs.exports.parts import PartSize, part_name
@@ -43,8 +44,7 @@ def export(ctx: Context, plan: Plan, read: Read) -> None:
             return _Export(ctx, plan, outputs, checkpoints, place).run(read)
         except (CannotResume, KeptBytesGone):
             ctx.warnings = warnings
-    if outputs.notes or outputs.files or outputs.unfinished:
-        outputs.start_over()
+    checkpoints.discard()
     return _Export(ctx, plan, outputs, checkpoints, Place(plan.stem)).run(read)
 
 
@@ -60,7 +60,7 @@ class _Export:
         ctx, place = self._ctx, self._place
         self._outputs.check()
         if place.file and place.file.is_whole:
-            self._write_file((), Feed(iter(())))
+            self._write_file((), Feed(ctx, iter(())))
         if not place.has_read_all:
             self._write_rows(read)
         # Parquet files have one schema, so those that were written before a column's type changed are written again.
@@ -68,7 +68,9 @@ class _Export:
             self._rewrite(drafts[0] if place.rewriting is None else place.rewriting)
         ctx.progress(rows=place.rows)
         ctx.next_since = place.next_since or ctx.next_since
-        ctx.warn("several_snapshots", SNAPSHOTS, place.snapshots if place.snapshots > 1 else 0)
+        if place.snapshots > 1:
+            ctx.warnings.pop("several_snapshots", None)  # Streams may have given it already.
+            ctx.warn("several_snapshots", SNAPSHOTS, place.snapshots)
 
     def _write_rows(self, read: Read) -> None:
         ctx, plan, place = self._ctx, self._plan, self._place
@@ -76,15 +78,20 @@ class _Export:
         if place.start:
             request = ResumedRequest(**msgspec.structs.asdict(request), start=place.start)
         with ExitStack() as source:
-            rows = source.enter_context(read(request, plan.limit and plan.limit - place.rows))
-            if not place.snapshots:
+            with ctx._warnings_apart() as warnings:
+                # A deploy may have lowered `max_rows` below the rows so far. One more row then fails the job.
+                rows = source.enter_context(read(request, plan.limit and max(plan.limit - place.rows, 1)))
+            if not place.snapshots:  # What the first attempt found as it began stands for the whole export.
+                ctx._add_warnings(warnings.values())
                 place.estimate, place.next_since = rows.estimate, ctx.next_since
+            else:
+                place.next_since = earlier(place.next_since, ctx.next_since)
             rows = Progress(ctx).track(plan, rows._replace(estimate=place.estimate), done=place.rows)
             if place.columns not in ("", columns := fingerprint(rows.columns)):
                 raise CannotResume
             place.columns, place.snapshots = columns, place.snapshots + 1
             # The source is closed with its last row, so that it is not held while the file is synced or uploaded.
-            feed = Feed(itertools.chain(rows.frames, iter(source.close, None)), looks_ahead=bool(plan.resumes))
+            feed = Feed(ctx, itertools.chain(rows.frames, iter(source.close, None)), looks_ahead=bool(plan.resumes))
             size = PartSize(plan, request.part_mb) if request.part_mb else None
             while not place.has_read_all:
                 self._write_file(rows.columns, feed, size)
@@ -103,7 +110,7 @@ class _Export:
 
         with self._outputs.read(self._outputs.files[index]) as draft:
             draft.seek(place.offset)
-            self._write_file((), Feed(frames()))
+            self._write_file((), Feed(self._ctx, frames()))
 
     def _write_file(self, columns: Sequence[Column], feed: Feed, size: PartSize | None = None) -> None:
         """Write one file, or the rest of it, pausing to save whenever that is due."""

@@ -14,7 +14,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
+from exportjobs.exports.sources.base import ChoiceColumn, EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.sql import SQLITE, Condition, Dialect, Select, Value
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class CannotResume(Exception):
 
 def check_key(key: Column, dialect: Dialect) -> None:
     kinds = _EXACT_IN_SQLITE if dialect is SQLITE else _PARSERS
-    if key.kind not in kinds or isinstance(key, EnumColumn | OpaqueColumn):
+    if key.kind not in kinds or isinstance(key, ChoiceColumn | EnumColumn | OpaqueColumn):
         raise _bad_key(key, "has a type that cannot mark an exact place; use an integer, a UUID or text")
 
 

@@ -24,6 +24,7 @@ class Plan:
     layout: formats.Layout = field(default_factory=formats.Layout)
     types: Mapping[str, Column] = field(default_factory=dict)  # The columns whose types are declared, by name.
     resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
+    moments: Sequence[float] = ()  # The query's times that may come from the clock. They are not part of `resumes`.
 
     @property
     def file_name(self) -> str:
@@ -34,15 +35,15 @@ class Plan:
         """The most rows to read. One more than `max_rows` tells a result that is too large from one that just fits."""
         return self.request.rows or (self.max_rows and self.max_rows + 1)
 
-    def typed(self, rows: "Rows") -> "Rows":
-        """Return the same rows, with the declared types."""
+    def typed(self, rows: "Rows", done: int = 0) -> "Rows":
+        """Return the same rows, with the declared types. `done` counts the export's rows before these."""
         if not self.types:
             return rows
         from exportjobs.exports.casts import cast_frames  # This loads polars.
 
         columns = [self.types.get(column.name, column) for column in rows.columns]
         return rows._replace(
-            columns=columns, frames=cast_frames(rows.frames, self.types, self.request.options.timezone)
+            columns=columns, frames=cast_frames(rows.frames, self.types, self.request.options.timezone, done + 1)
         )
 
     def target(self, file: BinaryIO, warn: formats.Warn) -> formats.Target:
@@ -69,7 +70,7 @@ class Progress:
 
         `done` counts the rows before these that an earlier attempt has written.
         """
-        return plan.typed(rows._replace(frames=self._frames(plan, rows, share, done)))
+        return plan.typed(rows._replace(frames=self._frames(plan, rows, share, done)), done)
 
     def _frames(self, plan: Plan, rows: Rows, share: float, done: int) -> Iterator["Frame"]:
         ctx = self._ctx

@@ -43,7 +43,6 @@ def write(
     plan = dataset.plan(own, dataset.validate({"format": format, "compression": compression, "options": options}, None))
     with dataset.read(own, plan.request, None) as read:
         pipeline.write(plan, pipeline.Progress(own).track(plan, read), file, own.warn)
-    for warning in own.warnings.values():
-        if ctx:
-            ctx.warn(warning.code, warning.detail, warning.count, quiet=warning.quiet)
+    if ctx:
+        ctx._add_warnings(own.warnings.values())
     return WriteResult(own.rows or 0, tuple(own.warnings.values()))

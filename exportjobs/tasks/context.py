@@ -145,6 +145,19 @@ class Context:
             raise
         outputs.put_last(0, self.rows)
 
+    @contextlib.contextmanager
+    def _warnings_apart(self) -> Iterator[dict[str, JobWarning]]:
+        """Collect the block's warnings, without making them the job's."""
+        own, self.warnings = self.warnings, {}
+        try:
+            yield self.warnings
+        finally:
+            self.warnings = own
+
+    def _add_warnings(self, warnings: Iterable[JobWarning]) -> None:
+        for warning in warnings:
+            self.warn(warning.code, warning.detail, warning.count, quiet=warning.quiet)
+
     def _take_outputs(self, *, parts: bool = False, resumable: bool = False) -> Outputs:
         if self._has_output:
             raise RuntimeError("a job has one file, and ctx.output was already called")

@@ -234,6 +234,19 @@ def resume_and_changes(url, use_tz):
             [file] = job.contents(job.run(dataset.run, {}))
         assert read("csv", file) == [["ID", "Status"], *([str(thing.id), "Yes"] for thing in things.order_by(key))]
 
+    now, statuses = timezone.now, [["y", "n"], ["n", "y"]]
+    deploys = [
+        (lambda ctx: things.filter(id__gt=0), lambda ctx: things.filter(id__gt=3), False),
+        (lambda ctx: things.filter(at__lt=now()), lambda ctx: things.filter(at__lt=now() - timedelta(5)), False),
+        (*[lambda ctx: things.filter(at__lt=now(), at__gt=old - timedelta(99), status__in=statuses.pop())] * 2, True),
+    ]
+    for number, (before, after, resumes) in enumerate(deploys):
+        job = Job(open_results(f"deploy{number}"))
+        with pytest.raises(Canceled):
+            job.run(Stopping("d", before, columns=["id"], resume_by="id").run, {})
+        ctx = job.run(QuerySetDataset("d", after, columns=["id"], resume_by="id").run, {})
+        assert ("several_snapshots" in ctx.warnings, ctx.rows) == (resumes, 20 if resumes else after(ctx).count())
+
     dataset = QuerySetDataset("d", things.order_by("id"), columns=["id", "secret", "at"], changed_by="at")
     assert [row["at"] for row in cells(dataset)] == [
         row["at"] for row in as_the_orm_has_them(things.order_by("id").values("at"), ["at"])

@@ -55,9 +55,10 @@ class QuerySetDataset(DatabaseDataset):
         plan = super().plan(ctx, request)
         query = self._query(ctx, plan.request)
         labels = {name: heading(query.model, name) for name in self.declared} | dict(plan.layout.labels)
-        # If a deploy changes the SQL, an export starts again. Its params are left out, since one may be the time.
-        resumes = plan.resumes and f"{plan.resumes} {query.sql}"
-        return replace(plan, layout=replace(plan.layout, labels=labels), resumes=resumes)
+        return replace(plan, layout=replace(plan.layout, labels=labels))
+
+    def definition(self, ctx: Context, request: ExportRequest) -> tuple[object, Sequence[float]]:
+        return self._query(ctx, request).definition()
 
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
         with translated():

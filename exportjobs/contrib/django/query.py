@@ -1,7 +1,10 @@
 """A queryset, compiled: its SQL, and what the ORM would do to each value that the database sends."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 from django.core.exceptions import EmptyResultSet, FieldError
@@ -17,6 +20,8 @@ from exportjobs.exports.sources.base import DurationColumn, bad_query
 # The converters in these modules only give a value its field's type. Any other may change what the value means.
 _CASTS = ("django.db.backends.", "django.db.models.expressions")
 _JSON = "django.db.models.fields.json"
+_PLACEHOLDERS = re.compile(r"\bIN \((?:%s, )*%s\)|%[%s]")
+_WITH_FRACTION = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{6}([+-]\d\d:\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,23 @@ class Query:
         pairs = zip(self.names, compiler.select, strict=False)
         self.outputs = {name: Output.of(name, item[0], compiler) for name, item in pairs if name in columns}
         self.has_composite = any(type(item[0]).__name__ == "ColPairs" for item in compiler.select)
+
+    def definition(self) -> tuple[object, list[float]]:
+        """Return the SQL and its values, as every process spells them, and apart from them the clock's readings.
+
+        A time with a fraction of a second may be such a reading, as in `timezone.now() - timedelta(30)`.
+        """
+        params, values, moments = iter(self.params), [], []
+        for placeholders in _PLACEHOLDERS.findall(self.sql or ""):
+            texts = []
+            for param in islice(params, placeholders.count("%s")):
+                if _WITH_FRACTION.fullmatch(str(param)):
+                    moment = datetime.fromisoformat(str(param))
+                    moments.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+                else:
+                    texts.append(repr(getattr(param, "obj", param)))  # A driver's wrapper hides or cuts its value.
+            values.append(sorted(texts))  # A list that came from a set has another order in each process.
+        return (self.sql, values), moments
 
 
 def _names(query: Any) -> list[str]:

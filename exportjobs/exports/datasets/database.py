@@ -44,7 +44,6 @@ class DatabaseDataset(Dataset):
     """A subclass says where a job's rows are. `order_by` holds column names, each with an optional `desc`."""
 
     only_reads = True
-    definition: object = None  # What says which rows it has. If a deploy changes that, exports start again.
     streams: int | None = 1
     source_timezone: str | None = None
 
@@ -80,7 +79,14 @@ class DatabaseDataset(Dataset):
 
     def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
         plan = super().plan(ctx, request)
-        return replace(plan, resumes=self.resume_by and repr((self.resume_by, self.source_timezone, self.definition)))
+        if not self.resume_by:
+            return plan
+        definition, moments = self.definition(ctx, plan.request)
+        return replace(plan, resumes=repr((self.resume_by, self.source_timezone, definition)), moments=moments)
+
+    @abstractmethod
+    def definition(self, ctx: Context, request: ExportRequest) -> tuple[object, Sequence[float]]:
+        """Return all that chooses a job's rows, and apart from it `Plan.moments`. A change starts the job again."""
 
     @abstractmethod
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Unpack
+from weakref import WeakKeyDictionary
 
 from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.columns import Column, unique_names
@@ -52,7 +53,7 @@ class SqlDataset(DatabaseDataset):
         self.source = source if callable(source) else open_source(source)
         self._table = tuple(map(unquoted, _split(table, "."))) if isinstance(table, str) else table or ()
         self._query = (query or "").removeprefix("\ufeff")
-        self.definition = (self._table, self._query)
+        self._sources: WeakKeyDictionary[Context, Source] = WeakKeyDictionary()
         self._setup = [setup] if isinstance(setup, str) else list(setup or ())
         self.streams = checked_streams(name, streams)
         self.source_timezone = checked_timezone(name, source_timezone)
@@ -97,10 +98,19 @@ class SqlDataset(DatabaseDataset):
         elif self.declared:
             check_names(request, self.declared)
 
+    def definition(self, ctx: Context, request: ExportRequest) -> tuple[object, Sequence[float]]:
+        """Of the URL, only the database's name counts, so that a new password or a failover loses no work."""
+        source, relation = self.locate(ctx, request)
+        database = source.url.partition("?")[0].rpartition("/")[2]
+        return (database, source.setup, relation.table, relation.query, relation.params), ()
+
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
+        """A source function is called once for each attempt, since it may give another replica or token each time."""
         trusted = self._binds.trusted(ctx.owner, ctx.context)
         try:
-            source = open_source(self.source(trusted)) if callable(self.source) else self.source
+            if not (source := self._sources.get(ctx)):
+                source = open_source(self.source(trusted)) if callable(self.source) else self.source
+                self._sources[ctx] = source
             self._binds.check_use([*self._setup, self._query], [source.dialect])
         except ConfigError as error:
             raise bad_query("the dataset's source function gave no URL that can be used") from error

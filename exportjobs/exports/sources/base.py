@@ -32,6 +32,10 @@ class EnumColumn(Column):
     labels: tuple[str, ...] = ()
 
 
+class ChoiceColumn(Column):
+    """MySQL's `ENUM` or `SET`, which is compared as text, but sorted in the order of its definition."""
+
+
 class UuidColumn(Column):
     """Text that can be compared only with a UUID."""
 

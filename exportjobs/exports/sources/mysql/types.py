@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from exportjobs.exports.columns import Column, Kind
-from exportjobs.exports.sources.base import Char32Column, FlagColumn
+from exportjobs.exports.sources.base import Char32Column, ChoiceColumn, FlagColumn
 from exportjobs.exports.sources.mysql.wire import Field
 
 BINARY_CHARSET = 63
@@ -51,7 +51,9 @@ def column_of(field: Field, is_json: bool) -> Column:
         case Kind.INTEGER:
             is_wide = (is_unsigned and code == FIELD_TYPE.LONGLONG) or (code == FIELD_TYPE.BIT and field.length == 64)
             return MysqlColumn(name, kind, unsigned=is_wide, plus=plus, is_year=code == FIELD_TYPE.YEAR)
-        case Kind.TEXT if (code, field.length) == (FIELD_TYPE.STRING, 32 * 4) and not field.flags & CHOICES:
+        case Kind.TEXT if field.flags & CHOICES:
+            return ChoiceColumn(name, kind)
+        case Kind.TEXT if (code, field.length) == (FIELD_TYPE.STRING, 32 * 4):
             return Char32Column(name, kind)
         case Kind.DECIMAL:  # its length counts a point and a sign
             return MysqlColumn(name, kind, field.length - (field.scale > 0) - (not is_unsigned), field.scale, plus=plus)
