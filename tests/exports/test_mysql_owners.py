@@ -123,6 +123,14 @@ def test_an_owner_may_be_a_column_of_the_result(db):
     assert first_column(dataset(db, "select :owner as me, 1"), "acme") == ["acme"]
 
 
+def test_an_owner_under_another_name_is_not_compared_as_a_double(db):
+    tenants(db, "bigint", [BIG, BIG + 1])
+    query = "select id, a, {} as me from t having me in (a, a + 0)"
+    with pytest.raises(JobError, match="inexactly"):
+        first_column(dataset(db, query.format(":owner")), str(BIG))
+    assert first_column(dataset(db, query.format("cast(:owner as unsigned)")), str(BIG)) == [0]
+
+
 @pytest.mark.parametrize("charset", ["utf8mb3", "latin1", "utf8mb4"])
 def test_an_owner_is_looked_up_in_the_index_whatever_its_character_set(db, charset):
     db.create("t", f"id int primary key, tenant varchar(9) charset {charset}, pad text, key (tenant)")

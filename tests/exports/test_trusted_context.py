@@ -46,6 +46,64 @@ def test_the_context_is_bound_by_its_types_and_compared_exactly(db):
     assert db.kind == "postgres" or ids(where("name = :tenant", tenant=int), tenant=7) == []
 
 
+@pytest.mark.parametrize("key", ["", ", unique (name, id)"])
+def test_a_list_in_the_context_is_compared_as_exactly_as_one_value(db, key):
+    name = db.pick(sqlite="text collate nocase", other="varchar(20)")
+    rows = [(1, BIG, "acme"), (2, BIG + 1, "ACME"), (3, 7, "7abc"), (4, 0, str(BIG + 1)), (5, 8, "7"), (6, None, None)]
+    db.create("listed", f"id integer, number bigint, name {name}{key}", rows)
+
+    def found(test, tenants, kind=str):
+        query = f"select id from listed where {test} order by id"
+        dataset = SqlDataset("t", source=db.url, query=query, context={"tenants": list[kind]})
+        assert [column.name for column in dataset.check()] == ["id"]
+        return ids(dataset, tenants=tenants)
+
+    assert found("name in :tenants", ["acme", "7 ", "' or 1=1 --"]) == [1]
+    assert found("name in ( :tenants )", ["Acme", "7"]) == [5]
+    assert found("name not in (:tenants)", ["acme", "7"]) == [2, 3, 4]
+    assert found("name in :tenants", []) == []
+    assert found("number in :tenants", [str(BIG), "7"]) == [1, 3]
+    if db.kind == "postgres":
+        assert found("name = any(:tenants)", ["acme"]) == [1]
+        return
+    assert found("coalesce(number, 1) in :tenants", [str(BIG), "7abc", " "]) == [1]
+    assert found("name in :tenants", [BIG, 7], int) == [5]
+    if db.kind == "mariadb":
+        assert found("json_contains(:tenants, json_quote(name))", ["acme"]) == [1]
+        assert found("json_contains(:tenants, concat(number))", [7], int) == [3]
+        with pytest.raises(JobError, match=":tenants inexactly .* in parentheses"):
+            found("number + 0 in :tenants", [str(BIG)])
+        assert found("(number + 0) in :tenants", [str(BIG)]) == [1]
+
+
+@only("sqlite")
+def test_a_list_of_text_finds_numbers_in_a_column_with_no_type(db):
+    db.create("loose", "id integer, tenant collate nocase", [(1, 7), (2, "7"), (3, "acme"), (4, "ACME"), (5, 8)])
+    query = "select id from loose where tenant in :tenants"
+    assert ids(SqlDataset("t", source=db.url, query=query, context={"tenants": list[str]}), tenants=["7", "acme"]) == [
+        1,
+        2,
+        3,
+    ]
+
+
+@only("postgres")
+def test_a_citext_column_compares_as_its_own_unless_it_is_cast(db):
+    db.execute("CREATE EXTENSION IF NOT EXISTS citext")
+    db.create("mail", "id integer, address citext", [(1, "ann@example.com")])
+    for cell, found in [("address", [1]), ('address::text collate "C"', [])]:
+        dataset = SqlDataset("t", source=db.url, query=f"select id from mail where {cell} = :owner")
+        assert ids(dataset, owner="Ann@example.com") == found
+
+
+@only("mariadb")
+def test_one_statement_of_a_setup_cannot_change_how_the_next_ones_text_is_read(db):
+    setup = "set sql_mode = 'NO_BACKSLASH_ESCAPES'; set @text = :text, @other = 1"
+    dataset = SqlDataset("t", source=db.url, query="select @text as text", setup=setup, params={"text": str})
+    text = "a', @text = 2 -- "
+    assert read("csv", testing.run(dataset, {"params": {"text": text}}).content)[1:] == [[text]]
+
+
 @only("sqlite")
 def test_no_caller_can_supply_or_see_the_context_and_a_job_without_it_is_refused(db):
     dataset = SqlDataset("t", source=db.url, query="select id from t where number = :tenant", context={"tenant": int})

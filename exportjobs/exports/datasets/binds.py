@@ -71,6 +71,6 @@ def _defaults(params: Params) -> dict[str, Any]:
 
 def _exact(value: Any, param: Param, dialect: Dialect) -> Value:
     """Text is compared as exactly as an owner is. So is a number in MySQL, where 7 would equal the text `7abc`."""
-    if not param.many and (param.kind is str or (param.kind is int and dialect is MYSQL)):
-        return Value(None if value is None else str(value), Owner)
+    if param.kind is str or (param.kind is int and dialect is MYSQL):
+        return Value(value if value is None or param.many else str(value), Owner, param.many)
     return Value(value, param.kind, param.many)

@@ -135,11 +135,13 @@ class _Query:
         if not operator or value.value in (None, []) or (value.many and operator != "in"):
             return ()
         if value.kind is Owner:  # SQLite never takes text for a number in a column with no type.
-            is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value.value)
-            if not (isinstance(column, UntypedColumn) and is_number and operator in ("eq", "in")):
+            owners = value.value if value.many else [value.value]
+            numbers = [int(owner) for owner in owners if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", owner)]
+            if not (isinstance(column, UntypedColumn) and numbers and operator in ("eq", "in")):
                 return ()
-            as_text, as_number = Column(column.name, Kind.TEXT), Value(int(value.value), int)
-            return Condition(as_text, "eq", value), Condition(Column(column.name, Kind.INTEGER), "eq", as_number)
+            as_text, as_number = Column(column.name, Kind.TEXT), Column(column.name, Kind.INTEGER)
+            texts = (Condition(as_text, "eq", Value(owner, Owner)) for owner in owners)
+            return *texts, *(Condition(as_number, "eq", Value(number, int)) for number in numbers)
         if value.kind in (date, datetime) and column.kind in TIMESTAMPS:
             value = self._stored(value, column)
         elif value.kind is UUID and isinstance(column, Char32Column):

@@ -14,7 +14,7 @@ from uuid import UUID
 from exportjobs.errors import ConfigError
 from exportjobs.exports.sources.base import bad_query, bad_value
 from exportjobs.exports.sources.mysql.rewriter import NameComparison, Rewriter
-from exportjobs.exports.sources.sql import Owner, Relation
+from exportjobs.exports.sources.sql import MYSQL, Owner, Relation, Value
 
 INTEGER = re.compile(r"-?[0-9]{1,65}")  # No exact type has more digits.
 EXACT_IN_A_DOUBLE = 2**53
@@ -26,8 +26,9 @@ def with_exact_owners(relation: Relation, quote: Callable[[str], str], by_index:
     `by_index` adds a comparison in the column's own collation, without which an index on a `latin1` or `utf8mb3`
     column is not used. The server may refuse that comparison if the character set cannot hold the owner.
     """
+    relation, lists = _with_lists_spelled_out(relation)
     owners = {
-        name: each.value for name, each in relation.params.items() if each.kind is Owner and each.value is not None
+        name: each.value for name, each in relation.params.items() if each.kind is Owner and isinstance(each.value, str)
     }
 
     def compare(comparison: NameComparison) -> str | None:
@@ -57,12 +58,35 @@ def with_exact_owners(relation: Relation, quote: Callable[[str], str], by_index:
         return relation
     query, unknown = Rewriter(owners, compare, number).rewrite(relation.query)
     for name in sorted(unknown):
-        if not _is_small_integer(owners[name]):
-            raise bad_query(
-                f"the database might compare :{name} inexactly where this dataset's query uses it; there, write"
-                f" cast(:{name} as unsigned) if it meets numbers, or cast(:{name} as char) if it meets text"
-            )
+        if _is_small_integer(owners[name]):
+            continue
+        cure = f"cast(:{name} as unsigned) if it meets numbers, or cast(:{name} as char) if it meets text"
+        if name in lists:
+            name, cure = lists[name], "what stands before IN as a column, or in parentheses"
+        raise bad_query(
+            f"the database might compare :{name} inexactly where this dataset's query uses it; there, write {cure}"
+        )
     return replace(relation, query=query)
+
+
+def _with_lists_spelled_out(relation: Relation) -> tuple[Relation, dict[str, str]]:
+    """Give each owner in a list after IN a name of its own. Also return the name of the list that each came from."""
+    lists = {f":{name}": each.value for name, each in relation.params.items() if each.kind is Owner and each.many}
+    if not any(lists.values()):
+        return relation, {}
+    tokens, params, origins = list(MYSQL.tokens(relation.query)), dict(relation.params), {}
+    code = [at for at, token in enumerate(tokens) if not MYSQL.is_blank(token)]
+    words = [tokens[at].lower() for at in code]
+    for index, at in enumerate(code):
+        is_enclosed = words[index - 1 : index + 2 : 2] == ["(", ")"]
+        if (owners := lists.get(tokens[at])) and index > is_enclosed and words[index - is_enclosed - 1] == "in":
+            name = tokens[at][1:]
+            items = {f"exportjobs_{name}_{place}": Value(str(owner), Owner) for place, owner in enumerate(owners)}
+            params |= items
+            origins |= dict.fromkeys(items, name)
+            listed = ", ".join(f":{item}" for item in items)
+            tokens[at] = listed if is_enclosed else f"({listed})"
+    return replace(relation, query="".join(tokens), params=params), origins
 
 
 def _is_small_integer(text: str) -> bool:

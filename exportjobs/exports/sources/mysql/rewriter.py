@@ -79,8 +79,9 @@ class Rewriter:
     def rewrite(self, query: str) -> tuple[str, set[str]]:
         """Return the new query, and the names that it still uses in a way that may compare them with a number."""
         pieces, tail = self._read(MYSQL.tokens(query), None)
+        has_having = any(piece.word == "having" for piece in pieces)  # It can compare a column of the result.
         for before, piece, after in zip(pieces, pieces[1:], [*pieces[2:], None], strict=False):
-            if before.word in ("select", ",") and (after is None or after.kind in "n,"):
+            if before.word in ("select", ",") and (after is None or after.kind in "n,") and not has_having:
                 self._unknown.discard(piece)  # It is only a column of the result.
         is_assignment = bool(pieces) and pieces[0].word == "set"
         text = _text(pieces if is_assignment else self._rewritten(pieces)) + tail

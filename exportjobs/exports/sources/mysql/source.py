@@ -66,8 +66,7 @@ class MysqlSession(Session):
             self._run("START TRANSACTION")
             for statement in self._setup:
                 self._run(self._sql.relation(statement))
-            if self._setup:
-                self._connection.apply_settings()
+                self._connection.apply_settings()  # The next statement's values are quoted for these settings.
             for relation in relations:
                 self._open(relation)
 

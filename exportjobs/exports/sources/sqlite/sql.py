@@ -56,9 +56,13 @@ class SqliteSql(Sql):
         return f"{tables} SELECT {', '.join(cells)} FROM ({shape}) WHERE 0 UNION ALL {parts}"
 
     def among(self, value: Value, negated: bool = False) -> str:
-        if value.kind is Owner:  # IN would disregard the owner's cast.
+        """IN with a plain list would disregard an owner's cast and collation."""
+        if value.kind is not Owner or value.value == []:
+            return super().among(value, negated)
+        if not isinstance(value.value, list):
             return f"{'<>' if negated else '='} {self.bind(value)}"
-        return super().among(value, negated)
+        rows = ", ".join(f"({self.bind(Value(owner, str))})" for owner in value.value)
+        return f"COLLATE BINARY {'NOT ' * negated}IN (SELECT CAST(column1 AS TEXT) FROM (VALUES {rows}))"
 
     def condition(self, select: Select, condition: Condition) -> str:
         template = self.filters.template(condition, select.timezone)
