@@ -22,7 +22,7 @@ from exportjobs.job import UNSUCCESSFUL, Canceler, Job
 from exportjobs.results import links
 from exportjobs.results.files import Files
 from exportjobs.settings import CENTURY, SettingArguments, Settings
-from exportjobs.store import Record, Store, Transaction, enqueue, finish, read, retention
+from exportjobs.store import Record, Store, Transaction, credentials, enqueue, finish, read, retention
 from exportjobs.store.cache import LAG
 from exportjobs.store.enqueue import NewJob
 from exportjobs.tasks import django, host_tests
@@ -55,7 +55,7 @@ class Manager:
 
     def __init__(self, **settings: Unpack[SettingArguments]) -> None:
         self.settings = Settings.load(settings)
-        self.registry = Registry(self.settings.lanes)
+        self.registry = Registry(self.settings.lanes, lambda: credentials.secret(self.store, credentials.CONTEXTS))
         self.tasks, self.wrappers = self.registry.tasks, self.registry.wrappers
         self.may_start = True  # `testing.isolated` clears it, to run jobs on the test's own thread.
         self.started = False

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -11,9 +11,7 @@ import msgspec
 
 from exportjobs.exports.request import ExportRequest, invalid
 from exportjobs.exports.sources.base import OpenWriters
-
-# These say how a job writes its rows, and not which rows it reads.
-NOT_A_SCOPE = ("language", "timezone")
+from exportjobs.tasks import context_digest, django
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
@@ -57,9 +55,14 @@ def scope_of(
     params: Mapping[str, Any],
     owner: str | None,
     context: Mapping[str, Any],
+    bound: Collection[str] = (),
 ) -> bytes:
-    """Return a digest of all that chooses an export's rows. `dataset` is its name and its `changed_by`."""
+    """Return a digest of all that chooses an export's rows.
+
+    `dataset` is its name and its `changed_by`. `bound` are the names in the context that its SQL may use.
+    """
     zone = request.options.timezone if request.where or params else None  # It decides what a time in them means.
-    trusted = {name: value for name, value in context.items() if name not in NOT_A_SCOPE}
+    trusted = context_digest.digest(context_digest.without_presentation(context, bound))
+    owner = django.without_schema(owner, context)  # It has its schema when a job is checked, but not when it runs.
     chosen = msgspec.json.encode([dataset, request.where, params, zone, owner, trusted], order="deterministic")
     return hashlib.sha256(chosen).digest()[:12]

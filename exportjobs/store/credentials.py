@@ -13,6 +13,7 @@ from exportjobs.store.store import Store
 from exportjobs.store.transaction import Transaction
 
 FILES = "files"  # the secret from which the keys of this store's files take their prefix
+CONTEXTS = "contexts"  # the secret that hides a job's trusted context in an incremental export's cursor
 
 _KEY_COLUMNS = "id, owner, admin, created, revoked"
 
@@ -80,9 +81,9 @@ def rotate_secret(store: Store, name: str) -> None:
 
 
 def revoke_all(store: Store) -> None:
-    """Revoke every key, and replace every secret but the one that names the store's files."""
+    """Revoke every key, and replace every secret that grants a right."""
     _revoke(store, f"UPDATE exportjobs_keys SET revoked = {store.database.clock} WHERE revoked IS NULL")
-    _revoke(store, "DELETE FROM exportjobs_secrets WHERE name <> ?", FILES)
+    _revoke(store, "DELETE FROM exportjobs_secrets WHERE name NOT IN (?, ?)", FILES, CONTEXTS)
 
 
 def _revoke(store: Store, statement: str, *params: str) -> None:

@@ -5,7 +5,7 @@ Django is imported here only after the host has imported it.
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -37,6 +37,11 @@ def with_caller(owner: str | None, context: dict[str, Any]) -> tuple[str | None,
     return owner, {key: value for key, value in active.items() if value} | context
 
 
+def without_schema(owner: str | None, context: Mapping[str, Any]) -> str | None:
+    """Return the owner as the host gave it to `with_caller`."""
+    return owner.removeprefix(_prefix(context[SCHEMA])) if owner and context.get(SCHEMA) else owner
+
+
 def in_tenant_schema() -> bool:
     """Whether this thread is in one of django-tenants' schemas other than the public one."""
     tenants = _tenants()
@@ -56,7 +61,7 @@ def around(ctx: Context) -> Iterator[None]:
                 stack.enter_context(timezone.override(ZoneInfo(ctx.context.setdefault("timezone", zone))))
         if schema := ctx.context.get(SCHEMA):
             stack.enter_context(_in_schema(schema))
-            ctx.owner = ctx.owner and ctx.owner.removeprefix(_prefix(schema))
+            ctx.owner = without_schema(ctx.owner, ctx.context)
         yield
 
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 from exportjobs.errors import ConfigError, InvalidRequest, unknown
 from exportjobs.job import Job
@@ -10,6 +11,7 @@ from exportjobs.store.claim import Waiting
 from exportjobs.store.workers import Code
 from exportjobs.tasks import django
 from exportjobs.tasks.context import Context
+from exportjobs.tasks.context_digest import keyed_by
 from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.task import Task
 
@@ -19,12 +21,13 @@ Hook = Callable[[Job], object]
 
 
 class Registry:
-    def __init__(self, lanes: Collection[str]) -> None:
+    def __init__(self, lanes: Collection[str], secret: Callable[[], str]) -> None:
         self.tasks: dict[str, Task] = {}
         self.wrappers: list[Wrapper] = []  # A job's code runs inside what these return, the first outermost.
         self.arounds: list[Around] = []  # It then runs inside what these return.
         self.hooks: dict[str, Hook] = {}
         self.schedules: dict[str, Schedule] = {}
+        self.secret = secret  # It keys the digest of a job's context.
         self._lanes = lanes
 
     def add_task(self, task: Task) -> None:
@@ -72,10 +75,14 @@ class Registry:
             raise InvalidRequest(unknown("task", name, choices), field="task")
         return task
 
+    def validate(self, task: Task, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any]) -> object:
+        with keyed_by(self.secret):
+            return task.validate(request, owner, context)
+
     @contextlib.contextmanager
     def surround(self, ctx: Context) -> Iterator[None]:
         """Enter what the host and `around` put around a job's code."""
-        with django.around(ctx), contextlib.ExitStack() as stack:
+        with keyed_by(self.secret), django.around(ctx), contextlib.ExitStack() as stack:
             for wrapper in self.wrappers:
                 stack.enter_context(wrapper())
             for around in self.arounds:

@@ -11,6 +11,7 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
 from exportjobs.store.rows import Kind
+from exportjobs.tasks.context_digest import without_presentation
 from exportjobs.tasks.params import is_plain_text
 from exportjobs.tasks.task import PRIORITY_RULE, Task, is_priority
 from exportjobs.tasks.values import as_json
@@ -54,6 +55,10 @@ def fingerprint(value: object) -> str:
 class Tasks(Protocol):
     def find(self, name: str, owner: str | None, admin: bool = False) -> Task: ...
 
+    def validate(
+        self, task: Task, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any]
+    ) -> object: ...
+
 
 class Submission:
     """Making one checks all that does not depend on the task. `new_job` checks the rest."""
@@ -82,13 +87,19 @@ class Submission:
         self.params, self.owner = params or {}, None if owner is None else owner_name(owner)
         self.context = trusted_context(context)
         self.key, self.webhook_url, self._priority, self._run_at = key, webhook_url, priority, run_at
-        self.fingerprint = key and fingerprint([self.task, dict(self.params), webhook_url])
+
+    @property
+    def fingerprint(self) -> str | None:
+        """What a repeat of the idempotency key must match. With another context, its job may hold another's rows."""
+        trusted = without_presentation(self.context)
+        asked = [self.task, dict(self.params), self.webhook_url]
+        return self.key and fingerprint([*asked, trusted] if trusted else asked)
 
     def new_job(
         self, tasks: Tasks, settings: Settings, admin: bool = False, extra: Mapping[str, Any] | None = None
     ) -> NewJob:
         task = tasks.find(self.task, self.owner, admin)
-        request = task.validate({**self.params, **extra} if extra else self.params, self.owner, self.context)
+        request = tasks.validate(task, {**self.params, **extra} if extra else self.params, self.owner, self.context)
         body = _json(request)
         if len(body) > 2 * MAX_REQUEST:  # What a task stores may be longer than what was sent.
             raise InvalidRequest(f"a request must be at most {MAX_REQUEST >> 20} MiB as JSON")

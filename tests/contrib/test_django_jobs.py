@@ -74,6 +74,7 @@ def tenants(url):
         ROOT_URLCONF=__name__,
     )
     from django.db import connection
+    from django.db.models.functions import Now
     from django.test import Client
     from django.urls import path
     from django_tenants.utils import schema_context
@@ -114,6 +115,17 @@ def tenants(url):
         with schema_context("acme"):  # as in a view of the host's own
             job = jobs.wait(jobs.submit("rows", owner=1).id)
         assert acme.get(f"/v1/jobs/{job.id}/file").getvalue() == b"item\nacme\n"
+
+        jobs.register(
+            QuerySetDataset(
+                "changes", lambda ctx: Order.objects.annotate(at=Now()), columns=["item"], changed_by="at"
+            )
+        )
+        with schema_context("acme"):
+            since = jobs.wait(jobs.submit("changes", owner=1).id).next_since
+        body = {"dataset": "changes", "since": since}
+        assert globex.post("/v1/exports", body, "application/json").status_code == 422
+        assert jobs.wait(acme.post("/v1/exports", body, "application/json").json()["id"]).next_since
 
         with schema_context("gone"):
             job = jobs.wait(jobs.submit("rows", owner=1).id)

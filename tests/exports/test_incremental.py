@@ -9,10 +9,11 @@ from zoneinfo import ZoneInfo
 import psycopg
 import pytest
 
-from exportjobs import ConfigError, InvalidRequest, JobError, RowsDataset, SqlDataset, testing
+from exportjobs import ConfigError, InvalidRequest, JobError, Manager, RowsDataset, SqlDataset, testing
 from exportjobs.exports import changes
 from exportjobs.exports.cursors import Cursor
 from exportjobs.exports.sources.postgres import horizon
+from exportjobs.store import credentials
 from tests.support.databases import Database
 from tests.support.processes import eventually
 from tests.support.readers import read
@@ -256,6 +257,28 @@ def test_a_cursor_is_refused_for_any_other_rows(db):
         with pytest.raises(InvalidRequest, match="since comes from another dataset, owner") as error:
             other.validate(same | change, owner, trusted)
         assert error.value.field == "since"
+
+
+@only("sqlite")
+def test_a_caller_cannot_test_a_guess_at_the_context_against_a_cursor(db, tmp_path):
+    db.create("t", "id integer, at datetime")
+    dataset = SqlDataset("t", source=db.url, table="t", changed_by="at")
+    ours, theirs = (Manager(store=f"sqlite:///{tmp_path}/{name}.db", results=tmp_path / name) for name in "ab")
+
+    def cursor(jobs, since=None, **context):
+        return jobs.wait(jobs.submit("t", {"since": since}, context=context).id).next_since
+
+    for jobs in (ours, theirs):
+        jobs.register(dataset)
+    with ours, theirs:
+        since = cursor(ours, tenant=7)
+        for guessed in (cursor(theirs, tenant=7), testing.run(dataset, context={"tenant": 7}).job.next_since):
+            assert Cursor.parse(guessed).scope != Cursor.parse(since).scope
+            with pytest.raises(InvalidRequest, match="since comes from another"):
+                cursor(ours, guessed, tenant=7)
+        credentials.revoke_all(ours.store)
+        assert cursor(ours, since, tenant=7)
+        assert cursor(theirs, cursor(ours))  # With no context, there is nothing to hide.
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from exportjobs import Bundle, ConfigError, Context, InvalidRequest, JobError, SqlDataset, testing
+from exportjobs import Bundle, ConfigError, Context, InvalidRequest, JobError, Manager, SqlDataset, testing
+from exportjobs.errors import KeyConflict
 from exportjobs.exports import ExportRequest
 from tests.support.databases import Database
 from tests.support.readers import read
@@ -216,3 +217,13 @@ def test_one_members_setup_does_not_reach_another_member_of_a_bundle(db):
     content = testing.run(Bundle("all", datasets=members), context={"tenant": 7}).content
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         assert [read("csv", archive.read(f"{name}.csv"))[1] for name in "abc"] == [["7"], [""], ["8"]]
+
+
+def test_an_idempotency_key_never_gives_the_job_of_another_context(tmp_path):
+    jobs = Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path / "results")
+    jobs.task(lambda ctx: ctx.context["tenant"], name="report")
+    with jobs:
+        first = jobs.submit("report", idempotency_key="nightly", context={"tenant": 1, "language": "en"})
+        assert jobs.submit("report", idempotency_key="nightly", context={"language": "fr", "tenant": 1}).id == first.id
+        with pytest.raises(KeyConflict):
+            jobs.submit("report", idempotency_key="nightly", context={"tenant": 2, "language": "en"})

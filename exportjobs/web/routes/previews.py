@@ -58,7 +58,7 @@ def preview_export(call: Call) -> Reply:
     dataset, body, _ = read_export(call)
     caller = call.caller
     # A job's request and context reach it through the store as JSON, and a dataset may count on that.
-    validated = dataset.validate(body, caller.owner, caller.context)
+    validated = call.jobs.registry.validate(dataset, body, caller.owner, caller.context)
     request, context = msgspec.json.decode(msgspec.json.encode([validated, caller.context]))
     if any(each.attempts == 1 for each in (dataset, *dataset.members)):
         raise InvalidRequest(f"dataset {dataset.name!r} has no preview, since its rows may be read only once")
