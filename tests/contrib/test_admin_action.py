@@ -76,7 +76,12 @@ def actions(url):
             export_action(jobs, format="csv"),
             export_action(jobs, format="csv", columns=["customer", "customer_id", Column("customer__tier", label="T")]),
             export_action(jobs, format="jsonl", permissions=["delete"]),
+            export_action(jobs, format="csv", columns=["customer__name"]),
         )
+
+        @admin.display(description="Initial")
+        def customer__name(self, thing):
+            return f"{thing.customer.name[0]}."
 
         def get_queryset(self, request):
             return super().get_queryset(request).filter(customer__name=request.customer).exclude(raw=b"\xfe")
@@ -101,7 +106,8 @@ def actions(url):
         def things(self, customer):
             return format_html("<b>{}</b> &amp; more", customer.count)
 
-    urlpatterns.extend([path("admin/", admin.site.urls), path("x/", urls(jobs, owner=lambda request: "the team"))])
+    mount = urls(jobs, owner=lambda request: request.headers.get("X-Team", "the team"))
+    urlpatterns.extend([path("admin/", admin.site.urls), path("x/", mount)])
     staff, colleague = (Client(HTTP_X_CUSTOMER="Bob") for _ in range(2))
     for number, client in enumerate([staff, colleague]):
         client.force_login(User.objects.create(username=f"user{number}", is_staff=True, is_superuser=True))
@@ -117,6 +123,7 @@ def actions(url):
         link = f"/x/console/admin/v1/jobs/{job.id}/file"
         assert colleague.get(link).status_code == staff.get(f"/x/v1/jobs/{job.id}/file").status_code == 404
         assert Client().get(link).status_code == 401
+        assert colleague.get(f"/x/v1/jobs/{job.id}/file", HTTP_X_TEAM=job.owner).status_code == 403
         return job.error or read("csv", staff.get(link).getvalue())
 
     def shown(things):
@@ -138,6 +145,8 @@ def actions(url):
             ["Customer", "Customer", "T"],
             *([str(cell) for cell in row] for row in related),
         ]
+        # A method with the name of a path hides that field in the list, and so in the file.
+        assert act("thing/", "export_csv_customer__name") == [["Initial"], *[["B."]] * len(bobs)]
 
         customers = models.Customer.objects.annotate(count=Count("thing")).order_by("count", "-id")
         assert act("customer/?o=3") == [

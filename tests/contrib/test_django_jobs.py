@@ -117,9 +117,7 @@ def tenants(url):
         assert acme.get(f"/v1/jobs/{job.id}/file").getvalue() == b"item\nacme\n"
 
         jobs.register(
-            QuerySetDataset(
-                "changes", lambda ctx: Order.objects.annotate(at=Now()), columns=["item"], changed_by="at"
-            )
+            QuerySetDataset("changes", lambda ctx: Order.objects.annotate(at=Now()), columns=["item"], changed_by="at")
         )
         with schema_context("acme"):
             since = jobs.wait(jobs.submit("changes", owner=1).id).next_since

@@ -72,7 +72,7 @@ def test_a_list_in_the_context_is_compared_as_exactly_as_one_value(db, key):
     if db.kind == "mariadb":
         assert found("json_contains(:tenants, json_quote(name))", ["acme"]) == [1]
         assert found("json_contains(:tenants, concat(number))", [7], int) == [3]
-        with pytest.raises(JobError, match=":tenants inexactly .* in parentheses"):
+        with pytest.raises(JobError, match=r":tenants inexactly .* in parentheses"):
             found("number + 0 in :tenants", [str(BIG)])
         assert found("(number + 0) in :tenants", [str(BIG)]) == [1]
 

@@ -51,6 +51,14 @@ def path_of(model: Any, name: str) -> list[Any]:
     return fields
 
 
+def is_overridden(model_admin: Any, name: str) -> bool:
+    """Whether the admin shows a method's value under this name. Only a field's own name beats a method."""
+    model, fields = model_admin.model, path_of(model_admin.model, name)
+    if fields and fields[0].name == name:
+        return False
+    return hasattr(model_admin, name) or (LOOKUP_SEP in name and hasattr(model, name))
+
+
 def heading(model: Any, name: str) -> str:
     """In the active language. `customer__name` is "Customer name", and the annotation `order_count` "Order count"."""
     fields = path_of(model, name)

@@ -19,7 +19,7 @@ from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Response
 from werkzeug.wsgi import FileWrapper
 
-from exportjobs.contrib.django.admin.page import job_page, owner_of
+from exportjobs.contrib.django.admin.page import OWNER_PREFIX, job_page, owner_of
 from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks import django
@@ -76,6 +76,8 @@ def _identify(ask: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
     if answer is None:
         return None
     caller = answer if isinstance(answer, Caller) else Caller(answer)
+    if ask is not owner_of and (caller.owner or "").startswith(OWNER_PREFIX):
+        raise Forbidden  # A user who can name their own team would get the admin exports of a member of staff.
     owner, context = django.with_caller(caller.owner, caller.context)
     # An admin sees every job in the store, which no tenant's own staff may.
     return caller if owner is None else Caller(owner, caller.admin and not django.in_tenant_schema(), context)

@@ -15,7 +15,7 @@ from django.utils.text import capfirst
 from exportjobs.contrib.django.admin.page import owner_of
 from exportjobs.contrib.django.admin.selection import Selection
 from exportjobs.contrib.django.admin.task import NAME, AdminExport, Export, names_of
-from exportjobs.contrib.django.fields import heading, path_of
+from exportjobs.contrib.django.fields import heading, is_overridden, path_of
 from exportjobs.errors import ConfigError, InvalidRequest, OwnerLimit, Unavailable
 from exportjobs.exports import Column
 from exportjobs.exports.declared import declare
@@ -75,6 +75,6 @@ def export_action(
 
 def _heading(entry: Any, model_admin: Any) -> str:
     model = model_admin.model
-    if callable(entry) or (not path_of(model, entry) and (hasattr(model_admin, entry) or hasattr(model, entry))):
+    if callable(entry) or is_overridden(model_admin, entry) or (not path_of(model, entry) and hasattr(model, entry)):
         return str(capfirst(strip_tags(str(label_for_field(entry, model, model_admin)))))
     return heading(model, entry)

@@ -8,6 +8,7 @@ from django.template import engines
 from django.template.backends.django import DjangoTemplates
 from django.utils.http import url_has_allowed_host_and_scheme
 
+OWNER_PREFIX = "django-admin:"
 PAGE = """{% extends "admin/base_site.html" %}
 {% block extrahead %}{{ block.super }}<script type="module" src="../console/button.js"></script>{% endblock %}
 {% block content %}
@@ -19,7 +20,7 @@ PAGE = """{% extends "admin/base_site.html" %}
 def owner_of(request: Any) -> str | None:
     """An admin export belongs to its user alone, even where the mount's owner is a whole team."""
     user = getattr(request, "user", None)
-    return f"django-admin:{user.pk}" if user and user.is_active else None
+    return f"{OWNER_PREFIX}{user.pk}" if user and user.is_active else None
 
 
 def job_page(request: HttpRequest, job_id: str, **_: object) -> HttpResponse:

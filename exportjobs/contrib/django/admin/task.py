@@ -17,7 +17,7 @@ from django.utils.safestring import SafeString
 from exportjobs.contrib.django.admin.selection import Selection
 from exportjobs.contrib.django.backends import translated
 from exportjobs.contrib.django.dataset import FOR_PEOPLE, QuerySetDataset
-from exportjobs.contrib.django.fields import choices_of, path_of
+from exportjobs.contrib.django.fields import choices_of, is_overridden, path_of
 from exportjobs.errors import JobError
 from exportjobs.exports import Column, Dataset, RowsDataset
 from exportjobs.exports.request import parse_request
@@ -71,7 +71,8 @@ def _dataset(export: Export, format: str) -> Dataset:
         name, fields = column.name, path_of(queryset.model, column.name)
         if not _is_stored(name, model_admin, queryset):
             getters.append(_displayed(name, model_admin, selection))
-            if fields and all(field.many_to_one or field.one_to_one for field in fields):
+            is_path = fields and not is_overridden(model_admin, name)
+            if is_path and all(field.many_to_one or field.one_to_one for field in fields):
                 queryset = queryset.select_related(name) if fields[-1].related_model else queryset
             continue
         queryset = queryset.annotate(**{f"exportjobs_{position}": F(name)})
@@ -86,11 +87,13 @@ def _dataset(export: Export, format: str) -> Dataset:
 
 
 def _is_stored(name: str, model_admin: Any, queryset: Any) -> bool:
-    """Whether the column is a field, such as `total` or `customer_id`, or an annotation that no method hides."""
+    """Whether the column is a field, such as `total` or `customer_id`, or an annotation, and no method hides it."""
+    if is_overridden(model_admin, name):
+        return False
     if fields := path_of(queryset.model, name):
         last = fields[-1]
         return not last.is_relation or (last.concrete and name.split(LOOKUP_SEP)[-1] in (last.attname, "pk"))
-    return name in queryset.query.annotations and not hasattr(model_admin, name)
+    return name in queryset.query.annotations
 
 
 def _stored(attribute: str, labels: Mapping[Any, str]) -> Callable[[Any], Any]:
