@@ -24,7 +24,7 @@ def with_caller(owner: str | None, context: dict[str, Any]) -> tuple[str | None,
     """Add the language, zone and tenant that are active on this thread to a new job's owner and context.
 
     Under django-tenants the owner gets its schema as a prefix, since every schema has a user 1. A context that names a
-    schema has been through here before, so its owner is left as it is.
+    schema keeps it, as when one job submits another, and its owner may have the prefix already.
     """
     if not is_set_up():
         return owner, context
@@ -34,6 +34,8 @@ def with_caller(owner: str | None, context: dict[str, Any]) -> tuple[str | None,
     if SCHEMA not in context and (tenants := _tenants()):
         active[SCHEMA] = schema = _tenant_connection(tenants).schema_name
         owner = owner and _prefix(schema) + owner
+    elif owner and context.get(SCHEMA):
+        owner = f"{_prefix(context[SCHEMA])}{without_schema(owner, context)}"
     return owner, {key: value for key, value in active.items() if value} | context
 
 

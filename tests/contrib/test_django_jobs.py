@@ -125,6 +125,11 @@ def tenants(url):
         assert globex.post("/v1/exports", body, "application/json").status_code == 422
         assert jobs.wait(acme.post("/v1/exports", body, "application/json").json()["id"]).next_since
 
+        jobs.task(lambda ctx: jobs.submit("rows", owner=ctx.owner, context=ctx.context).id, name="fan_out")
+        with schema_context("acme"):
+            child = jobs.wait(jobs.wait(jobs.submit("fan_out", owner=1).id).value)
+        assert acme.get(f"/v1/jobs/{child.id}/file").getvalue() == b"item\nacme\n"
+
         with schema_context("gone"):
             job = jobs.wait(jobs.submit("rows", owner=1).id)
         assert job.error == "the job's tenant no longer exists"

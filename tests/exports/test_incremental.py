@@ -260,6 +260,17 @@ def test_a_cursor_is_refused_for_any_other_rows(db):
 
 
 @only("sqlite")
+def test_a_cursor_is_for_one_language_if_the_language_chooses_the_rows(db):
+    db.create("t", "language text, at datetime")
+    query = "select * from t where language = :language"
+    dataset = SqlDataset("t", source=db.url, query=query, context={"language": str}, changed_by="at")
+    request = {"since": testing.run(dataset, context={"language": "en"}).job.next_since}
+    assert testing.run(dataset, request, context={"language": "en"}).job.next_since
+    with pytest.raises(InvalidRequest, match="since comes from another"):
+        testing.run(dataset, request, context={"language": "fr"})
+
+
+@only("sqlite")
 def test_a_caller_cannot_test_a_guess_at_the_context_against_a_cursor(db, tmp_path):
     db.create("t", "id integer, at datetime")
     dataset = SqlDataset("t", source=db.url, table="t", changed_by="at")

@@ -53,6 +53,15 @@ def test_a_byte_that_the_server_cannot_convert_is_spelled_out(postgres, encoding
         assert first_column(table, where={"v": {"eq": "é"}}) == ["é"]
 
 
+def test_a_character_of_an_euc_database_that_unicode_lacks_fails_the_job_with_its_cause(postgres):
+    with Database("postgres", postgres, None, "ENCODING 'EUC_JP' TEMPLATE template0") as db:
+        db.execute("CREATE TABLE t AS SELECT '日本①' AS v UNION ALL SELECT convert_from('\\xa9a1', 'EUC_JP')")
+        table = SqlDataset("d", source=db.url, table="t")
+        assert first_column(table, where={"v": {"eq": "日本①"}}) == ["日本①"]
+        with pytest.raises(JobError, match="a character that it cannot convert"):
+            testing.run(table)
+
+
 @pytest.mark.parametrize("grants", [(), ("USAGE ON SCHEMA extras",)])
 def test_a_type_off_the_search_path_or_under_a_domain_compares_as_its_own(db, grants):
     db.execute(

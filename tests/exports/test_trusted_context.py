@@ -10,7 +10,7 @@ import pytest
 from exportjobs import Bundle, ConfigError, Context, InvalidRequest, JobError, Manager, SqlDataset, testing
 from exportjobs.errors import KeyConflict
 from exportjobs.exports import ExportRequest
-from tests.support.databases import Database
+from tests.support.databases import Database, exported
 from tests.support.readers import read
 
 BIG = 1234567890123456789
@@ -157,6 +157,14 @@ def test_setup_runs_first_with_the_same_binds(db, tmp_path):
     ]
     assert dataset.needs_owner
     assert dataset.check() is None
+
+
+@only("sqlite")
+def test_an_attached_table_has_its_own_columns_and_not_those_of_its_namesake(db, tmp_path):
+    with Database("sqlite", None, tmp_path) as other:
+        other.create("t", "id integer, number bigint, name text, total integer", [(9, 1, "a", 5)])
+        dataset = SqlDataset("t", source=db.url, table="other.t", setup=f"attach '{tmp_path}/source.db' as other")
+        assert exported(dataset) == [["id", "number", "name", "total"], ["9", "1", "a", "5"]]
 
 
 def test_a_setup_that_fails_or_writes_fails_the_job(db):

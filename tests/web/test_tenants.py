@@ -178,6 +178,26 @@ def test_allow_makes_a_dataset_or_task_not_exist_for_others(tmp_path):
         assert acme("POST", f"/v1/jobs/{failed['id']}/retry").status_code == 422
 
 
+def test_a_task_without_http_does_not_exist_for_any_caller(tmp_path):
+    with Tenants(tmp_path) as service:
+
+        @service.jobs.task
+        def statement(ctx, *, tenant_id: int):
+            return tenant_id
+
+        for caller in (service.as_("acme"), service.as_("root", admin=True)):
+            hidden, near = (
+                caller("POST", "/v1/jobs", json={"task": name, "params": {"tenant_id": 7}})
+                for name in ("statement", "statemen_")
+            )
+            assert hidden.status_code == 422 and "statement" not in near.text
+            assert hidden.json["title"] == near.json["title"].replace("statemen_", "statement")
+            assert "tenant_id" not in caller("GET", "/v1/datasets").text + caller("GET", "/openapi.json").text
+
+        job = service.jobs.wait(service.jobs.submit(statement, {"tenant_id": 7}, owner="acme").id, 60)
+        assert service.as_("acme")("GET", f"/v1/jobs/{job.id}").json["value"] == 7
+
+
 def test_a_caller_cannot_supply_the_owner_and_a_job_without_one_is_refused(world):
     globex = world.service.as_("globex")
     for body in ({"owner": "acme"}, {"params": {"owner": "acme"}}, {"where": {"tenant": {"eq": "acme"}}}):

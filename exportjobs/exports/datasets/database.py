@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
@@ -44,6 +44,7 @@ class DatabaseDataset(Dataset):
     """A subclass says where a job's rows are. `order_by` holds column names, each with an optional `desc`."""
 
     only_reads = True
+    context_names: Collection[str] = ()  # The names in a job's context that its SQL may use.
     streams: int | None = 1
     source_timezone: str | None = None
 
@@ -151,7 +152,8 @@ class DatabaseDataset(Dataset):
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
         params = self.params.parse(request.params)
-        return Cursor.of(request, scope_of((self.name, self.changed_by), request, params, owner, context))
+        scope = scope_of((self.name, self.changed_by), request, params, owner, context, self.context_names)
+        return Cursor.of(request, scope)
 
     def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""

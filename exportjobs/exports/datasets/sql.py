@@ -59,7 +59,7 @@ class SqlDataset(DatabaseDataset):
         self.source_timezone = checked_timezone(name, source_timezone)
         self._binds = Binds(name, self.params, context or {})
         self._binds.check_use([*self._setup, self._query], DIALECTS if callable(self.source) else [self.source.dialect])
-        self.needs_owner = self._binds.needs_owner
+        self.needs_owner, self.context_names = self._binds.needs_owner, tuple(context or ())
         # With a function or a setup, each job may find other columns, so they are not looked up beforehand.
         self._catalog = None if callable(self.source) or self._setup else catalog_of(self.source, self)
 

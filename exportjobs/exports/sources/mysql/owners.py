@@ -74,7 +74,8 @@ def _with_lists_spelled_out(relation: Relation) -> tuple[Relation, dict[str, str
     lists = {f":{name}": each.value for name, each in relation.params.items() if each.kind is Owner and each.many}
     if not any(lists.values()):
         return relation, {}
-    tokens, params, origins = list(MYSQL.tokens(relation.query)), dict(relation.params), {}
+    tokens, params = list(MYSQL.tokens(relation.query)), dict(relation.params)
+    origins: dict[str, str] = {}
     code = [at for at, token in enumerate(tokens) if not MYSQL.is_blank(token)]
     words = [tokens[at].lower() for at in code]
     for index, at in enumerate(code):

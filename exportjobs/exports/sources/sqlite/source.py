@@ -106,7 +106,9 @@ class SqliteSession(Session):
         found = {}
         with _errors():
             for table in tables:
-                rows = self._run("SELECT name, type FROM pragma_table_xinfo(?) WHERE hidden <> 1", table[-1])
+                named = table[::-1][:2]  # The table's name, and then that of its database if it has one.
+                marks = ", ".join("?" * len(named))
+                rows = self._run(f"SELECT name, type FROM pragma_table_xinfo({marks}) WHERE hidden <> 1", *named)
                 found[table] = [column_of(name.decode(), declared.decode()) for name, declared in rows]
         return found
 
