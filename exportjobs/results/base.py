@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from exportjobs.errors import Unavailable
+from exportjobs.results.retry import NO_RETRY, Retry
 
 
 class Bookmark(NamedTuple):
@@ -66,7 +67,8 @@ class Results(ABC):
     path: Path | None = None  # of a place that is a local folder
 
     @abstractmethod
-    def create(self, key: str, fence: Fence) -> Upload: ...
+    def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
+        """Each step that can meet an outage goes through `retry`, here and in `open`."""
 
     @abstractmethod
     def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:
@@ -77,7 +79,7 @@ class Results(ABC):
         """
 
     @abstractmethod
-    def open(self, key: str) -> BinaryIO:
+    def open(self, key: str, retry: Retry = NO_RETRY) -> BinaryIO:
         """Raises FileNotFoundError if there is no such file."""
 
     @abstractmethod

@@ -20,6 +20,7 @@ _OWNERS_SHARE = 4  # One owner's files may take this many times the room that is
 class Files:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.results = open_results(settings.results)
+        self.outage_timeout = settings.outage_timeout
         self._store = store
         self._reserve = settings.min_free_mb << 20
         self._places = [path for path in (self.results.path, store.database.path) if path]

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from exportjobs.errors import Unavailable
 from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Results, Upload, copy_start
+from exportjobs.results.retry import NO_RETRY, Retry
 
 _PART = ".part"
 _SYNC_EVERY = 16 << 20
@@ -88,7 +89,7 @@ class Folder(Results):
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def create(self, key: str, fence: Fence) -> Upload:
+    def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
         self.check()
         with _writing():
             file = open(self.path / (key + _PART), "wb", opener=_private)  # noqa: SIM115
@@ -122,7 +123,7 @@ class Folder(Results):
                 return (self.path / name).open("r+b")
         raise KeptBytesGone
 
-    def open(self, key: str) -> BinaryIO:
+    def open(self, key: str, retry: Retry = NO_RETRY) -> BinaryIO:
         return (self.path / key).open("rb")
 
     def delete(self, keys: list[str]) -> None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from exportjobs.results.base import Bookmark, KeptBytesGone, Results
 from exportjobs.results.digest import Sha256
+from exportjobs.results.retry import NO_RETRY, Retry
 from exportjobs.results.writer import Writer
 from exportjobs.store.rows import Kept, StoredFile
 
@@ -44,6 +45,7 @@ class Storage(NamedTuple):
     kept: Kept | None  # What the last checkpoint kept of the job's files.
     save: Callable[[Any, Kept | None], None]  # Stores a checkpoint, or raises `Canceled` if the claim is lost.
     check_room: Callable[[int], None]  # Raises if the job may not have that many bytes.
+    retry: Retry = NO_RETRY
 
 
 class Outputs:
@@ -66,7 +68,7 @@ class Outputs:
     def check(self) -> None:
         """Learn of an outage, or of the loss of kept files, before any work is done."""
         if not self._is_checked:
-            self._results.check()
+            self._storage.retry(self._results.check)
             if self.files:
                 self.read(self.files[0]).close()
             self._is_checked = True
@@ -105,7 +107,7 @@ class Outputs:
 
     def read(self, file: StoredFile) -> BinaryIO:
         try:
-            return self._results.open(file.key)
+            return self._results.open(file.key, self._storage.retry)
         except FileNotFoundError as error:
             raise KeptBytesGone from error
 
@@ -144,7 +146,7 @@ class Outputs:
         if not resume:
             self.unfinished = None
         if not (kept := self.unfinished):
-            return Writer(name, self._results.create(key, self._fence), resume, check)
+            return Writer(name, self._results.create(key, self._fence, self._storage.retry), resume, check)
         upload = self._results.reopen(key, self._fence, kept.bookmark.state, kept.size)
         writer = Writer(name, upload, resume, check)
         writer.size = kept.size
@@ -171,7 +173,8 @@ class Outputs:
         self._storage.save(checkpoint, kept)
 
     def _delete(self, files: list[StoredFile]) -> None:
-        self._results.delete([file.key for file in files if file.key not in self._named])
+        keys = [file.key for file in files if file.key not in self._named]
+        self._storage.retry(lambda: self._results.delete(keys))
 
 
 def _safe_name(name: str) -> str:

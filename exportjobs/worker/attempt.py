@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from exportjobs.errors import Canceled, InvalidRequest, JobError, Outage, OwnerLimit, Unavailable
 from exportjobs.results.files import Files
 from exportjobs.results.output import Storage
+from exportjobs.results.retry import Retry
 from exportjobs.store import Store, progress, read
 from exportjobs.store.claim import Claim
 from exportjobs.store.rows import Kept, Result
@@ -108,9 +109,8 @@ class Attempt:
         except msgspec.DecodeError as error:
             raise JobError("the job's row in the store is damaged", code="internal_error") from error
         files, job = self._files, self.job
-        storage = Storage(
-            files.results, partial(files.key, job), kept, self._save, partial(files.check_room, job.owner)
-        )
+        retry = Retry(self._time_to_wait, self.context.sleep)
+        storage = Storage(files.results, self._key, kept, self._save, partial(files.check_room, job.owner), retry)
         self.context._attach(storage, job.attempt, checkpoint)
         return request
 
@@ -131,7 +131,22 @@ class Attempt:
             with contextlib.suppress(Exception):  # A subclass may be broken.
                 detail = error.__cause__ and storable(error.__cause__).strip()
                 outcome = policy.failure(cause, storable(error), storable(error.code), detail or None)
-        return replace(outcome, rows=rows, harmless=cause is Cause.OUTAGE and self.task.only_reads and not rows)
+        return replace(outcome, rows=rows, harmless=cause is Cause.OUTAGE and self._is_harmless())
+
+    def _is_harmless(self) -> bool:
+        return self.task.only_reads and not self.context.rows
+
+    def _time_to_wait(self) -> float:
+        """A job that may run again waits for the results in the queue, where it holds no thread."""
+        return self._files.outage_timeout if self.job.attempts == 1 and not self._is_harmless() else 0
+
+    def _key(self) -> str:
+        """A process reads the start of its keys from the store, the first time."""
+        while True:
+            try:
+                return self._files.key(self.job)
+            except Unavailable:
+                self.context.sleep(0.2)
 
     def _save(self, checkpoint: Any, kept: Kept | None) -> None:
         """An outage of the store is waited out, as it is for a job that writes nothing to it."""

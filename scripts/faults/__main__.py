@@ -109,10 +109,6 @@ def _report(struck, traffic, seconds):
     exports = [job for job in finals if "request" in job and job["status"] == "succeeded"]
     resumed = sum(any(each["code"] == "several_snapshots" for each in job.get("warnings", ())) for job in exports)
     click.echo(f"  {len(exports):,} exports succeeded, of which {resumed:,} had resumed")
-    cut_short = sum(job.get("error_code") == "unavailable" for job in finals)
-    click.echo(
-        f"  {cut_short:,} jobs failed in an outage, which is fair only for a task with attempts=1 that had begun"
-    )
     click.echo(f"  {sum(job['attempt'] > 1 for job in finals):,} jobs took more than one attempt; {seconds:.0f} s")
 
 

@@ -39,8 +39,7 @@ def _job(cluster, traffic, job, runs):
     if (job.cancel_recorded and status != "canceled") or (status == "canceled" and not job.cancel_sent):
         yield f"{job} ended as {status}"
     if status == "failed" and shown["error_code"] == "unavailable":
-        if attempts > 1 or not runs:  # A task that may run only once cannot wait, once it has begun.
-            yield f"{job.id} failed because of an outage: {shown}"
+        yield f"{job.id} failed because of an outage: {shown}"
     elif status == "failed" and (shown["error_code"] not in _FAIR_FAILURES or shown["attempt"] < attempts):
         yield f"{job.id} failed for no fair reason: {shown}"
     if status == "succeeded":

@@ -15,6 +15,7 @@ from botocore.exceptions import ClientError, ConnectionClosedError
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.outages import breaker
 from exportjobs.results.base import Fence, Results, Upload
+from exportjobs.results.retry import NO_RETRY, Retry
 from exportjobs.results.s3.download import Download
 from exportjobs.results.s3.errors import missing_ok, status, translated
 from exportjobs.results.s3.upload import MultipartUpload
@@ -87,17 +88,17 @@ class Bucket(Results):
     def address(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._name, "Key": self._folder + key}
 
-    def create(self, key: str, fence: Fence) -> Upload:
-        return MultipartUpload(self, key, fence)
+    def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
+        return MultipartUpload(self, key, fence, retry)
 
     def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:
-        upload = MultipartUpload(self, key, fence)
+        upload = MultipartUpload(self, key, fence, NO_RETRY)
         upload.restore(state, size)
         return upload
 
-    def open(self, key: str) -> BinaryIO:
-        size = self.head(key)["ContentLength"]
-        return io.BufferedReader(Download(self.clients().patient, self.address(key), size), 256 << 10)
+    def open(self, key: str, retry: Retry = NO_RETRY) -> BinaryIO:
+        size = retry(partial(self.head, key))["ContentLength"]
+        return io.BufferedReader(Download(self.clients().patient, self.address(key), size, retry), 256 << 10)
 
     def etag(self, key: str) -> str:
         return str(self.head(key)["ETag"])
@@ -111,11 +112,14 @@ class Bucket(Results):
         # One by one: not every server deletes in bulk, or lists unfinished uploads by less than a whole key.
         for key in keys:
             with self._reaching() as clients:
-                for upload in self.uploads(key):
-                    with missing_ok():
-                        clients.prompt.abort_multipart_upload(UploadId=upload, **self.address(key))
+                self.abort_uploads(key)
                 with missing_ok():
                     clients.prompt.delete_object(**self.address(key))
+
+    def abort_uploads(self, key: str) -> None:
+        for upload in self.uploads(key):
+            with missing_ok():
+                self.clients().prompt.abort_multipart_upload(UploadId=upload, **self.address(key))
 
     def uploads(self, key: str) -> list[str]:
         """The ids of the unfinished uploads to that key."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.response import StreamingBody
 
+from exportjobs.results.retry import Retry
 from exportjobs.results.s3.errors import translated
 
 if TYPE_CHECKING:
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 class Download(io.RawIOBase):
     """An object as a file. It can seek, as readers of Parquet and XLSX need: the next read asks for a new range."""
 
-    def __init__(self, client: "S3Client", address: dict[str, Any], size: int) -> None:
-        self._client, self._address, self._size = client, address, size
+    def __init__(self, client: "S3Client", address: dict[str, Any], size: int, retry: Retry) -> None:
+        self._client, self._address, self._size, self._retry = client, address, size, retry
         self._position = 0
         self._body: StreamingBody | None = None
 
@@ -38,14 +39,11 @@ class Download(io.RawIOBase):
         self._position = position
         return position
 
-    @translated()
     def readinto(self, buffer: "WriteableBuffer") -> int:
         if self._position >= self._size:
             return 0
-        if self._body is None:
-            self._body = self._client.get_object(Range=f"bytes={self._position}-", **self._address)["Body"]
         view = memoryview(buffer)
-        data = self._body.read(len(view))
+        data = self._retry(lambda: self._read(len(view)))
         view[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -53,6 +51,16 @@ class Download(io.RawIOBase):
     def close(self) -> None:
         self._hang_up()
         super().close()
+
+    @translated()
+    def _read(self, size: int) -> bytes:
+        if self._body is None:
+            self._body = self._client.get_object(Range=f"bytes={self._position}-", **self._address)["Body"]
+        try:
+            return self._body.read(size)
+        except BaseException:
+            self._hang_up()
+            raise
 
     def _hang_up(self) -> None:
         if self._body is not None:

@@ -9,19 +9,25 @@ that nobody will list, and can complete the upload only as the job's row says.
 import io
 import tempfile
 import threading
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from botocore.exceptions import ClientError
 from msgspec.structs import replace
 
 from exportjobs.errors import JobError
 from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Upload, copy_start
-from exportjobs.results.s3.errors import missing_ok, translated
+from exportjobs.results.retry import Retry
+from exportjobs.results.s3.errors import missing_ok, status, translated
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
     from exportjobs.results.s3.bucket import Bucket
+
+T = TypeVar("T")
 
 PART = 16 << 20
 MOST_PARTS = 10_000
@@ -54,7 +60,7 @@ class _Part(threading.Thread):
     def __init__(self, client: "S3Client", body: IO[bytes], number: int, request: dict[str, Any]) -> None:
         super().__init__(name="exportjobs-upload", daemon=True)
         self._client, self._body, self._number, self._request = client, body, number, request
-        self._outcome: str | Exception = ""
+        self._outcome: str | Exception | None = None
         try:
             self.start()
         except RuntimeError:  # Some versions of Python start no thread then, either.
@@ -62,9 +68,9 @@ class _Part(threading.Thread):
 
     def run(self) -> None:
         try:
-            with self._body as body:
-                body.seek(0)
-                self._outcome = self._client.upload_part(Body=body, PartNumber=self._number, **self._request)["ETag"]
+            self._body.seek(0)
+            self._outcome = self._client.upload_part(Body=self._body, PartNumber=self._number, **self._request)["ETag"]
+            self._body.close()
         except Exception as error:
             self._outcome = error
 
@@ -73,17 +79,27 @@ class _Part(threading.Thread):
             self.join()
 
     def result(self) -> tuple[int, str]:
+        """If this has raised, the next call sends the part again."""
         self.wait()
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._number, self._outcome
+        if self._outcome is None:
+            self.run()
+        outcome, self._outcome = self._outcome, None
+        if isinstance(outcome, Exception):
+            raise outcome
+        assert outcome is not None
+        return self._number, outcome
+
+    def close(self) -> None:
+        self.wait()  # A part that landed after an abort would be kept, and billed.
+        self._body.close()
 
 
 class MultipartUpload(Upload):
-    def __init__(self, bucket: "Bucket", key: str, fence: Fence) -> None:
+    def __init__(self, bucket: "Bucket", key: str, fence: Fence, retry: Retry) -> None:
         super().__init__(bucket, key)
         self._bucket, self._fence, self._client = bucket, fence, bucket.clients().patient
-        self._own_key, self._upload_id = key, ""
+        self._own_key, self._upload_id, self._retry = key, "", retry
+        self._creates = 0  # How many times it has asked for a multipart upload.
         self._buffer: IO[bytes] = io.BytesIO()
         self._parts: Parts = []
         self._sending: list[_Part] = []
@@ -150,11 +166,13 @@ class MultipartUpload(Upload):
         self._collect(0)
         if self._shared:
             self._pass_fence(replace(self._shared, last_parts=self._parts[len(self._shared.parts) :]))
-        self._complete_with(self._parts)
+        self._step(self._finish)
+        if self._creates > 1:  # A request whose answer was lost may have begun another upload.
+            self._step(partial(self._bucket.abort_uploads, self.key))
 
     def close(self) -> None:
         for part in self._sending:
-            part.wait()  # A part that landed after an abort would be kept, and billed.
+            part.close()
         self._buffer.close()
 
     def _start_from_copy(self) -> None:
@@ -170,7 +188,7 @@ class MultipartUpload(Upload):
             raise JobError("the file is too large for one object in S3; ask for it in parts", code="file_too_large")
         if not self._upload_id:
             self.created.append(self.key)
-            self._upload_id = self._client.create_multipart_upload(**self._bucket.address(self.key))["UploadId"]
+            self._upload_id = self._step(self._create)
         if self._shared and self._number >= self._shared.free:
             self._pass_fence(replace(self._shared, free=self._number + _RESERVED_AT_ONCE))
         self._collect(_IN_FLIGHT - 1)
@@ -180,7 +198,26 @@ class MultipartUpload(Upload):
 
     def _collect(self, leave: int) -> None:
         while len(self._sending) > leave:
-            self._parts.append(self._sending.pop(0).result())
+            self._parts.append(self._step(self._sending[0].result))
+            del self._sending[0]
+
+    def _step(self, step: Callable[[], T]) -> T:
+        return self._retry(translated()(step))
+
+    def _create(self) -> str:
+        self._creates += 1
+        return self._client.create_multipart_upload(**self._bucket.address(self.key))["UploadId"]
+
+    def _finish(self) -> None:
+        try:
+            self._complete_with(self._parts)
+        except ClientError as error:
+            if status(error) != 404:
+                raise
+            try:  # A request whose answer was lost may have completed the upload already.
+                self._bucket.head(self.key)
+            except FileNotFoundError:
+                raise error from None
 
     def _pass_fence(self, state: _State) -> None:
         self._fence(state.bookmark())
@@ -189,7 +226,7 @@ class MultipartUpload(Upload):
     def _put(self, key: str) -> None:
         self.created.append(key)
         self._buffer.seek(0)
-        self._client.put_object(Body=self._buffer.read(), **self._bucket.address(key))
+        self._step(partial(self._client.put_object, Body=self._buffer.read(), **self._bucket.address(key)))
 
     def _complete_with(self, parts: Parts) -> None:
         listed: Any = [{"PartNumber": number, "ETag": etag} for number, etag in parts]
