@@ -79,7 +79,7 @@ class Changes:
             reached = _reached(session, select, self.column(select.available, dialect), horizon)
             # What held for the earlier snapshot holds for this one too, so a cursor never has to go back.
             moment = max(filter(None, [cursor.moment, reached and reached - self._overlap]), default=None)
-            ctx.next_since = str(Cursor(cursor.scope, moment, horizon.open_writers))
+            ctx.next_since = str(Cursor(cursor.scope, moment, horizon.open_writers, cursor.query))
 
         return finish
 

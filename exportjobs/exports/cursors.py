@@ -2,7 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -20,6 +21,7 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True):
     scope: bytes
     moment: datetime | None = None
     open_writers: OpenWriters | None = None  # The transactions that kept `moment` from moving on.
+    query: tuple[bytes, ...] = ()  # See `query_digests`. It is empty where the scope covers the query.
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -35,8 +37,11 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True):
         """Return the request's cursor, or one for all rows if it has none."""
         cursor = cls(scope) if request.since is None else cls.parse(request.since)
         if cursor.scope != scope:
-            complaint = "comes from another dataset, owner, context, params or filter; leave it out to export every row"
-            raise invalid("since", complaint)
+            raise invalid(
+                "since",
+                "comes from another dataset, owner, context, params or filter, or the dataset's query has changed;"
+                " leave it out to export every row",
+            )
         return cursor
 
     def __str__(self) -> str:
@@ -50,7 +55,7 @@ def earlier(first: str | None, second: str | None) -> str | None:
 
 
 def scope_of(
-    dataset: tuple[str, str | None],
+    dataset: object,
     request: ExportRequest,
     params: Mapping[str, Any],
     owner: str | None,
@@ -59,10 +64,21 @@ def scope_of(
 ) -> bytes:
     """Return a digest of all that chooses an export's rows.
 
-    `dataset` is its name and its `changed_by`. `bound` are the names in the context that its SQL may use.
+    `dataset` is its name and what it reads. `bound` are the names in the context that its SQL may use.
     """
     zone = request.options.timezone if request.where or params else None  # It decides what a time in them means.
     trusted = context_digest.digest(context_digest.without_presentation(context, bound))
     owner = django.without_schema(owner, context)  # It has its schema when a job is checked, but not when it runs.
     chosen = msgspec.json.encode([dataset, request.where, params, zone, owner, trusted], order="deterministic")
     return hashlib.sha256(chosen).digest()[:12]
+
+
+def query_digests(definition: object, moments: Sequence[float], context: Mapping[str, Any]) -> tuple[bytes, ...]:
+    """Return digests of a query that a job has made. Two queries are the same if they have one in common.
+
+    Their times must be equal, or be equally far from the present, to the minute, as readings of the clock are.
+    """
+    key = context_digest.digest(context_digest.without_presentation(context))  # The query may hold its values.
+    distances = [round((moment - time.time()) / 60) for moment in moments]
+    texts = dict.fromkeys(repr((definition, times)) for times in (list(moments), distances))
+    return tuple(hashlib.sha256(key + text.encode()).digest()[:12] for text in texts)

@@ -1,10 +1,11 @@
 """`changed_by` on a `QuerySetDataset`."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 
-from exportjobs import Manager
+from exportjobs import Manager, testing
 from tests.contrib.shop.site import open_shop
 from tests.support.django import in_own_process
 
@@ -35,3 +36,30 @@ def increments(url):
         assert ids == [b"1", b"2", b"3"]
         things.filter(id=2).update(at=datetime.now(UTC))
         assert export(since)[0] == [b"2"]
+
+
+def test_a_changed_queryset_exports_every_row_but_a_moving_clock_is_no_change(tmp_path):
+    in_own_process(edits, tmp_path, "sqlite:///shop.db")
+
+
+def edits(url):
+    things = open_shop(url, rows=0).Thing.objects
+    from exportjobs.contrib.django import QuerySetDataset
+
+    for _ in range(3):
+        things.create(at=datetime(2020, 1, 1, tzinfo=UTC))
+    now = datetime.now(UTC).replace(microsecond=5)
+
+    def export(since, **filters):
+        dataset = QuerySetDataset("things", things.filter(**filters), columns=["id"], changed_by="at")
+        job = testing.run(dataset, {"since": since}).job
+        return job.next_since, (job.rows_done, "cursor_reset" in [warning.code for warning in job.warnings])
+
+    since, first = export(None, id__gt=1, at__lt=now)
+    assert first == (2, False)
+    with mock.patch("exportjobs.exports.cursors.time", time=lambda: now.timestamp() + 86400):
+        assert export(since, id__gt=1, at__lt=now + timedelta(1))[1] == (0, False)
+        assert export(since, id__gt=1, at__lt=now)[1] == (0, False)
+    assert export(since, id__gt=1, at__lt=now + timedelta(1))[1] == (2, True)
+    since, widened = export(since, id__gt=0, at__lt=now)
+    assert (widened, export(since, id__gt=0, at__lt=now)[1]) == ((3, True), (0, False))

@@ -236,10 +236,8 @@ def test_an_export_that_rows_may_cut_short_does_not_move_the_cursor(db):
 def test_a_cursor_is_refused_for_any_other_rows(db):
     db.create("t", "id integer, v integer, at datetime, since_then datetime")
 
-    def dataset(name="t", changed_by="at"):
-        return SqlDataset(
-            name, source=db.url, query="select * from t where v >= :v", params={"v": (int, 0)}, changed_by=changed_by
-        )
+    def dataset(name="t", changed_by="at", query="select * from t where v >= :v", **options):
+        return SqlDataset(name, source=db.url, query=query, params={"v": (int, 0)}, changed_by=changed_by, **options)
 
     context, where = {"tenant": 1, "language": "en"}, {"id": {"gt": 1, "lt": 9}, "v": {"null": False}}
     since = testing.run(dataset(), {"where": where}, owner="ann", context=context).job.next_since
@@ -248,6 +246,9 @@ def test_a_cursor_is_refused_for_any_other_rows(db):
     for other, change, owner, trusted in [
         (dataset("u"), {}, "ann", context),
         (dataset(changed_by="since_then"), {}, "ann", context),
+        (dataset(query="select * from t where v >= :v or v is null"), {}, "ann", context),
+        (dataset(setup="pragma case_sensitive_like = 1"), {}, "ann", context),
+        (dataset(source_timezone="Asia/Tokyo"), {}, "ann", context),
         (dataset(), {}, "bob", context),
         (dataset(), {}, "ann", {"tenant": 2}),
         (dataset(), {"where": {"id": {"gt": 0}}}, "ann", context),

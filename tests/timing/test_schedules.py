@@ -220,13 +220,14 @@ def test_an_incremental_schedule_goes_on_from_the_last_run_that_succeeded(manage
         shop.execute("CREATE TABLE orders (id INTEGER, updated_at TIMESTAMP)")
         shop.execute("INSERT INTO orders VALUES (1, '2020-01-01 00:00:00')")
 
-        def deploy(**request):
+        def deploy(table="orders", **request):
             jobs = manager(retention=1)
             jobs.register(
-                SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders", changed_by="updated_at")
+                SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table=table, changed_by="updated_at")
             )
             return Node(jobs, task="orders", params=request, incremental=True)
 
+        shop.execute("CREATE VIEW all_orders AS SELECT * FROM orders")
         node = deploy().after(0)
         [first] = node.after(DAY).drain()
         shop.execute("INSERT INTO orders VALUES (2, datetime('now'))")
@@ -235,6 +236,8 @@ def test_an_incremental_schedule_goes_on_from_the_last_run_that_succeeded(manage
     assert (first.rows_done, third.rows_done, third.request["since"]) == (1, 1, first.next_since)
     [changed] = deploy(where={"id": {"gt": 0}}).after(4 * DAY).drain()
     assert changed.rows_done == 2
+    [edited] = deploy("all_orders", where={"id": {"gt": 0}}).after(5 * DAY).drain()
+    assert (edited.rows_done, edited.request.get("since")) == (2, None)
 
 
 def test_the_toml_file_declares_schedules_and_lanes(tmp_path):

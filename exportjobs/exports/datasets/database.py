@@ -10,10 +10,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
+from msgspec import structs
+
 from exportjobs.errors import ConfigError, JobError, unknown
 from exportjobs.exports.changes import Changes
 from exportjobs.exports.columns import Column, Kind, unique_names
-from exportjobs.exports.cursors import Cursor, scope_of
+from exportjobs.exports.cursors import Cursor, query_digests, scope_of
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
 from exportjobs.exports.defaults import with_host_zone
 from exportjobs.exports.keys import ResumedRequest, check_key, read_by_key
@@ -33,6 +35,8 @@ from exportjobs.tasks.params import Params
 # The sessions that `one_snapshot` has opened, by their sources' keys.
 shared_sessions: ContextVar[Mapping[str, Session]] = ContextVar("shared_sessions")
 
+QUERY_CHANGED = "The dataset's query is not the one that since came from, so this export holds every row."
+
 
 class DatabaseOptions(DatasetOptions, total=False):
     resume_by: str | None
@@ -45,6 +49,7 @@ class DatabaseDataset(Dataset):
 
     only_reads = True
     context_names: Collection[str] = ()  # The names in a job's context that its SQL may use.
+    declared_query: object = None  # What it reads, as JSON. This is None if each job makes its own query.
     streams: int | None = 1
     source_timezone: str | None = None
 
@@ -103,10 +108,12 @@ class DatabaseDataset(Dataset):
     def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
         source, relation = self.locate(ctx, request)
         shared = shared_sessions.get({}).get(source.key)
+        # A shared session has its snapshot already, which is too late for a cursor.
+        cursor = self._job_cursor(ctx, request) if self._changes and not shared else None
         with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
             set_next_since = None
-            if self._changes and not shared:  # A shared session has its snapshot already, which is too late.
-                cursor = self._cursor(request, ctx.owner, ctx.context)
+            if self._changes and cursor:
+                request = structs.replace(request, since=str(cursor))
                 set_next_since = self._changes.start(ctx, session, source.dialect, cursor, request.rows is not None)
             select = self.select(session, relation, request, limit)
             if set_next_since:
@@ -152,8 +159,20 @@ class DatabaseDataset(Dataset):
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
         params = self.params.parse(request.params)
-        scope = scope_of((self.name, self.changed_by), request, params, owner, context, self.context_names)
-        return Cursor.of(request, scope)
+        dataset = (self.name, self.changed_by, self.source_timezone, self.declared_query)
+        return Cursor.of(request, scope_of(dataset, request, params, owner, context, self.context_names))
+
+    def _job_cursor(self, ctx: Context, request: ExportRequest) -> Cursor:
+        """A query that a job makes is known too late to refuse the request, so a change exports every row."""
+        cursor = self._cursor(request, ctx.owner, ctx.context)
+        if self.declared_query is not None:
+            return cursor
+        query = query_digests(*self.definition(ctx, request), ctx.context)
+        if set(query) & set(cursor.query):
+            return structs.replace(cursor, query=query)
+        if request.since is not None:
+            ctx.warn("cursor_reset", QUERY_CHANGED)
+        return Cursor(cursor.scope, query=query)
 
     def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""

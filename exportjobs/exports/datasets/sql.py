@@ -55,6 +55,7 @@ class SqlDataset(DatabaseDataset):
         self._query = (query or "").removeprefix("\ufeff")
         self._sources: WeakKeyDictionary[Context, Source] = WeakKeyDictionary()
         self._setup = [setup] if isinstance(setup, str) else list(setup or ())
+        self.declared_query = (self._table, self._query, self._setup)
         self.streams = checked_streams(name, streams)
         self.source_timezone = checked_timezone(name, source_timezone)
         self._binds = Binds(name, self.params, context or {})
