@@ -34,6 +34,11 @@ class QuerySetDataset(DatabaseDataset):
         self._function = (lambda ctx: queryset) if isinstance(queryset, QuerySet | Manager) else queryset
         if not callable(self._function) or isinstance(queryset, type):
             raise ConfigError(f"{name}: queryset must be a function that returns one, such as lambda ctx: ...")
+        if "streams" in options:
+            raise ConfigError(
+                f"{name}: a QuerySetDataset takes no streams, since only Django's own connection is known to have the"
+                " tenant's schema, role and settings; use a SqlDataset with setup"
+            )
         super().__init__(name, Params.of_function(self._function), **options)
         if not self.declared:
             raise ConfigError(f"{name}: list the columns to export, as in columns=['id', 'customer__name']")
