@@ -313,3 +313,16 @@ def test_a_statement_longer_than_a_packet_arrives_whole(db):
     with closing(log_in(parse_url(db.url))) as wire:
         for size in (2**24 - 24, 2**24):  # The first fills one packet exactly.
             assert wire.run(f"select length('{'x' * size}') as n") == [{"n": str(size)}]
+
+
+@pytest.mark.parametrize("type", ["longtext", "varchar(9000)", "mediumblob"])
+def test_order_by_sorts_long_values_by_all_of_their_length(db, type):
+    db.create("essays", f"id int, body {type}", [(id, "é" * 8000 + end) for id, end in enumerate("cadb")] + [(4, None)])
+    essays = SqlDataset("d", source=db.url, table="essays", order_by="body")
+    assert first_column(essays) == [4, 1, 3, 0, 2]
+    assert first_column(essays, rows=2) == [4, 1]
+    assert first_column(essays, where={"id": {"eq": 9}}) == []
+    if type == "longtext":
+        db.execute("insert into essays values (5, repeat('a', 1100000))")
+        with pytest.raises(JobError, match="too long for the database to sort"):
+            first_column(essays)

@@ -3,7 +3,7 @@
 import io
 import threading
 import zipfile
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -75,6 +75,46 @@ def test_a_list_in_the_context_is_compared_as_exactly_as_one_value(db, key):
         with pytest.raises(JobError, match=r":tenants inexactly .* in parentheses"):
             found("number + 0 in :tenants", [str(BIG)])
         assert found("(number + 0) in :tenants", [str(BIG)]) == [1]
+
+
+def test_another_spelling_of_a_number_or_a_padded_name_is_another_owner(db):
+    db.create("spelled", "id integer, number integer, name char(9)", [(1, 7, "7"), (2, 0, "007"), (3, 8, "acme")])
+
+    def found(test, owner):
+        query = f"select id from (select id, number as alias from spelled) as s join spelled using (id) where {test}"
+        dataset = SqlDataset("t", source=db.url, query=query, context={"tenants": list[str]})
+        return ids(dataset, owner=owner, tenants=[owner])
+
+    for test in ("number = :owner", ":owner = number", "number in :tenants", "alias = :owner"):
+        assert found(test, "7") == [1]
+        for owner in ("007", "+7", " 7", "7 ", "7.0", "7e0", "0x7", "-0"):
+            with suppress(JobError):
+                assert found(test, owner) == [], (test, owner)
+    for test in ("name = :owner", "name in :tenants"):
+        assert [found(test, owner) for owner in ("7", "007", "07", "acme", "acme ")] == [[1], [2], [], [3], []]
+    if db.kind == "sqlite":
+        with pytest.raises(JobError, match=r"write cast\(:owner as text\)"):
+            found("trim(name) = :owner", "007")
+        assert found("trim(name) = cast(:owner as text)", "007") == [2]
+
+
+@only("sqlite", "mariadb")
+@pytest.mark.parametrize("key", ["", ", unique (name, id)"])
+def test_an_owner_beside_a_shared_tenant_is_still_exact(db, key):
+    name = db.pick(sqlite="text collate nocase", other="varchar(20)")
+    db.create("shared", f"id integer, name {name}{key}", enumerate(["acme", "ACME", "public"]))
+    for test in [
+        "name = :owner or name = 'public'",
+        "name = 'public' or name = :owner",
+        "(:owner = name) or (name = 'public')",
+        "name = 'public' or :owner = name",
+        "name in (:owner) or name = 'public'",
+        "name in (:owner, 'public')",
+        "not (name not in ('public', :owner))",
+        "not name = :owner or name = 'acme' and id < 0",
+    ]:
+        dataset = SqlDataset("t", source=db.url, query=f"select id from shared where {test}")
+        assert sorted(ids(dataset, owner="acme")) == ([1, 2] if "id < 0" in test else [0, 2]), test
 
 
 @only("sqlite")

@@ -18,7 +18,7 @@ from uuid import UUID
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.operands import as_stored
-from exportjobs.exports.sources.base import Char32Column, Session, UntypedColumn
+from exportjobs.exports.sources.base import Char32Column, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.sql import (
     COMPARISONS,
     SQLITE,
@@ -82,6 +82,10 @@ def _needs_column(value: Value, dialect: Dialect, zones: Zones) -> bool:
     return (kinds | {datetime: has_zones or dialect is SQLITE}).get(value.kind, False)
 
 
+def _mimics_number(value: Value) -> bool:
+    return value.kind is Owner and any(map(Owner.mimics_number, value.value if value.many else [value.value]))
+
+
 class _Query:
     def __init__(self, dialect: Dialect, relation: Relation, zones: Zones) -> None:
         self.tokens, self.params = list(dialect.tokens(relation.query)), dict(relation.params)
@@ -111,6 +115,12 @@ class _Query:
             if (column := self._column(found.end("cell") - 1)) and self._rewrite(found, column):
                 return
         value = self._value(at)
+        if _mimics_number(value) and self.words[max(at - 2, 0) : at] != ["cast", "("]:
+            name = self.words[at]
+            raise bad_query(
+                f"the database might take {name} for another owner's number where this dataset's query uses it;"
+                f" compare it directly with a table's column, or write cast({name} as text) if it meets only text"
+            )
         if value.kind is datetime and (column := self._column_near(at)):
             self._replace(range(at, at + 1), self._stored(value, column))
 
@@ -137,9 +147,12 @@ class _Query:
         if value.kind is Owner:  # SQLite never takes text for a number in a column with no type.
             owners = value.value if value.many else [value.value]
             numbers = [int(owner) for owner in owners if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", owner)]
-            if not (isinstance(column, UntypedColumn) and numbers and operator in ("eq", "in")):
+            is_untyped = isinstance(column, UntypedColumn)
+            if not (((is_untyped and numbers) or _mimics_number(value)) and operator in ("eq", "in")):
                 return ()
             as_text, as_number = Column(column.name, Kind.TEXT), Column(column.name, Kind.INTEGER)
+            if column.kind is not Kind.TEXT:  # A column of numbers would read `007` as 7.
+                return (Condition(as_number, "in", Value(numbers, int)),)
             texts = (Condition(as_text, "eq", Value(owner, Owner)) for owner in owners)
             return *texts, *(Condition(as_number, "eq", Value(number, int)) for number in numbers)
         if value.kind in (date, datetime) and column.kind in TIMESTAMPS:

@@ -19,6 +19,12 @@ COMPARISONS = {"eq": "=", "ne": "<>", **ORDERINGS}
 class Owner(str):
     """The type of `:owner`: text that must equal the tenant column exactly, whatever that column's type."""
 
+    @staticmethod
+    def mimics_number(text: object) -> bool:
+        """Whether a database may read this owner as a number that is written otherwise, as it reads `007` as 7."""
+        number = r"(?i)\s*[+-]?(\.?\d[\d_]*\.?[\d_]*(e[+-]?\d{1,4})?|0[xob][\da-f_]+)\s*"
+        return bool(re.fullmatch(number, str(text))) and not re.fullmatch("0|-?[1-9][0-9]*", str(text))
+
 
 class Value(NamedTuple):
     value: Any  # None, a `kind`, or a list of them

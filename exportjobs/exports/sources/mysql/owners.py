@@ -16,7 +16,7 @@ from exportjobs.exports.sources.base import bad_query, bad_value
 from exportjobs.exports.sources.mysql.rewriter import NameComparison, Rewriter
 from exportjobs.exports.sources.sql import MYSQL, Owner, Relation, Value
 
-INTEGER = re.compile(r"-?[0-9]{1,65}")  # No exact type has more digits.
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,64}")  # No exact type has more digits. `007` is text, and is not 7.
 EXACT_IN_A_DOUBLE = 2**53
 
 

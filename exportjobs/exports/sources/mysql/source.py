@@ -30,6 +30,9 @@ with needs_extra("mysql"):
     from exportjobs.exports.sources.mysql.describe import beyond_boolean, columns_of, table_fields
     from exportjobs.exports.sources.mysql.errors import OUTSIDE_CHARSET, check_warnings, code_of
     from exportjobs.exports.sources.mysql.sql import NO_LIMIT, MysqlSql
+    from exportjobs.exports.sources.mysql.types import MysqlColumn
+
+MOST_SORTED_BYTES = 8 << 20  # The server's limit for `max_sort_length`.
 
 
 class MysqlSource(Source):
@@ -82,6 +85,7 @@ class MysqlSession(Session):
 
     def settle_types(self, select: Select, declared: Mapping[str, str | None]) -> Select:
         """A `TINYINT(1)` is a boolean only if it is declared so, or the rows to be read hold nothing but 0 and 1."""
+        self._sort_whole_values(select)
         flags = [c for c in select.columns if isinstance(c, FlagColumn) and c.kind is Kind.BOOLEAN]
         numbers = {column for column in flags if declared.get(column.name) not in (None, Kind.BOOLEAN)}
         unknown = {f"f{index}": column for index, column in enumerate(flags) if not declared.get(column.name)}
@@ -131,6 +135,22 @@ class MysqlSession(Session):
 
     def close(self) -> None:
         self._connection.close()
+
+    def _sort_whole_values(self, select: Select) -> None:
+        """Raise `max_sort_length` just as far as the rows need, since the server may pad every sort key to it."""
+        long = [column for column, _ in select.order if isinstance(column, MysqlColumn) and column.is_long]
+        if not long or select.limit == 0:
+            return
+        lengths = [f"MAX(CHAR_LENGTH({self._sql.column(select, c)})) AS c{at}" for at, c in enumerate(long)]
+        [longest] = self._run(self._sql.select(replace(select, order=(), limit=None), lengths))
+        needed = 8 * max(int(length or 0) for length in longest.values())  # A character may have several weights.
+        if needed > MOST_SORTED_BYTES:
+            raise bad_query("the dataset is sorted by a column whose values are too long for the database to sort")
+        room = 32 * needed * len(long)  # The buffer must hold at least 15 keys.
+        self._run(
+            f"SET max_sort_length = CAST(GREATEST(@@max_sort_length, {needed}) AS UNSIGNED),"
+            f" sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, {room}) AS UNSIGNED)"
+        )
 
     def _open(self, relation: Relation) -> None:
         """Any other error is dropped here, since `describe` or `fetch` meets it again."""

@@ -10,6 +10,7 @@ from exportjobs.exports.sources.mysql.wire import Field
 
 BINARY_CHARSET = 63
 ANY_PLACES = 31  # or more, as the scale of a float that is not printed to a fixed number of places
+SORTED_BYTES = 1024  # By default the server sorts a value by no more of it than this.
 CHOICES = FLAG.ENUM | FLAG.SET
 KINDS = {
     FIELD_TYPE.TINY: Kind.INTEGER,
@@ -36,6 +37,7 @@ class MysqlColumn(Column):
     plus: str = ""  # SQL to follow the column, where the server would otherwise round it, pad it or send it as bits
     is_single: bool = False  # a float of 32 bits
     is_year: bool = False
+    is_long: bool = False  # text or bytes that may be longer than `SORTED_BYTES`
 
 
 def column_of(field: Field, is_json: bool) -> Column:
@@ -59,4 +61,4 @@ def column_of(field: Field, is_json: bool) -> Column:
             return MysqlColumn(name, kind, field.length - (field.scale > 0) - (not is_unsigned), field.scale, plus=plus)
         case Kind.FLOAT if plus or code == FIELD_TYPE.FLOAT or field.scale < ANY_PLACES:  # FLOAT has six digits printed
             return MysqlColumn(name, kind, plus=" + 0e0", is_single=code == FIELD_TYPE.FLOAT)
-    return MysqlColumn(name, kind)
+    return MysqlColumn(name, kind, is_long=kind in (Kind.TEXT, Kind.BYTES) and field.length > SORTED_BYTES)

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
-from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Select, Sql, Value
+from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Owner, Select, Sql, Value
 
 SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date", datetime: "timestamptz", UUID: "uuid"}
 
@@ -66,6 +66,8 @@ class PostgresSql(Sql):
             name = "bigint" if many else "integer"
         elif kind is datetime and given and all(item.tzinfo is None for item in items):
             name = "timestamp"
+        elif kind is Owner and any(item and (item.endswith(" ") or Owner.mimics_number(item)) for item in texts):
+            name = "text"  # An integer or `char(n)` would take it for another owner.
         return f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})"
 
 

@@ -2,15 +2,17 @@
 
 import re
 import sqlite3
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.sources.base import UntypedColumn
-from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Select, Sql, Value
+from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
 from exportjobs.exports.sources.sqlite.blocks import FIRST_ROWID, LAST_ROWID
 from exportjobs.exports.sources.sqlite.filters import Filters
+from exportjobs.exports.sources.sqlite.owners import with_exact_owners
 
 COMPOUNDS = {"union", "except", "intersect"}
 CAST_TO_REAL = r"(?i)\bas\s+(real|float|double)\b"
@@ -34,6 +36,9 @@ class SqliteSql(Sql):
             return "".join(parts), []
         return "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
 
+    def relation(self, relation: Relation) -> str:
+        return super().relation(replace(relation, query=with_exact_owners(relation)))
+
     def statement(self, select: Select) -> str:
         return self.relation(select.relation) if select.is_as_typed and select.limit is None else self.select(select)
 
@@ -55,13 +60,15 @@ class SqliteSql(Sql):
         tables, parts = self.split(query, {"select", "values"})
         return f"{tables} SELECT {', '.join(cells)} FROM ({shape}) WHERE 0 UNION ALL {parts}"
 
+    def compare(self, expression: str, operator: str, operand: Value) -> str:
+        return super().compare(expression, "in" if operand.kind is Owner and operator == "eq" else operator, operand)
+
     def among(self, value: Value, negated: bool = False) -> str:
         """IN with a plain list would disregard an owner's cast and collation."""
         if value.kind is not Owner or value.value == []:
             return super().among(value, negated)
-        if not isinstance(value.value, list):
-            return f"{'<>' if negated else '='} {self.bind(value)}"
-        rows = ", ".join(f"({self.bind(Value(owner, str))})" for owner in value.value)
+        owners = value.value if isinstance(value.value, list) else [value.value]
+        rows = ", ".join(f"({self.bind(Value(owner, str))})" for owner in owners)
         return f"COLLATE BINARY {'NOT ' * negated}IN (SELECT CAST(column1 AS TEXT) FROM (VALUES {rows}))"
 
     def condition(self, select: Select, condition: Condition) -> str:
