@@ -4,30 +4,37 @@ import contextlib
 import os
 import sys
 import threading
-import time
 from pathlib import Path
 
 from exportjobs.errors import JobError
 
-_PROBE_SECONDS = 2  # The probe takes about 10 ms.
+# The probe takes about 10 ms. It gets many short waits, not one long one, so that a frozen process is not misjudged.
+_WAITS, _WAIT_SECONDS = 40, 0.05
 
-_probes: dict[int, tuple[threading.Thread, float]] = {}  # By process id, since uWSGI forks without running fork hooks.
+_working: set[int] = set()  # These are process ids, since uWSGI forks without running fork hooks.
+_probes: dict[int, threading.Thread] = {}
 
 
 def require_working_polars() -> None:
     """Raise `JobError` if a query would hang for ever, where no cancel could reach it."""
-    if "polars" not in sys.modules:
+    pid = os.getpid()
+    if pid in _working or "polars" not in sys.modules:  # If this process is to load polars itself, all is well.
+        _working.add(pid)
         return
-    if os.getpid() not in _probes:
+    import polars  # noqa: F401  # Another thread may still be loading it, which must not count as the probe's time.
+
+    if pid not in _probes:
         probe = threading.Thread(target=_use_every_pool, name="exportjobs-polars-probe", daemon=True)
         try:
             probe.start()
         except RuntimeError:  # Some versions of Python start no thread while a job drains at exit.
             return
-        _probes[os.getpid()] = probe, time.monotonic() + _PROBE_SECONDS
-    probe, deadline = _probes[os.getpid()]
-    probe.join(max(deadline - time.monotonic(), 0))
-    if probe.is_alive() and not _pool_has_threads():
+        _probes[pid] = probe
+    for _ in range(_WAITS):
+        _probes[pid].join(_WAIT_SECONDS)
+    if not _probes[pid].is_alive():
+        _working.add(pid)
+    elif not _pool_has_threads():
         raise JobError(
             "this process was forked after its parent had used polars, and polars cannot run in such a process;"
             " start the server without --preload (uWSGI: with --lazy-apps), or run jobs in `exportjobs worker`",

@@ -1,9 +1,12 @@
 """Hosts in which jobs cannot run get an error with the cause and the cure."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.processes import free_port
-from tests.support.service import GUNICORN
+from tests.support.service import GUNICORN, environment
 
 SUBMITTER = """
 from tests.hosts import work
@@ -49,3 +52,20 @@ def test_an_export_works_if_polars_was_only_imported_before_the_fork(stage):
     (stage.folder / "lazy.py").write_text(WITH_POLARS)
     server = stage.gunicorn("--preload", app="lazy:app")
     assert server.reaches(server.submit("rows"))["rows_done"] == 1
+
+
+def test_polars_that_another_thread_is_slow_to_load_is_not_taken_for_a_forked_one(tmp_path):
+    script = """if True:
+        import sys, threading, time
+        from exportjobs.exports import polars_fork
+        polars_fork._WAITS = 10
+        class Slow:
+            def find_spec(self, name, *_):
+                if name == "polars.lazyframe":
+                    time.sleep(1)
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=__import__, args=["polars"]).start()
+        while "polars" not in sys.modules:
+            time.sleep(0.01)
+        polars_fork.require_working_polars()"""
+    subprocess.run([sys.executable, "-c", script], env=environment(), check=True, timeout=60)
