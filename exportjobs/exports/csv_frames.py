@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -37,17 +37,19 @@ class CsvFrame(Frame):
     """Made by `of`. A copy that `dataclasses.replace` makes is parsed, and has no `lines`, since it may differ."""
 
     lines: Lines | None = None
+    _parse: Callable[[], Frame] | None = None
 
     @classmethod
     def of(cls, columns: tuple[Column, ...], lines: Lines, keys: Frame | None = None) -> "CsvFrame":
         frame = cls.__new__(cls)
         vars(frame).update(columns=columns, lines=lines, keys=keys)
+        vars(frame).update(_parse=partial(lines.parse, lines.data, lines.count, None))
         return frame
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("values", "misfits") or not self.lines:
+        if name not in ("values", "misfits") or not self._parse:
             raise AttributeError(name)
-        parsed = self.lines.parse(self.lines.data, self.lines.count, None)
+        parsed = self._parse()
         vars(self).update(values=parsed.values, misfits=parsed.misfits)
         return vars(self)[name]
 
@@ -68,7 +70,10 @@ class CsvFrame(Frame):
     def only(self, positions: Sequence[int]) -> Frame:
         if not self.lines:
             return super().only(positions)
-        return self.lines.parse(self.lines.data, self.lines.count, positions)
+        frame = CsvFrame.__new__(CsvFrame)  # It too is parsed only if something looks in.
+        parse = partial(self.lines.parse, self.lines.data, self.lines.count, positions)
+        vars(frame).update(columns=tuple(self.columns[position] for position in positions), _parse=parse)
+        return frame
 
     def with_keys(self, keys: Frame) -> Frame:
         return self.of(self.columns, self.lines, keys) if self.lines else super().with_keys(keys)

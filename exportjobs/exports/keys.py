@@ -14,7 +14,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.columns import Column, Kind
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.sources.base import ChoiceColumn, EnumColumn, OpaqueColumn, UntypedColumn, UuidColumn
+from exportjobs.exports.sources.base import ChoiceColumn, EnumColumn, OpaqueColumn, Session, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.sql import SQLITE, Condition, Dialect, Select, Value
 
 if TYPE_CHECKING:
@@ -67,6 +67,11 @@ def check_key(key: Column, dialect: Dialect) -> None:
         raise _bad_key(key, "has a type that cannot mark an exact place; use an integer, a UUID or text")
 
 
+def is_integer(key: Column) -> bool:
+    """Whether the database itself takes the key for an integer."""
+    return key.kind is Kind.INTEGER and not isinstance(key, UntypedColumn)
+
+
 def key_condition(key: Column, operator: str, value: Any, dialect: Dialect) -> Condition:
     # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
     column = Column(key.name, Kind.TEXT) if dialect is SQLITE else key
@@ -81,19 +86,25 @@ def key_value(keys: "Frame") -> Any:
 
 @contextmanager
 def read_by_key(
-    fetch: Callable[[Select], AbstractContextManager[Rows]], select: Select, dialect: Dialect, start: Start | None
+    session: Session,
+    fetch: Callable[[Select], AbstractContextManager[Rows]],
+    select: Select,
+    dialect: Dialect,
+    start: Start | None,
 ) -> Iterator[Rows]:
     """Run a statement that is ordered by its key, and give each frame its `keys`."""
     [(key, _)] = select.order
     is_hidden = key not in select.columns
     keyed = replace(select, columns=(*select.columns, key)) if is_hidden else select
+    is_trusted = not start and is_integer(key) and session.is_primary_key(select.relation, key)
     if start:
         from_start = key_condition(key, "gte", _PARSERS[start.kind](start.key), dialect)
         keyed = replace(keyed, where=(*select.where, from_start))
 
     def frames() -> Iterator["Frame"]:
         count = 0
-        for frame in _checked(rows.frames, key, is_hidden, dialect, start):
+        with_keys = (_with_keys(frame, key, is_hidden) for frame in rows.frames if frame.height)
+        for frame in with_keys if is_trusted else _checked(with_keys, key, dialect, start):
             count += frame.height
             yield frame
         if start and count != select.limit:  # PostgreSQL sorts NULL last, where a comparison does not reach it.
@@ -108,18 +119,19 @@ def read_by_key(
         yield Rows(select.columns, frames(), rows.estimate)
 
 
-def _checked(
-    frames: Iterator["Frame"], key: Column, is_hidden: bool, dialect: Dialect, start: Start | None
-) -> Iterator["Frame"]:
+def _with_keys(frame: "Frame", key: Column, is_hidden: bool) -> "Frame":
+    position = [column.name for column in frame.columns].index(key.name)  # A hidden key is the last column.
+    return (frame.only(range(position)) if is_hidden else frame).with_keys(frame.only([position]))
+
+
+def _checked(frames: Iterator["Frame"], key: Column, dialect: Dialect, start: Start | None) -> Iterator["Frame"]:
     # Any other key may not read back as it is stored. That it does is proved by finding its row again.
-    is_exact = isinstance(key, UuidColumn) or (key.kind is Kind.INTEGER and not isinstance(key, UntypedColumn))
+    is_exact = isinstance(key, UuidColumn) or is_integer(key)
     must_begin_with = start.key if start and not is_exact else None
     last, count = None, 0
     for frame in frames:
-        if not frame.height:
-            continue
-        position = [column.name for column in frame.columns].index(key.name)
-        keys = frame.only([position])
+        keys = frame.keys
+        assert keys
         values = keys.values.to_series()
         check_key(keys.columns[0], dialect)
         if values.has_nulls():
@@ -136,7 +148,7 @@ def _checked(
         if must_begin_with not in (None, first):
             raise CannotResume
         must_begin_with, last, count = None, _text(keys, -1), count + len(values)
-        yield (frame.only(range(position)) if is_hidden else frame).with_keys(keys)  # A hidden key is the last column.
+        yield frame
     if must_begin_with is not None:
         raise CannotResume
 
@@ -149,7 +161,8 @@ def _texts(keys: "Frame") -> "pl.Series":
 
 
 def _text(keys: "Frame", row: int) -> str:
-    return str(_texts(keys.slice(row, 1)).item())
+    value = keys.values.item(row, 0)
+    return str(value if type(value) is int else _texts(keys.slice(row, 1)).item())
 
 
 def _bad_key(key: Column, fault: str) -> JobError:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from exportjobs.errors import ConfigError, JobError
-from exportjobs.exports.keys import key_condition, key_value
+from exportjobs.exports.keys import is_integer, key_condition, key_value
 from exportjobs.exports.sources.base import Block, Session, Source
 from exportjobs.exports.sources.sql import Condition, Dialect, Select, Value
 from exportjobs.exports.sources.streams import NextRange, Split
@@ -14,9 +14,10 @@ from exportjobs.tasks.context import Context
 
 MOST_STREAMS, MOST_BY_DEFAULT = 16, 4
 FIRST_CELLS = 200_000  # The first range of a key has this many cells. Later ones are sized by the bytes that came.
-RANGE_BLOCKS = 2
 FEWEST_ROWS, MOST_ROWS = 16, 1_000_000
 FEWEST_RANGES = 4
+GUESSES = 7  # So many ranges may be guessed after each search, if the keys are whole numbers that lie close together.
+WIDEST_GAP = 4  # The mean distance between such keys.
 SEVERAL_SNAPSHOTS = "The rows were read over several connections, each with its own snapshot. Each key appears once."
 
 
@@ -63,19 +64,26 @@ def split(
 
 
 class _KeyRanges:
-    """Finds where each range ends as it is needed, by skipping along the key's index."""
+    """Finds where each range ends as it is needed, by skipping along the key's index.
+
+    Any end gives the right rows, so where the keys are evenly spaced, most ends are guessed and cost no statement.
+    """
 
     def __init__(self, select: Select, dialect: Dialect, rows: int) -> None:
         [(self._key, _)] = select.order
         self._select, self._dialect, self._rows = select, dialect, rows
         self._start: Any = None
+        self._is_sized = False  # Until a range has been read, the rows may be of any length.
         self._dealt: dict[Session, int] = {}  # This has the number of rows in each session's latest range.
         self._last: list[Select] | None = None  # These are the ranges that are left once no further end is found.
+        self._guesses, self._gap = 0, 1.0
+        self._highest: int | None = None  # No guess goes beyond it, so each fits the key's type.
 
-    def next(self, session: Session, blocks: int | None) -> Select | None:
+    def next(self, session: Session, size: float | None) -> Select | None:
         if self._last is None:
-            if blocks is not None:
-                self._rows = min(max(self._dealt[session] * RANGE_BLOCKS // max(blocks, 1), FEWEST_ROWS), MOST_ROWS)
+            if size is not None:
+                self._is_sized = True
+                self._rows = min(max(int(self._dealt[session] / max(size, 0.5)), FEWEST_ROWS), MOST_ROWS)
             self._dealt[session] = self._rows
             from_start, end = self._from_start(), self._end(session)
             if end is not None and end != self._start:
@@ -94,15 +102,30 @@ class _KeyRanges:
         )
 
     def _end(self, session: Session) -> Any:
+        start = self._start
+        if self._guesses and (guess := start + int(self._rows * self._gap)) <= self._highest:
+            self._guesses -= 1
+            return guess
+        end, self._guesses = self._find(session, self.probe()), 0
+        if is_integer(self._key) and type(start) is type(end) is int:
+            self._gap = (end - start) / self._rows
+            if 1 <= self._gap <= WIDEST_GAP:
+                if self._highest is None:
+                    highest = self._find(session, replace(self.probe(), order=((self._key, True),), offset=0))
+                    self._highest = highest if type(highest) is int else end
+                self._guesses = GUESSES
+        return end
+
+    def _find(self, session: Session, probe: Select) -> Any:
         blocks: list[Block] = []
-        session.fetch(self.probe(), blocks.append)
+        session.fetch(probe, blocks.append)
         return key_value(blocks[0]()) if blocks else None
 
     def _from_start(self) -> tuple[Condition, ...]:
         return () if self._start is None else (key_condition(self._key, "gte", self._start, self._dialect),)
 
     def _range(self, *conditions: Condition) -> Select:
-        return replace(self._select, where=(*self._select.where, *conditions))
+        return replace(self._select, where=(*self._select.where, *conditions), is_one_block=self._is_sized)
 
 
 def _cores() -> int:

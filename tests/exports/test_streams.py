@@ -213,3 +213,29 @@ def test_the_toml_file_sets_streams_and_source_timezone(tmp_path):
 def test_a_wrong_number_of_streams_is_refused(count):
     with pytest.raises(ConfigError, match="streams must be a whole number from 1 to 16"):
         SqlDataset("t", source="sqlite:///shop.db", table="t", streams=count)
+
+
+@every_source
+def test_guessed_ranges_lose_no_row_where_the_spacing_of_the_keys_changes(db, readers):
+    keys = "case when id < 5000 then id - 3000 when id < 9000 then id * 3 when id < 15000 then id * 9000"
+    db.create("u", "id integer primary key, v integer")
+    db.execute(f"insert into u select {keys} else {2**31 - 1} - ({ROWS} - id) end, v from t")
+    db.execute(db.pick(mariadb="analyze table u", other="analyze u"))
+    with reading(SqlDataset("u", source=db.url, table="u", resume_by="id", streams=4)) as frames:
+        assert pairs(frames) == db.execute("select id, v from u order by id")
+    assert 10 < len(readers) < 100
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "create table u (id integer, v integer, pad text, primary key (id, v)); insert into u values (1, 1), (1, 2)",
+        "create table u (id integer, v integer primary key, pad text); insert into u values (1, 1), (1, 2)",
+        "create table u (like t including all); create table child () inherits (u);"
+        " insert into u values (1); insert into child values (1)",
+    ],
+)
+def test_a_primary_key_that_does_not_make_the_key_unique_is_not_trusted(db, statements):
+    db.execute(statements)
+    with pytest.raises(JobError, match="is not unique"):
+        testing.run(SqlDataset("u", source=db.url, table="u", resume_by="id"))

@@ -121,7 +121,9 @@ class DatabaseDataset(Dataset):
             streams = 1 if shared and not source.shares_snapshots else self.streams
             fetch = partial(self.fetch, ctx, source, session, streams)
             start = request.start if isinstance(request, ResumedRequest) else None
-            with read_by_key(fetch, select, source.dialect, start) if self.resume_by else fetch(select) as rows:
+            with (
+                read_by_key(session, fetch, select, source.dialect, start) if self.resume_by else fetch(select) as rows
+            ):
                 yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
 
     @contextmanager

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 CONNECT_TIMEOUT = 5
 BLOCK_CELLS = 1 << 20  # A decoded cell takes 16 bytes, even if it is empty.
 MOST_BLOCK_BYTES = 4 << 20
+RANGE_BYTES = 7 << 19  # A range of this size is usually one block of rows.
 BLOCK_SECONDS = 0.25  # A block is sent on after this long, so that a slow source still shows progress.
 NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
 
@@ -114,8 +115,11 @@ class Session(ABC):
         """A cheap guess at the number of rows, which need not heed the limit."""
 
     @abstractmethod
-    def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        """Emit the rows, from one snapshot, in blocks bounded in bytes. `emit` raises when no more are wanted."""
+    def fetch(self, select: Select, emit: Callable[[Block], None]) -> int | None:
+        """Emit the rows, from one snapshot, in blocks bounded in bytes. `emit` raises when no more are wanted.
+
+        A session that can read a range as one block returns the number of bytes, by which the next range is sized.
+        """
 
     def page_ranges(self, select: Select, fewest: int) -> Iterator[Select] | None:
         """Split a scan of a table into ranges of its pages, if that is possible and gives at least so many."""
@@ -124,6 +128,10 @@ class Session(ABC):
     def seeks(self, select: Select) -> bool:
         """Whether ranges of this statement's key can each be read alone, by an index. If unknown, that is assumed."""
         return True
+
+    def is_primary_key(self, relation: Relation, column: Column) -> bool:
+        """Whether the database itself makes sure that the column is unique and never NULL. If unknown, it is not."""
+        return False
 
     def share_snapshot(self) -> str | None:
         """Return a name by which other sessions can read from this one's snapshot, if they can."""

@@ -72,6 +72,7 @@ class Select:
     order: tuple[tuple[Column, bool], ...] = ()  # true for descending
     limit: int | None = None  # 0 reads no rows
     offset: int | None = None
+    is_one_block: bool = False  # a hint that the rows are a range of a key, sized to fill about one block
     for_csv: bool = False  # a hint that the rows will be written as plain CSV, with no value changed
     pages: tuple[int, int | None] | None = None  # PostgreSQL's pages from the first, and before the second
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known

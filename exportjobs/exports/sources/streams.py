@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from exportjobs.errors import Canceled, ExportJobsError
-from exportjobs.exports.sources.base import Block, Session, Source
+from exportjobs.exports.sources.base import RANGE_BYTES, Block, Session, Source
 from exportjobs.exports.sources.reading import INTERRUPT_EVERY, Trigger, interrupt, opened
 from exportjobs.exports.sources.sql import Select
 
@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     Blocks = queue.Queue[Block | Frame | BaseException | None]  # One range's blocks, and then an error or None.
 
 BLOCKS_AHEAD = 2
+RANGE_BLOCKS = 2  # The best size for a range, if its bytes are not known.
 
-# Returns the next range, or None after the last. It gets a session that is free, and the size in blocks of the range
-# that this session read last. It is never called by two threads at once.
-NextRange = Callable[[Session, int | None], Select | None]
+# Returns the next range, or None after the last. It gets a session that is free, and the size of the range that this
+# session read last, where 1 is the best. It is never called by two threads at once.
+NextRange = Callable[[Session, float | None], Select | None]
 
 log = logging.getLogger("exportjobs")
 
@@ -117,15 +118,15 @@ class _Reader:
         return finished
 
     def work(self, session: Session, finished: threading.Event) -> None:
-        count: int | None = None
+        size: float | None = None
         with suppress(Canceled), ExitStack() as stack:
             stack.callback(finished.set)
             while self._wait_for_room():
                 blocks: Blocks = queue.Queue(BLOCKS_AHEAD if self._streams == 1 else BLOCKS_AHEAD + 1)
                 try:
-                    if (select := self._deal(session, count, blocks)) is None:
+                    if (select := self._deal(session, size, blocks)) is None:
                         return
-                    count = self._fetch(session, select, blocks)
+                    size = self._fetch(session, select, blocks)
                 except BaseException as error:
                     self._has_more = False
                     self._put(blocks, error)
@@ -145,18 +146,18 @@ class _Reader:
                 if not self._is_drawn:
                     interrupt(first)
 
-    def _deal(self, session: Session, count: int | None, blocks: "Blocks") -> Select | None:
+    def _deal(self, session: Session, size: float | None, blocks: "Blocks") -> Select | None:
         """Take the next range, and put its blocks in line for the writer."""
         with self._dealing:
             self._ranges.put(blocks)
-            if self._has_more and (select := self._next_range(session, count)):
+            if self._has_more and (select := self._next_range(session, size)):
                 return select
             self._has_more = False
             blocks.put(None)
             self._ranges.put(None)
             return None
 
-    def _fetch(self, session: Session, select: Select, blocks: "Blocks") -> int:
+    def _fetch(self, session: Session, select: Select, blocks: "Blocks") -> float:
         count = 0
 
         def emit(block: Block) -> None:
@@ -169,8 +170,8 @@ class _Reader:
                 if self._unwanted.wait(INTERRUPT_EVERY):
                     raise Canceled
 
-        session.fetch(select, emit)
-        return count
+        size = session.fetch(select, emit)
+        return count / RANGE_BLOCKS if size is None else size / RANGE_BYTES
 
     def _wait_for_room(self) -> bool:
         while not self._unwanted.is_set():

@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
+from exportjobs.exports.sources.base import RANGE_BYTES
+
 EXPLAIN = "EXPLAIN (FORMAT JSON, VERBOSE)"
-RANGE_BYTES = 7 << 19  # A range of this much of a table is usually one block of rows.
 FEWEST_PAGES = 4  # With fewer in a range, the rows are so long that several streams would hold too much memory.
 # A table's pages and its bytes, long values included. Reading by page needs PostgreSQL 14, and a grant on the table.
 SIZE = """

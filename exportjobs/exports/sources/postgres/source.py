@@ -51,6 +51,13 @@ GRANTED_COLUMNS = """
         AS tables JOIN pg_attribute ON attrelid = id
     WHERE attnum > 0 AND NOT attisdropped AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY place, attnum
 """
+# A primary key does not cover the tables that inherit from its own, and replication does not check a deferrable one.
+PRIMARY_KEY = """
+    SELECT attname FROM pg_index JOIN pg_class c ON c.oid = indrelid
+        JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+    WHERE indrelid = to_regclass({table}) AND attname = {name} AND indnatts = 1
+        AND indisprimary AND indisvalid AND indimmediate AND (relkind = 'p' OR NOT relhassubclass)
+"""
 # In these encodings a column may hold bytes that the server cannot convert, so its rows are read as they are stored.
 CODECS = {
     "SQL_ASCII": "utf-8",
@@ -144,6 +151,12 @@ class PostgresSession(Session):
         plan = self._plan(replace(select, offset=None))
         return only_seeks(plan) and not reads_the_clock(plan)
 
+    def is_primary_key(self, relation: Relation, column: Column) -> bool:
+        if not relation.table:
+            return False
+        table, name = self._wire.quote(POSTGRES.quote(*relation.table)), self._wire.quote(column.name)
+        return bool(self._transaction.rows(PRIMARY_KEY.format(table=table, name=name)))
+
     def share_snapshot(self) -> str:
         return self._transaction.share_snapshot()
 
@@ -151,21 +164,24 @@ class PostgresSession(Session):
         assert snapshot
         self._transaction.follow(snapshot, lambda: self.describe(relation))
 
-    def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
+    def fetch(self, select: Select, emit: Callable[[Block], None]) -> int:
         # The CSV writer has rules of its own for one or two columns, which could be taken for the end of a COPY.
         is_final = select.for_csv and len(select.columns) > 2 and all(c.kind is not Kind.BYTES for c in select.columns)
         value = self._sql.final_text if is_final else self._sql.value
         query = self._sql.select(select, [value(select, column) for column in select.columns])
         statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{self._encoding}')"
         self._transaction.open()
-        width = len(select.columns)
-        # Each block has a fixed cost, so a range of pages is one block if it can be.
-        for data, rows in self._wire.copy(statement, width, MOST_BLOCK_BYTES if select.pages else block_bytes(width)):
+        width, size = len(select.columns), 0
+        # Each block has a fixed cost, so a range is one block if it can be.
+        most_bytes = MOST_BLOCK_BYTES if select.pages or select.is_one_block else block_bytes(width)
+        for data, rows in self._wire.copy(statement, width, most_bytes):
+            size += len(data)
             emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8"), is_final))
         # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
         if select.relation is not self._checked and select.offset is None:
             self._transaction.check_late_tables()
             self._checked = select.relation
+        return size
 
     def interrupt(self) -> None:
         self._wire.interrupt()
