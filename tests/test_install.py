@@ -1,6 +1,7 @@
 """A wheel, and an install from a git URL, each work with no extras and away from the checkout."""
 
 import csv
+import re
 import shutil
 from pathlib import Path
 
@@ -83,7 +84,8 @@ def test_the_console_is_served(demo, root):
     files = [path for path in (root / "source/exportjobs/web/console").iterdir() if path.suffix != ".html"]
     assert files
     for path in files:
-        assert demo.request("GET", f"/console/{path.name}").content == path.read_bytes()
+        served = demo.request("GET", f"/console/{path.name}").content
+        assert re.sub(rb"\?v=[0-9a-f]{16}", b"", served) == path.read_bytes()  # Imports name the files' version.
 
 
 @pytest.mark.parametrize("install", ["wheel"], indirect=True)

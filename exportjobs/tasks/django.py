@@ -44,6 +44,12 @@ def without_schema(owner: str | None, context: Mapping[str, Any]) -> str | None:
     return owner.removeprefix(_prefix(context[SCHEMA])) if owner and context.get(SCHEMA) else owner
 
 
+def is_tenants(context: Mapping[str, Any]) -> bool:
+    """Whether a job's context names one of django-tenants' schemas other than the public one."""
+    public = tenants.get_public_schema_name() if (tenants := _tenants()) else "public"
+    return context.get(SCHEMA) not in (None, public)
+
+
 def in_tenant_schema() -> bool:
     """Whether this thread is in one of django-tenants' schemas other than the public one."""
     tenants = _tenants()

@@ -275,3 +275,15 @@ def test_an_idempotency_key_never_gives_the_job_of_another_context(tmp_path):
         assert jobs.submit("report", idempotency_key="nightly", context={"language": "fr", "tenant": 1}).id == first.id
         with pytest.raises(KeyConflict):
             jobs.submit("report", idempotency_key="nightly", context={"tenant": 2, "language": "en"})
+
+
+def test_under_django_tenants_the_owner_alone_does_not_choose_rows():
+    def validate(schema, query="select * from t where owner = :owner", source="sqlite:///shop.db", **options):
+        return SqlDataset("d", source=source, query=query, **options).validate({}, "1", {"django_schema": schema})
+
+    with pytest.raises(InvalidRequest, match="goes by :owner alone"):
+        validate("acme")
+    assert validate("public") is not None
+    assert validate("acme", source=lambda ctx: "sqlite:///shop.db") is not None
+    both = "select * from t where owner = :owner and tenant = :django_schema"
+    assert validate("acme", both, context={"django_schema": str}) is not None

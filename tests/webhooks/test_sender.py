@@ -51,7 +51,8 @@ def test_each_ending_is_delivered_and_verifies_with_its_owners_secret_alone(jobs
     message = Webhook(jobs.webhook_secret("acme")).verify(body, headers)
     shown = Client(create_app(jobs, auth=lambda request: "acme")).get(f"/v1/jobs/{job.id}").json
     assert shown.pop("webhook") == {"status": "delivered", "attempts": 1}
-    shown.pop("result", None)
+    for only_for_a_caller in ("result", "can_retry"):
+        shown.pop(only_for_a_caller, None)
     assert message == {"type": f"job.{status}", "timestamp": shown["finished_at"], "data": shown}
     for other in (jobs.webhook_secret("globex"), jobs.webhook_secret(), jobs.webhook_secret("acme", rotate=True)):
         with pytest.raises(WebhookVerificationError):

@@ -5,11 +5,14 @@ from typing import Any
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.exports.sources.sql import MYSQL, Dialect, Owner, Value
+from exportjobs.tasks import django
 from exportjobs.tasks.params import Param, Params
 
 
 class Binds:
-    def __init__(self, dataset: str, params: Params, context: Mapping[str, Any]) -> None:
+    def __init__(self, dataset: str, params: Params, context: Mapping[str, Any], has_own_source: bool) -> None:
+        """`has_own_source` says that a function chooses each job's database."""
+        self._has_own_source = has_own_source
         if not isinstance(context, Mapping):
             raise ConfigError(f'{dataset}: context must give each name a type, such as {{"tenant": int}}')
         self._dataset, self._params, self._context = dataset, params, Params.of_types(context)
@@ -40,6 +43,15 @@ class Binds:
         """Return the context, with the declared names typed. An error names no value, since no caller may see one."""
         if self.needs_owner and owner is None:
             raise InvalidRequest(f"dataset {self._dataset!r} holds each owner's own rows, and this job has no owner")
+        if (
+            self.needs_owner
+            and django.is_tenants(context)
+            and not (self._has_own_source or django.SCHEMA in self._context)
+        ):
+            raise InvalidRequest(
+                f"dataset {self._dataset!r} goes by :owner alone, which users of different tenants share;"
+                f" it must also bind {django.SCHEMA!r} from its context, or have a function as its source"
+            )
         values = {**self._context_defaults, **context}
         for name, param in self._context.items():
             try:

@@ -58,7 +58,7 @@ class SqlDataset(DatabaseDataset):
         self.declared_query = (self._table, self._query, self._setup)
         self.streams = checked_streams(name, streams)
         self.source_timezone = checked_timezone(name, source_timezone)
-        self._binds = Binds(name, self.params, context or {})
+        self._binds = Binds(name, self.params, context or {}, has_own_source=callable(source))
         self._binds.check_use([*self._setup, self._query], DIALECTS if callable(self.source) else [self.source.dialect])
         self.needs_owner, self.context_names = self._binds.needs_owner, tuple(context or ())
         # With a function or a setup, each job may find other columns, so they are not looked up beforehand.
