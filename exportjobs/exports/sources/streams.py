@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Blocks = queue.Queue[Block | Frame | BaseException | None]  # One range's blocks, and then an error or None.
 
 BLOCKS_AHEAD = 2
-RANGE_BLOCKS = 2  # The best size for a range, if its bytes are not known.
+RANGE_BLOCKS = 2  # A slow link cuts blocks short, and a range of many would have to wait for the writer.
 
 # Returns the next range, or None after the last. It gets a session that is free, and the size of the range that this
 # session read last, where 1 is the best. It is never called by two threads at once.
@@ -171,7 +171,7 @@ class _Reader:
                     raise Canceled
 
         size = session.fetch(select, emit)
-        return count / RANGE_BLOCKS if size is None else size / RANGE_BYTES
+        return max(count / RANGE_BLOCKS, (size or 0) / RANGE_BYTES)
 
     def _wait_for_room(self) -> bool:
         while not self._unwanted.is_set():
