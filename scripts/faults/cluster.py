@@ -36,6 +36,8 @@ class Node:
         self.start()
 
     def start(self):
+        for path in self.folder.glob("*.pid"):
+            path.unlink()
         if self.processes:
             self.process = serve(self.folder, *_APP, "--processes", self.processes, **self._settings)
         else:
@@ -81,9 +83,13 @@ class Node:
         """The live processes of this node that have loaded the app."""
         found = []
         for path in self.folder.glob("*.pid"):
-            with contextlib.suppress(ProcessLookupError):
+            try:
                 if os.getpgid(int(path.stem)) == self.process.pid:
                     found.append(int(path.stem))
+                    continue
+            except ProcessLookupError:
+                pass
+            path.unlink()  # A long run uses up the ids, and a later thread of this node may get this one.
         return found
 
 
