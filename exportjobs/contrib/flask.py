@@ -8,7 +8,7 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import BadRequest, HTTPException
 from werkzeug.wrappers import Response
 
-from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
+from exportjobs.contrib.mount import SECTIONS, Mount, OwnerFunction, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks.submission import MAX_REQUEST
 from exportjobs.web.bodies import read_up_to
@@ -18,7 +18,7 @@ __all__ = ["blueprint"]
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
-def blueprint(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Blueprint:
+def blueprint(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs") -> Blueprint:
     """For `app.register_blueprint(blueprint(jobs, owner=...), url_prefix="/exports")`.
 
     `owner` takes Flask's request, or nothing, and returns the owner, a `Caller`, or None for a 401.

@@ -14,7 +14,7 @@ from exportjobs.web import create_app
 from exportjobs.web.replies import Reply
 from exportjobs.web.routes.table import ROUTES
 
-Owner = Callable[[Any], object] | Callable[[], object]
+OwnerFunction = Callable[[Any], object] | Callable[[], object]
 
 # The first segments of our paths. A mount takes no others, so it can share a prefix with the host's own pages.
 SECTIONS = sorted({route.path.split("/")[1] for route in ROUTES} - {""})
@@ -23,7 +23,7 @@ _HOST_REQUEST = "exportjobs.host_request"
 _NOBODY = ("", "None", "AnonymousUser")  # what `user.username`, `str(user.pk)` and `str(user)` give for a visitor
 
 
-def asker(owner: Owner) -> Callable[[Any], Any]:
+def asker(owner: OwnerFunction) -> Callable[[Any], Any]:
     """Make `owner=` into a function from the host's request to what `auth` returns."""
     if not callable(owner):
         raise ConfigError("owner must be a function from the request to its owner, or to None for nobody")

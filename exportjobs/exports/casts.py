@@ -7,7 +7,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import Field, needed_places, unpack
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.texts import CLOCK, DAY, checked, valid_json
@@ -17,7 +17,7 @@ BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0":
 
 
 def cast_frames(
-    frames: Iterator[Frame], types: Mapping[str, Column], timezone: str, first_row: int = 1
+    frames: Iterator[Frame], types: Mapping[str, SourceColumn], timezone: str, first_row: int = 1
 ) -> Iterator[Frame]:
     """`types` holds the declared columns by name. Zoned timestamps that become something else do so in `timezone`."""
     for frame in frames:
@@ -32,7 +32,7 @@ def cast_frames(
         yield replace(frame, columns=columns, values=pl.DataFrame(values), misfits=misfits)
 
 
-def _cast(table: pl.DataFrame, field: Field, declared: Column, timezone: str, first_row: int) -> pl.Series:
+def _cast(table: pl.DataFrame, field: Field, declared: SourceColumn, timezone: str, first_row: int) -> pl.Series:
     values = table.select(_as_type(field, declared, timezone)).to_series()
     if declared.kind is Kind.JSON and (field.column.kind is not Kind.JSON or field.has_misfits):
         values = valid_json(values)
@@ -48,7 +48,7 @@ def _cast(table: pl.DataFrame, field: Field, declared: Column, timezone: str, fi
 
 
 @lru_cache(4096)
-def _as_type(field: Field, declared: Column, timezone: str) -> pl.Expr:
+def _as_type(field: Field, declared: SourceColumn, timezone: str) -> pl.Expr:
     """The value in one of the forms that a frame takes, or null if the declared type cannot hold it."""
     own, text = field.column.kind, field.text(timezone)
     if own is declared.kind and own not in (Kind.INTEGER, Kind.DECIMAL) and not field.has_misfits:

@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.cursors import Cursor
 from exportjobs.exports.sources.base import Block, Horizon, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.sql import SQLITE, AnyOf, Condition, Dialect, Select, Value
@@ -42,14 +42,16 @@ class Changes:
             raise ConfigError(f"{dataset}: overlap must be a number of seconds, from 0 to a year")
         self.name, self._overlap = changed_by, timedelta(seconds=DEFAULT_OVERLAP if seconds is None else seconds)
 
-    def column(self, available: Sequence[Column], dialect: Dialect) -> Column:
+    def column(self, available: Sequence[SourceColumn], dialect: Dialect) -> SourceColumn:
         by_name = {column.name.casefold(): column for column in available} | {c.name: c for c in available}
         if not (column := by_name.get(self.name) or by_name.get(self.name.casefold())):
             raise bad_query() from ConfigError(
                 f"changed_by: {unknown('column', self.name, (c.name for c in available))}"
             )
         if dialect is SQLITE and (column.kind is Kind.TEXT or isinstance(column, UntypedColumn)):
-            return Column(column.name, Kind.TIMESTAMP)  # SQLite has no type for times, so many are declared as text.
+            return SourceColumn(
+                column.name, Kind.TIMESTAMP
+            )  # SQLite has no type for times, so many are declared as text.
         if column.kind not in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.DATE):
             raise bad_query(f"the dataset's changed_by column {column.name!r} must be a timestamp or a date")
         return column
@@ -84,7 +86,7 @@ class Changes:
         return finish
 
 
-def _reached(session: Session, select: Select, column: Column, horizon: Horizon) -> datetime | None:
+def _reached(session: Session, select: Select, column: SourceColumn, horizon: Horizon) -> datetime | None:
     """Return a time that the clock which writes the column had passed when the snapshot was taken."""
     if (present := horizon.moment) is None:
         return None
@@ -101,7 +103,7 @@ def _reached(session: Session, select: Select, column: Column, horizon: Horizon)
     return max(filter(None, bounds), default=None)
 
 
-def _newest(session: Session, select: Select, column: Column, present: datetime) -> datetime | None:
+def _newest(session: Session, select: Select, column: SourceColumn, present: datetime) -> datetime | None:
     """Return the column's latest time that is not in the future."""
     where = (_condition(select, column, "gte", LONG_AGO), _condition(select, column, "lte", present))
     blocks: list[Block] = []
@@ -114,7 +116,7 @@ def _newest(session: Session, select: Select, column: Column, present: datetime)
     return None
 
 
-def _condition(select: Select, column: Column, operator: str, moment: datetime) -> Condition:
+def _condition(select: Select, column: SourceColumn, operator: str, moment: datetime) -> Condition:
     if column.kind is Kind.DATE:
         return Condition(column, operator, Value(moment.date(), date))
     if column.kind is Kind.TIMESTAMP:
@@ -130,5 +132,5 @@ def _clocks_go_back(zone: tzinfo, moment: datetime) -> timedelta:
     return max(timedelta(), CLOCK_CHANGE - (later - first))
 
 
-def _zone(select: Select, column: Column) -> tzinfo:
+def _zone(select: Select, column: SourceColumn) -> tzinfo:
     return ZoneInfo(select.timezone) if select.timezone and column.kind is Kind.TIMESTAMP else UTC

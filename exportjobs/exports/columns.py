@@ -25,7 +25,7 @@ CLOCK_KINDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 
 
 @dataclass(frozen=True)
-class Column:
+class SourceColumn:
     """A column as its source describes it. The public `Column`, which authors of datasets write, is in `declared`."""
 
     name: str  # unique within a dataset: a repeated name has a suffix by now

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.frames import Frame
 
 
@@ -40,7 +40,7 @@ class CsvFrame(Frame):
     _parse: Callable[[], Frame] | None = None
 
     @classmethod
-    def of(cls, columns: tuple[Column, ...], lines: Lines, keys: Frame | None = None) -> "CsvFrame":
+    def of(cls, columns: tuple[SourceColumn, ...], lines: Lines, keys: Frame | None = None) -> "CsvFrame":
         frame = cls.__new__(cls)
         vars(frame).update(columns=columns, lines=lines, keys=keys)
         vars(frame).update(_parse=partial(lines.parse, lines.data, lines.count, None))

@@ -40,7 +40,7 @@ class Column:
         """The label as text, in the language that is active on this thread."""
         return None if self.label is None else str(self.label() if callable(self.label) else self.label)
 
-    def typed(self) -> columns.Column | None:
+    def typed(self) -> columns.SourceColumn | None:
         """The column as its declared type describes it, or None if it declares no type."""
         if self.type is None:
             return None
@@ -50,12 +50,12 @@ class Column:
             if not max(scale, 1) <= precision <= MAX_PRECISION:
                 limits = f"1 to {MAX_PRECISION} digits, and no more decimal places than digits"
                 raise ConfigError(f"column {self.name!r}: a decimal has {limits}")
-            return columns.Column(self.name, Kind.DECIMAL, precision, scale)
+            return columns.SourceColumn(self.name, Kind.DECIMAL, precision, scale)
         if text == Kind.DECIMAL:
             raise ConfigError(f"column {self.name!r}: give the decimal's digits and places, as in decimal(18,2)")
         if text not in list(Kind):
             raise ConfigError(f"column {self.name!r}: {unknown('type', self.type, map(str, Kind))}")
-        return columns.Column(self.name, Kind(text))
+        return columns.SourceColumn(self.name, Kind(text))
 
 
 def declare(given: Iterable[str | Column] | None) -> dict[str, Column]:
@@ -74,5 +74,5 @@ def layout(title: str, declared: Mapping[str, Column]) -> Layout:
     return Layout(title, labels, {name: column.format for name, column in declared.items() if column.format})
 
 
-def types(declared: Mapping[str, Column]) -> dict[str, columns.Column]:
+def types(declared: Mapping[str, Column]) -> dict[str, columns.SourceColumn]:
     return {name: replace(typed, name=name) for name, column in declared.items() if (typed := column.typed())}

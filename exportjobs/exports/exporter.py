@@ -11,7 +11,7 @@ import msgspec
 
 from exportjobs.errors import Canceled, Unavailable
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.cursors import earlier
 from exportjobs.exports.feed import Feed, weight
 from exportjobs.exports.keys import CannotResume, ResumedRequest, Start
@@ -112,7 +112,7 @@ class _Export:
             draft.seek(place.offset)
             self._write_file((), Feed(self._ctx, frames()))
 
-    def _write_file(self, columns: Sequence[Column], feed: Feed, size: PartSize | None = None) -> None:
+    def _write_file(self, columns: Sequence[SourceColumn], feed: Feed, size: PartSize | None = None) -> None:
         """Write one file, or the rest of it, pausing to save whenever that is due."""
         plan, place, outputs = self._plan, self._place, self._outputs
         file = place.file = place.file or OpenFile()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.frames import Frame
 
 UTC_SUFFIX = "+00:00"
@@ -16,7 +16,7 @@ class Field(NamedTuple):
     """How one column arrived in one frame. Frames are mostly alike, so expressions are cached by it."""
 
     key: str  # its name in the table: its position, since polars takes a name such as `*` or `^a$` for a pattern
-    column: Column
+    column: SourceColumn
     is_native: bool
     has_nulls: bool
     has_misfits: bool
@@ -55,10 +55,10 @@ def unpack(frame: Frame) -> tuple[pl.DataFrame, list[Field]]:
     return table.hstack(misfits), fields
 
 
-def header(columns: tuple[Column, ...], labels: Mapping[str, str]) -> Frame:
+def header(columns: tuple[SourceColumn, ...], labels: Mapping[str, str]) -> Frame:
     """The labels or names as a row of text, to be written by the same rules as any other."""
     values = pl.DataFrame({column.name: [labels.get(column.name, column.name)] for column in columns})
-    return Frame(tuple(Column(column.name, Kind.TEXT) for column in columns), values)
+    return Frame(tuple(SourceColumn(column.name, Kind.TEXT) for column in columns), values)
 
 
 def flagged(table: pl.DataFrame, names: Sequence[str], test: pl.Expr) -> set[str]:
@@ -123,7 +123,7 @@ def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:
     return pl.when(local.dt.year().is_between(1, 9999)).then(zoned).otherwise(text_form(instant, Kind.TIMESTAMPTZ))
 
 
-def _native_form(text: pl.Expr, column: Column) -> pl.Expr:
+def _native_form(text: pl.Expr, column: SourceColumn) -> pl.Expr:
     match column.kind:
         case Kind.INTEGER:
             return text.cast(pl.UInt64 if column.unsigned else pl.Int64, strict=False)
@@ -140,7 +140,7 @@ def _native_form(text: pl.Expr, column: Column) -> pl.Expr:
             padded = text.str.pad_end(20, ".").str.pad_end(26, "0")
             return padded.str.to_datetime("%Y-%m-%dT%H:%M:%S.%6f", time_unit="us", strict=False, cache=False)
         case Kind.TIMESTAMPTZ:
-            naive = _native_form(text.str.strip_suffix(UTC_SUFFIX), Column(column.name, Kind.TIMESTAMP))
+            naive = _native_form(text.str.strip_suffix(UTC_SUFFIX), SourceColumn(column.name, Kind.TIMESTAMP))
             return naive.dt.replace_time_zone("UTC")
         case Kind.BYTES:
             return text.str.decode("base64")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 
 OVERSIZE_BYTES = 16 << 20  # Only very long values make a block this large, and no other is made while it is in memory.
 
@@ -38,7 +38,7 @@ class Frame:
     may take any kind, and an integer column may become float or decimal. Their integers may have any number of digits.
     """
 
-    columns: tuple[Column, ...]
+    columns: tuple[SourceColumn, ...]
     values: pl.DataFrame
     misfits: dict[str, pl.Series] = field(default_factory=dict)
     bad_bytes: int = 0  # in its text, that were no part of UTF-8 and are spelled out

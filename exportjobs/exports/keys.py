@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources.base import ChoiceColumn, EnumColumn, OpaqueColumn, Session, UntypedColumn, UuidColumn
@@ -61,20 +61,20 @@ class CannotResume(Exception):
     """The rows that the source has now would not follow on from those that were written."""
 
 
-def check_key(key: Column, dialect: Dialect) -> None:
+def check_key(key: SourceColumn, dialect: Dialect) -> None:
     kinds = _EXACT_IN_SQLITE if dialect is SQLITE else _PARSERS
     if key.kind not in kinds or isinstance(key, ChoiceColumn | EnumColumn | OpaqueColumn):
         raise _bad_key(key, "has a type that cannot mark an exact place; use an integer, a UUID or text")
 
 
-def is_integer(key: Column) -> bool:
+def is_integer(key: SourceColumn) -> bool:
     """Whether the database itself takes the key for an integer."""
     return key.kind is Kind.INTEGER and not isinstance(key, UntypedColumn)
 
 
-def key_condition(key: Column, operator: str, value: Any, dialect: Dialect) -> Condition:
+def key_condition(key: SourceColumn, operator: str, value: Any, dialect: Dialect) -> Condition:
     # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
-    column = Column(key.name, Kind.TEXT) if dialect is SQLITE else key
+    column = SourceColumn(key.name, Kind.TEXT) if dialect is SQLITE else key
     return Condition(column, operator, Value(value, type(value)))
 
 
@@ -119,12 +119,12 @@ def read_by_key(
         yield Rows(select.columns, frames(), rows.estimate)
 
 
-def _with_keys(frame: "Frame", key: Column, is_hidden: bool) -> "Frame":
+def _with_keys(frame: "Frame", key: SourceColumn, is_hidden: bool) -> "Frame":
     position = [column.name for column in frame.columns].index(key.name)  # A hidden key is the last column.
     return (frame.only(range(position)) if is_hidden else frame).with_keys(frame.only([position]))
 
 
-def _checked(frames: Iterator["Frame"], key: Column, dialect: Dialect, start: Start | None) -> Iterator["Frame"]:
+def _checked(frames: Iterator["Frame"], key: SourceColumn, dialect: Dialect, start: Start | None) -> Iterator["Frame"]:
     # Any other key may not read back as it is stored. That it does is proved by finding its row again.
     is_exact = isinstance(key, UuidColumn) or is_integer(key)
     must_begin_with = start.key if start and not is_exact else None
@@ -165,5 +165,5 @@ def _text(keys: "Frame", row: int) -> str:
     return str(value if type(value) is int else _texts(keys.slice(row, 1)).item())
 
 
-def _bad_key(key: Column, fault: str) -> JobError:
+def _bad_key(key: SourceColumn, fault: str) -> JobError:
     return JobError(f"the dataset's resume_by column {key.name!r} {fault}", code="bad_resume_key")

@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from exportjobs.errors import InvalidRequest, unknown
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.request import LIST_OPERATORS, ExportRequest, invalid, operands
 from exportjobs.exports.sources.base import (
     DurationColumn,
@@ -45,7 +45,7 @@ TYPES: dict[Kind, type] = {
 
 
 def condition(
-    column: Column, operator: str, given: Any, request: ExportRequest, source_timezone: str | None = None
+    column: SourceColumn, operator: str, given: Any, request: ExportRequest, source_timezone: str | None = None
 ) -> Condition | AnyOf:
     """Translate one test of a request. `source_timezone` is the zone of the timestamps that have none."""
     if operator == "null":
@@ -83,7 +83,9 @@ def condition(
     return bound if operator in ("gte", "lte") else bound._replace(operator=opposite[bound.operator])
 
 
-def as_stored(moment: datetime, column: Column, timezone: str, source_timezone: str | None, field: str) -> datetime:
+def as_stored(
+    moment: datetime, column: SourceColumn, timezone: str, source_timezone: str | None, field: str
+) -> datetime:
     """Return a time as this column would hold it. A time with no offset is read as the file would show it."""
     is_zoned = column.kind is Kind.TIMESTAMPTZ
     if not (moment.tzinfo or is_zoned or source_timezone):
@@ -123,7 +125,7 @@ def _runs(days: Iterable[date]) -> list[tuple[date, date]]:
     return runs
 
 
-def _read(given: Any, column: Column, field: str) -> Any:
+def _read(given: Any, column: SourceColumn, field: str) -> Any:
     if isinstance(column, UntypedColumn):  # Its source reads the text as the type of each cell that it meets.
         return str(int(given) if isinstance(given, bool) else given)
     if isinstance(column, DurationColumn):

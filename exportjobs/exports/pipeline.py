@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from exportjobs.errors import JobError
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.request import ExportRequest
 from exportjobs.tasks.context import Context
 
@@ -22,7 +22,7 @@ class Plan:
     request: ExportRequest
     max_rows: int | None = None
     layout: formats.Layout = field(default_factory=formats.Layout)
-    types: Mapping[str, Column] = field(default_factory=dict)  # The columns whose types are declared, by name.
+    types: Mapping[str, SourceColumn] = field(default_factory=dict)  # The columns whose types are declared, by name.
     resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
     moments: Sequence[float] = ()  # The query's times that may come from the clock. They are not part of `resumes`.
 
@@ -53,7 +53,7 @@ class Plan:
 class Rows(NamedTuple):
     """A read that is under way."""
 
-    columns: Sequence[Column]
+    columns: Sequence[SourceColumn]
     frames: Iterator["Frame"]
     estimate: int | None
 

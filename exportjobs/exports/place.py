@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.keys import Start
 from exportjobs.exports.pipeline import Plan
 from exportjobs.job import JobWarning
@@ -99,7 +99,7 @@ class Checkpoints:
         self._saved = time.monotonic()
 
 
-def fingerprint(columns: Sequence[Column]) -> str:
+def fingerprint(columns: Sequence[SourceColumn]) -> str:
     return _digest([(c.name, c.kind, c.precision, c.scale, c.unsigned) for c in columns])
 
 

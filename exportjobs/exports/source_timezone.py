@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from exportjobs.errors import ConfigError, InvalidRequest
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.zones import check_zone
 from exportjobs.tasks.context import Context
@@ -31,7 +31,7 @@ def checked_timezone(dataset: str, source_timezone: str | None) -> str | None:
     return source_timezone and str(source_timezone)
 
 
-def zoned_columns(columns: Sequence[Column], source_timezone: str | None) -> tuple[Column, ...]:
+def zoned_columns(columns: Sequence[SourceColumn], source_timezone: str | None) -> tuple[SourceColumn, ...]:
     """Return the columns as the file has them."""
     return tuple(
         replace(column, kind=Kind.TIMESTAMPTZ) if source_timezone and column.kind is Kind.TIMESTAMP else column
@@ -65,7 +65,7 @@ def _zoned(ctx: Context, frame: "Frame", names: list[str], zone: str) -> "Frame"
     values, misfits = frame.values, dict(frame.misfits)
     for name in names:
         stored = values[name].to_frame("stored")
-        field = Field("stored", Column(name, Kind.TIMESTAMP), values[name].dtype != pl.String, True, False)
+        field = Field("stored", SourceColumn(name, Kind.TIMESTAMP), values[name].dtype != pl.String, True, False)
         if zone == "UTC" and not field.is_native:
             values = values.with_columns((values[name] + UTC_SUFFIX).alias(name))
             continue

@@ -11,10 +11,10 @@ from exportjobs.forks import on_fork
 from exportjobs.hosts import embedded, gunicorn, services, standalone
 from exportjobs.hosts.base import Host
 from exportjobs.hosts.script import Script
-from exportjobs.hosts.services import Service
+from exportjobs.hosts.services import HostedManager
 
 _host: Host | None = None
-_deferred: set[Service] = set()  # Keeps alive the managers that were started in a master.
+_deferred: set[HostedManager] = set()  # Keeps alive the managers that were started in a master.
 
 
 def current() -> Host:
@@ -24,7 +24,7 @@ def current() -> Host:
     return _host
 
 
-def attach(service: Service) -> None:
+def attach(service: HostedManager) -> None:
     """See that the service starts in each process that serves requests."""
     services.waiting[service] = service.closing
     # This is done now, since a request's thread cannot set a signal handler.
@@ -32,7 +32,7 @@ def attach(service: Service) -> None:
     current().start_when_serving()
 
 
-def defer_start(service: Service) -> bool:
+def defer_start(service: HostedManager) -> bool:
     """In a server's master, leave the start to each of its workers, and say so."""
     if current().runs_jobs():
         return False
@@ -41,13 +41,13 @@ def defer_start(service: Service) -> bool:
     return True
 
 
-def enroll(service: Service) -> Host:
+def enroll(service: HostedManager) -> Host:
     """Count a service among those that the host's `stop` and `finish` shut down."""
     services.running.add(service)
     return current()
 
 
-def forget(service: Service) -> None:
+def forget(service: HostedManager) -> None:
     """The service has shut down."""
     services.running.discard(service)
     _deferred.discard(service)

@@ -10,7 +10,7 @@ from exportjobs.settings import Settings
 log = logging.getLogger("exportjobs")
 
 
-class Service(Protocol):
+class HostedManager(Protocol):
     """What a host needs of a manager."""
 
     settings: Settings
@@ -24,8 +24,8 @@ class Service(Protocol):
 
 
 # Each with its `closing` event of that moment. A fork gives a manager a new one, and this still tells of a shutdown.
-waiting: weakref.WeakKeyDictionary[Service, threading.Event] = weakref.WeakKeyDictionary()
-running: set[Service] = set()
+waiting: weakref.WeakKeyDictionary[HostedManager, threading.Event] = weakref.WeakKeyDictionary()
+running: set[HostedManager] = set()
 
 
 def start_waiting() -> None:

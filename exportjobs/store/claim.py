@@ -16,7 +16,7 @@ from exportjobs.settings import Settings
 from exportjobs.store import counters, finish
 from exportjobs.store.move import move
 from exportjobs.store.read import Payload
-from exportjobs.store.rows import JOB_COLUMNS, JobRow, Kind, having_status, kind_of, select, unpack_job
+from exportjobs.store.rows import JOB_COLUMNS, JobKind, JobRow, having_status, kind_of, select, unpack_job
 from exportjobs.store.transaction import Reader, Transaction
 
 # If more owners than this are waiting, claims go through them in groups, so that no claim's cost grows with the queue.
@@ -67,7 +67,7 @@ class Waiting(NamedTuple):
     """The ready jobs of one kind."""
 
     text: str
-    kind: Kind | None  # None if it is damaged
+    kind: JobKind | None  # None if it is damaged
     due: int  # of one of the oldest
     only_owner: str | None  # None if they have several
     several: bool

@@ -10,7 +10,7 @@ from exportjobs.job import Job, State
 from exportjobs.store import counters
 from exportjobs.store.clock import SECOND, to_datetime, to_micros, to_optional_datetime
 from exportjobs.store.read import NOT_DUE
-from exportjobs.store.rows import Kind, having_status, new_id, to_json
+from exportjobs.store.rows import JobKind, having_status, new_id, to_json
 from exportjobs.store.transaction import Reader, StateChange, Transaction
 
 NOT_READY = "(status || '' = 'scheduled' OR status || '' = 'delayed')"
@@ -21,7 +21,7 @@ _RUNNING = f"(SELECT worker, lane, owner FROM exportjobs_jobs WHERE {having_stat
 
 
 class NewJob(Struct, frozen=True):
-    kind: Kind
+    kind: JobKind
     owner: str | None
     body: str
     context: str

@@ -6,10 +6,10 @@ from typing import Any
 from exportjobs.job import TRANSITIONS, Canceler, Transition
 from exportjobs.store import counters, deliveries, read, schedules, trash
 from exportjobs.store.move import move, unchanged
-from exportjobs.store.rows import STATES, JobRow, Result, StoredFile, having_status, select, to_json
+from exportjobs.store.rows import STATES, JobResult, JobRow, StoredFile, having_status, select, to_json
 from exportjobs.store.transaction import Transaction
 
-DAMAGED = Result(error="the job's row in the store is damaged", error_code="internal_error")
+DAMAGED = JobResult(error="the job's row in the store is damaged", error_code="internal_error")
 
 
 def lock(tx: Transaction, job_id: str) -> JobRow | None:
@@ -26,7 +26,7 @@ def lock_claim(tx: Transaction, claim: JobRow) -> JobRow | None:
 def succeed(
     tx: Transaction,
     job: JobRow,
-    result: Result,
+    result: JobResult,
     files: Sequence[StoredFile],
     rows: int | None,
     if_also: Mapping[str, Any] = {},
@@ -42,12 +42,12 @@ def succeed(
     return True
 
 
-def fail(tx: Transaction, job: JobRow, result: Result) -> None:
+def fail(tx: Transaction, job: JobRow, result: JobResult) -> None:
     _end(tx, job, Transition.FAIL, result, {})
 
 
 def canceled(tx: Transaction, job: JobRow, by: str) -> None:
-    _end(tx, job, Transition.CANCEL, Result(), {"canceled_by": by})
+    _end(tx, job, Transition.CANCEL, JobResult(), {"canceled_by": by})
 
 
 def cancel(tx: Transaction, job_id: str, by: Canceler) -> None:
@@ -72,7 +72,7 @@ def _end(
     tx: Transaction,
     job: JobRow,
     transition: Transition,
-    result: Result,
+    result: JobResult,
     changes: dict[str, Any],
     if_also: Mapping[str, Any] = {},
 ) -> bool:

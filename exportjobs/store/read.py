@@ -9,7 +9,7 @@ from exportjobs.errors import InvalidRequest, JobNotFound, unknown
 from exportjobs.job import Delivery, JobFile, State
 from exportjobs.store.clock import to_datetime, to_optional_datetime
 from exportjobs.store.record import Record
-from exportjobs.store.rows import JOB_ID, STATES, Kept, Result, StoredFile, stamp_of
+from exportjobs.store.rows import JOB_ID, STATES, JobResult, Kept, StoredFile, stamp_of
 from exportjobs.store.transaction import Reader
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ def _record(row: Sequence[Any], files: str | None, result_json: str | None, requ
     job_id, task, owner, status, percent, attempt, restarts, rows, canceled_by, waiting_for, lane, schedule = row[:12]
     created, run_at, started, finished, expires, erased = row[12:18]
     fingerprint, webhook_url, attempts, kind, worker, delivery, tries, next_try, delivery_error = row[18:]
-    result, stored = decoded(result_json, Result, Result()), stored_files(files)
+    result, stored = decoded(result_json, JobResult, JobResult()), stored_files(files)
     shown = tuple([JobFile(file.name, file.bytes, file.sha256, to_datetime(expires), file.rows) for file in stored])
     return Record(
         id=job_id,

@@ -22,7 +22,7 @@ STATES = {"scheduled": State.QUEUED, "delayed": State.QUEUED} | {str(state): sta
 _ID_KEY = token_bytes(32)
 
 
-class Kind(Struct, frozen=True, array_like=True):
+class JobKind(Struct, frozen=True, array_like=True):
     """All that a worker needs to know to say whether it can take a job. Jobs of one kind share a range of an index."""
 
     task: str
@@ -77,7 +77,7 @@ class Kept(Struct, frozen=True):
     state: Any = None
 
 
-class Result(Struct, frozen=True, omit_defaults=True):
+class JobResult(Struct, frozen=True, omit_defaults=True):
     """What a job ended with, apart from its files."""
 
     value: Any = None
@@ -94,10 +94,10 @@ def to_json(value: object) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def kind_of(text: str) -> Kind | None:
+def kind_of(text: str) -> JobKind | None:
     """None if the column is damaged."""
     try:
-        return msgspec.json.decode(text, type=Kind)
+        return msgspec.json.decode(text, type=JobKind)
     except msgspec.DecodeError:
         return None
 

@@ -11,7 +11,7 @@ from exportjobs.settings import Settings, sqlite_path
 from exportjobs.store import counters, migrations, workers
 from exportjobs.store.cache import ReadCache
 from exportjobs.store.clock import SECOND
-from exportjobs.store.db.database import Connection, Database, Rows
+from exportjobs.store.db.database import Connection, Database, ResultSet
 from exportjobs.store.db.group import GroupCommitter, PendingWrite
 from exportjobs.store.db.host import HostConnection
 from exportjobs.store.db.sqlite import Sqlite
@@ -67,7 +67,7 @@ class Store:
     def exists(self) -> bool:
         return self.version() > 0
 
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
         return self._use(lambda connection: connection.run(statement, params))
 
     def now(self) -> int:

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from exportjobs.job import State
-from exportjobs.store.db.database import Connection, Database, Rows
+from exportjobs.store.db.database import Connection, Database, ResultSet
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class Reader(Protocol):
 
     database: Database
 
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows: ...
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet: ...
 
 
 class StoreLike(Reader, Protocol):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from exportjobs.store.clock import DAY
-from exportjobs.store.rows import JobRow, Kind, select
+from exportjobs.store.rows import JobKind, JobRow, select
 from exportjobs.store.transaction import Reader, Transaction
 
 
@@ -28,7 +28,7 @@ class Code(Struct, frozen=True):
     hooks: tuple[str, ...] = ()
     schedules: tuple[str, ...] = ()
 
-    def can_run(self, kind: Kind) -> bool:
+    def can_run(self, kind: JobKind) -> bool:
         return kind.task in self.tasks and self.tasks[kind.task].issuperset(kind.params)
 
 

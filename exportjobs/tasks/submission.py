@@ -10,7 +10,7 @@ import msgspec
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
-from exportjobs.store.rows import Kind
+from exportjobs.store.rows import JobKind
 from exportjobs.tasks.context_digest import without_presentation
 from exportjobs.tasks.params import is_plain_text
 from exportjobs.tasks.task import PRIORITY_RULE, Task, is_priority
@@ -105,7 +105,7 @@ class Submission:
             raise InvalidRequest(f"a request must be at most {MAX_REQUEST >> 20} MiB as JSON")
         priority = task.priority if self._priority is None else self._priority
         return NewJob(
-            kind=Kind(task.name, tuple(sorted(task.params_in(request))), priority),
+            kind=JobKind(task.name, tuple(sorted(task.params_in(request))), priority),
             owner=self.owner,
             body=body.decode(),
             context=_json(self.context).decode(),

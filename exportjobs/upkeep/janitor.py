@@ -8,11 +8,11 @@ from exportjobs.results.files import Files
 from exportjobs.store import Store, Transaction, activity, counters, deliveries, finish, retention, trash, workers
 from exportjobs.store.claim import waiting_kinds
 from exportjobs.store.clock import DAY
-from exportjobs.store.rows import Result, select
+from exportjobs.store.rows import JobResult, select
 
 _BATCH = 100  # small, so that other writes never wait long
 _FULL_SWEEP_EVERY = 3600
-_UNKNOWN_TASK = Result(
+_UNKNOWN_TASK = JobResult(
     error="for a day, no process of the service has known this job's task and params", error_code="unknown_task"
 )
 

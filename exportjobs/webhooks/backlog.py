@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple, Self
 
 from exportjobs.store.deliveries import WEBHOOK, Owed
-from exportjobs.webhooks.guard import Target
+from exportjobs.webhooks.guard import Endpoint
 
 PER_RECEIVER, PER_OWNER, IN_ALL = 8, 64, 256  # attempts under way in one process
 
@@ -21,7 +21,7 @@ class Receiver(NamedTuple):
     def of(cls, owed: Owed) -> Self:
         if owed.hook != WEBHOOK:
             return cls((owed.hook,), owed.hook, 0)
-        _, host, port = Target.parse(owed.webhook_url)
+        _, host, port = Endpoint.parse(owed.webhook_url)
         return cls(owed.owner, host, port)
 
 

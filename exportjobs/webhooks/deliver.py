@@ -10,7 +10,7 @@ from exportjobs.store.deliveries import WEBHOOK, DeliveryResult, Owed
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.registry import Registry
 from exportjobs.webhooks import message
-from exportjobs.webhooks.guard import Guard, Target
+from exportjobs.webhooks.guard import Endpoint, Guard
 
 log = logging.getLogger("exportjobs")
 
@@ -34,7 +34,7 @@ def _post(job: Record, store: Store, guard: Guard) -> DeliveryResult:
     from exportjobs.webhooks.post import post  # Only a service that sends webhooks loads TLS for them.
 
     headers, body = message.signed(job, message.secret(store, job.owner))
-    target = Target.parse(job.webhook_url)
+    target = Endpoint.parse(job.webhook_url)
     result = post(target, headers, body, guard)
     if result.error:  # The rest of a URL is often a secret, so only its host is logged.
         log.warning("the webhook of %s to %s failed: %s", job.id, target.host, result.error)

@@ -20,7 +20,7 @@ _CARRY_IPV4 = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"))  # map
 _SPECIAL = [*map(ip_network, ("192.0.0.0/24", "2002::/16", "192.88.99.0/24", "3fff::/20", "168.63.129.16"))]
 
 
-class Target(NamedTuple):
+class Endpoint(NamedTuple):
     url: SplitResult
     host: str  # in ASCII and lower case
     port: int
@@ -66,7 +66,7 @@ class Guard:
 
     def check(self, url: object) -> None:
         """Refuse a URL that is plainly wrong. A name is not looked up: it is judged each time it is connected to."""
-        host = Target.parse(url).host
+        host = Endpoint.parse(url).host
         addresses = ["127.0.0.1", "::1"] if host == "localhost" else _spelled_out(host)
         if addresses and not any(self.permits(host, address) for address in addresses):
             raise InvalidRequest(REFUSED)

@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from exportjobs.store.deliveries import DeliveryResult
-from exportjobs.webhooks.guard import REFUSED, Guard, Target
+from exportjobs.webhooks.guard import REFUSED, Endpoint, Guard
 
 TIMEOUT = 15  # seconds for the whole exchange
 _RECORD = 16 << 10  # TLS starts a socket's timeout afresh after this many bytes
@@ -24,7 +24,7 @@ _RECORD = 16 << 10  # TLS starts a socket's timeout afresh after this many bytes
 _tls = functools.cache(ssl.create_default_context)
 
 
-def post(target: Target, headers: dict[str, str], body: bytes, guard: Guard) -> DeliveryResult:
+def post(target: Endpoint, headers: dict[str, str], body: bytes, guard: Guard) -> DeliveryResult:
     deadline = time.monotonic() + TIMEOUT
     try:
         found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
@@ -54,7 +54,7 @@ def post(target: Target, headers: dict[str, str], body: bytes, guard: Guard) -> 
     )
 
 
-def _connect(target: Target, addresses: list[Any], deadline: float) -> socket.socket:
+def _connect(target: Endpoint, addresses: list[Any], deadline: float) -> socket.socket:
     try:  # an address that is silent leaves time for the others
         plain = socket.create_connection((addresses[0], target.port), _left(deadline) / min(len(addresses), 3))
     except OSError:
@@ -68,7 +68,7 @@ def _connect(target: Target, addresses: list[Any], deadline: float) -> socket.so
         return _tls().wrap_socket(plain, server_hostname=target.host.removesuffix("."))
 
 
-def _exchange(line: "_Timed", target: Target, headers: dict[str, str], body: bytes) -> http.client.HTTPResponse:
+def _exchange(line: "_Timed", target: Endpoint, headers: dict[str, str], body: bytes) -> http.client.HTTPResponse:
     """Send the request, and read the answer as far as its headers."""
     url = target.url
     if url.username is not None:

@@ -18,7 +18,7 @@ from exportjobs.results.output import Storage
 from exportjobs.results.retry import Retry
 from exportjobs.store import Store, progress, read
 from exportjobs.store.claim import Claim
-from exportjobs.store.rows import Kept, Result
+from exportjobs.store.rows import JobResult, Kept
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.registry import Around
 from exportjobs.tasks.task import Task
@@ -90,7 +90,7 @@ class Attempt:
         files, parts = context._published()
         return Outcome(
             Cause.RETURNED,
-            Result(value, tuple(context.warnings.values()), context.next_since, parts),
+            JobResult(value, tuple(context.warnings.values()), context.next_since, parts),
             context.rows,
             files,
         )

@@ -13,7 +13,7 @@ from exportjobs.settings import Settings
 from exportjobs.store import Transaction, finish, trash
 from exportjobs.store.clock import SECOND
 from exportjobs.store.move import move
-from exportjobs.store.rows import JobRow, Result, StoredFile, kind_of, to_json
+from exportjobs.store.rows import JobResult, JobRow, StoredFile, kind_of, to_json
 
 MAX_INTERRUPTIONS = 10
 MAX_BACKOFF = 300
@@ -35,7 +35,7 @@ class Outcome(Struct, frozen=True):
     """How an attempt ended."""
 
     cause: Cause
-    result: Result = Result()
+    result: JobResult = JobResult()
     rows: int | None = None
     files: tuple[StoredFile, ...] = ()
     wrote: bool = False  # whether it may have left anything in the results
@@ -59,7 +59,7 @@ def can_share(risk: int, others: Collection[int]) -> bool:
 
 
 def failure(cause: Cause, message: str, code: str, detail: str | None = None) -> Outcome:
-    return Outcome(cause, Result(error=message, error_code=code, error_detail=detail))
+    return Outcome(cause, JobResult(error=message, error_code=code, error_detail=detail))
 
 
 LOST = failure(Cause.WORKER_LOST, "the process that ran the job was lost", "worker_lost")
@@ -69,7 +69,7 @@ SHUTDOWN = failure(
 )
 CANCELED = Outcome(Cause.INTERRUPTED)  # The cancel that the store has recorded decides the rest.
 CRASHED = failure(Cause.ERROR, "the job failed with an unexpected error; the service's log has it", "internal_error")
-_NEVER_FINISHES = Result(
+_NEVER_FINISHES = JobResult(
     error=f"the job was stopped by {MAX_INTERRUPTIONS} restarts of its process before it could finish;"
     " give its dataset `resume_by`, have its task call `save_checkpoint`,"
     " or run it in `exportjobs worker`, which no request limit recycles",

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from exportjobs.errors import Canceled, InvalidRequest
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Column, Kind, unique_names
+from exportjobs.exports.columns import Kind, SourceColumn, unique_names
 from exportjobs.exports.fields import unpack
 from exportjobs.exports.formats import FORMATS, Options, Target
 from exportjobs.exports.request import parse_request
@@ -31,9 +31,9 @@ VALUES = [
     (Kind.INTEGER, 999999999999999, "999999999999999", ..., ..., ...),
     (Kind.INTEGER, 1100108628127863, "1100108628127863", ..., ..., "1100108628127863"),
     (Kind.INTEGER, -(2**63), str(-(2**63)), ..., ..., str(-(2**63))),
-    (Column("a", Kind.INTEGER, unsigned=True), 2**64 - 1, str(2**64 - 1), ..., ..., str(2**64 - 1)),
-    (Column("a", Kind.DECIMAL, 10, 2), Decimal("-12.50"), "-12.50", "-12.50", ..., -12.5),
-    (Column("a", Kind.DECIMAL, 38, 18), Decimal("0.5" + "0" * 17), *["0.5" + "0" * 17] * 2, ..., 0.5),
+    (SourceColumn("a", Kind.INTEGER, unsigned=True), 2**64 - 1, str(2**64 - 1), ..., ..., str(2**64 - 1)),
+    (SourceColumn("a", Kind.DECIMAL, 10, 2), Decimal("-12.50"), "-12.50", "-12.50", ..., -12.5),
+    (SourceColumn("a", Kind.DECIMAL, 38, 18), Decimal("0.5" + "0" * 17), *["0.5" + "0" * 17] * 2, ..., 0.5),
     (Kind.DECIMAL, Decimal("1234567890.123456"), *["1234567890.123456"] * 2, ..., 1234567890.123456),
     (Kind.DECIMAL, Decimal("1234567890123456.5"), *["1234567890123456.5"] * 2, ..., "1234567890123456.5"),
     (Kind.DECIMAL, Decimal("1e-400"), *[f"{Decimal('1e-400'):f}"] * 4),
@@ -102,7 +102,7 @@ BY_KIND = {
 @st.composite
 def tables(draw):
     names = draw(st.lists(BY_KIND[Kind.TEXT], min_size=1, max_size=6, unique=True))
-    columns = [Column(name, draw(st.sampled_from(Kind)), 17, 4) for name in names]
+    columns = [SourceColumn(name, draw(st.sampled_from(Kind)), 17, 4) for name in names]
     misfits = BY_KIND[Kind.TEXT].map(Misfit) if draw(st.booleans()) else st.nothing()
     row = st.tuples(*(BY_KIND[column.kind] | st.none() | misfits for column in columns))
     return columns, draw(
@@ -145,7 +145,7 @@ def test_any_table_reads_back_the_same(format, table):
 @every_format
 def test_names_are_only_names(format):
     names = ["*", "^a.*$", "a", "", "{}", "1", "0", "misfit 0", 'a"\\\n', "a\x0bb", "_x000B_"]
-    columns = [Column(name, Kind.TEXT) for name in names]
+    columns = [SourceColumn(name, Kind.TEXT) for name in names]
     assert export(format, lambda: (columns, [frame(columns, [names])])).rows == [names, names]
 
 
@@ -156,7 +156,7 @@ def test_repeated_names_get_a_free_suffix():
 @every_format
 @pytest.mark.parametrize("empty_frames", [0, 2])
 def test_no_rows_still_make_a_file_with_its_header(format, empty_frames):
-    columns = [Column(kind.value, kind) for kind in Kind]
+    columns = [SourceColumn(kind.value, kind) for kind in Kind]
     rows = export(format, lambda: (columns, [frame(columns, [])] * empty_frames)).rows
     assert rows == ([] if format == "jsonl" else [list(Kind)])
 
@@ -165,7 +165,7 @@ def test_no_rows_still_make_a_file_with_its_header(format, empty_frames):
 @pytest.mark.parametrize("compression", formats.COMPRESSIONS)
 @pytest.mark.parametrize("count", [0, 3])
 def test_compression_changes_nothing_else(format, compression, count):
-    columns = [Column("a", Kind.INTEGER)]
+    columns = [SourceColumn("a", Kind.INTEGER)]
     source = (columns, [frame(columns, [[number] for number in range(1000)])] * count)
     assert export(format, lambda: source, compression).rows == export(format, lambda: source).rows
 
@@ -192,7 +192,7 @@ def test_a_time_zone_moves_the_clock_and_keeps_the_instant(timezone, instant, te
 
 def test_every_time_zone_that_is_accepted_can_be_written():
     instant = datetime(2020, 7, 1, tzinfo=UTC)
-    table, (field,) = unpack(frame([Column("a", Kind.TIMESTAMPTZ)], [[instant]]))
+    table, (field,) = unpack(frame([SourceColumn("a", Kind.TIMESTAMPTZ)], [[instant]]))
     for zone in zone_names():
         assert table.select(field.text(zone)).item() == instant.astimezone(ZoneInfo(zone)).isoformat(), zone
 
@@ -220,7 +220,7 @@ def test_bad_options_are_refused(options, message):
 @every_format
 @pytest.mark.parametrize("error", [Canceled(), OSError("gone")])
 def test_frames_are_drawn_on_the_calling_thread_and_their_errors_pass_through(format, error):
-    columns, drawn_on, before = [Column("a", Kind.INTEGER)], set(), set(threading.enumerate())
+    columns, drawn_on, before = [SourceColumn("a", Kind.INTEGER)], set(), set(threading.enumerate())
 
     def frames():
         for _ in range(2):
@@ -238,7 +238,7 @@ def test_frames_are_drawn_on_the_calling_thread_and_their_errors_pass_through(fo
 @every_format
 @pytest.mark.parametrize("count", [1, 50])
 def test_a_full_disk_is_raised_as_itself(format, count):
-    columns, file, full = [Column("a", Kind.INTEGER)], Pipe(), OSError(28, "No space left on device")
+    columns, file, full = [SourceColumn("a", Kind.INTEGER)], Pipe(), OSError(28, "No space left on device")
     before = set(threading.enumerate())
 
     def write(data):

@@ -3,7 +3,7 @@ from datetime import date, time
 import psycopg
 import pytest
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats.options import DELIMITERS
 from tests.support.frames import Misfit, export, export_column, frame, text_of
 from tests.support.readers import read_csv
@@ -13,7 +13,7 @@ HARMLESS = ["+380 99", "-12.50", "+1 (555) 010-0000", "-", "+", "--", "a=1", "'=
 
 
 def test_only_text_that_could_be_a_formula_is_guarded_and_counted():
-    written = export_column("csv", Column("=name", Kind.TEXT), FORMULAS + HARMLESS)
+    written = export_column("csv", SourceColumn("=name", Kind.TEXT), FORMULAS + HARMLESS)
     assert written.rows[0] == ["'=name"]
     assert written.cells == [f"'{text}" for text in FORMULAS] + HARMLESS
     assert written.warnings == {"formulas_escaped": len(FORMULAS) + 1}
@@ -39,7 +39,7 @@ def test_a_bom_comes_only_when_asked_for():
 @pytest.mark.parametrize("native", [False, True])
 def test_a_value_that_holds_the_delimiter_is_quoted(native):
     kinds = [Kind.INTEGER, Kind.FLOAT, Kind.DATE, Kind.TIME, Kind.BYTES, Kind.TEXT]
-    columns = [Column(f"{kind}-.:", kind) for kind in kinds]
+    columns = [SourceColumn(f"{kind}-.:", kind) for kind in kinds]
     row = [-1, -1.5e300, date(2026, 1, 31), time(1, 2, 3, 400000), b"\xfb\xff", "a" + "".join(sorted(DELIMITERS))]
     for delimiter in DELIMITERS:
         written = export("csv", lambda: (columns, [frame(columns, [row], native)]), delimiter=delimiter)
@@ -51,7 +51,7 @@ def test_a_value_that_holds_the_delimiter_is_quoted(native):
     [(",", [(None,), ("",), ("\\.",), ("a\n\\.\nb",), ("last",)]), (".", [("\\", None), ("", "last")])],
 )
 def test_postgresql_loads_every_row_with_null_apart_from_empty_text(postgres, delimiter, rows):
-    columns = [Column(name, Kind.TEXT) for name in "ab"[: len(rows[0])]]
+    columns = [SourceColumn(name, Kind.TEXT) for name in "ab"[: len(rows[0])]]
     written = export("csv", lambda: (columns, [frame(columns, rows)]), delimiter=delimiter)
     with psycopg.connect(postgres.url()) as connection, connection.cursor() as cursor:
         cursor.execute(f"CREATE TEMP TABLE t ({', '.join(f'{column.name} text' for column in columns)})")

@@ -8,7 +8,7 @@ import pytest
 
 from exportjobs import SqlDataset, testing
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats import FORMATS, long_values
 from exportjobs.exports.frames import OVERSIZE_BYTES
 from exportjobs.exports.sources.streams import fetched
@@ -21,7 +21,7 @@ from tests.support.readers import read
 @pytest.mark.parametrize("native", [False, True])
 def test_values_that_are_written_in_chunks_read_back_the_same(monkeypatch, format, native):
     draw = random.Random(1)
-    columns = [Column(kind.value, kind) for kind in (Kind.TEXT, Kind.JSON, Kind.BYTES, Kind.INTEGER)]
+    columns = [SourceColumn(kind.value, kind) for kind in (Kind.TEXT, Kind.JSON, Kind.BYTES, Kind.INTEGER)]
 
     def row():
         text = "".join(draw.choices('a=é😀"\\\n\r,\x01{', k=draw.choice([0, 3, 20, 70])))
@@ -55,7 +55,7 @@ def test_a_value_of_17_mb_goes_from_sqlite_to_each_format(tmp_path):
 
 
 def test_very_long_values_are_not_fetched_ahead_of_the_writer():
-    columns, drawn, ahead, began = [Column("a", Kind.TEXT)], [], [], threading.Event()
+    columns, drawn, ahead, began = [SourceColumn("a", Kind.TEXT)], [], [], threading.Event()
     oversize = frame(columns, [["x" * OVERSIZE_BYTES], ["x"]])
 
     class Session:

@@ -10,29 +10,29 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exportjobs import RowsDataset, SqlDataset, testing
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats.parquet import writer as parquet
 from tests.support.databases import Database
 from tests.support.frames import Misfit, export, export_column, frame, text_of
 from tests.support.readers import parquet_table
 
 TYPED = {
-    Column("integer", Kind.INTEGER): (pa.int64(), 1),
-    Column("unsigned", Kind.INTEGER, unsigned=True): (pa.uint64(), 2**63),
-    Column("money", Kind.DECIMAL, 10, 2): (pa.decimal128(10, 2), Decimal("1.50")),
-    Column("long", Kind.DECIMAL, 38, 0): (pa.decimal128(38, 0), Decimal("9" * 38)),
-    Column("hundreds", Kind.DECIMAL, 3, -2): (pa.decimal128(5, 0), Decimal(99900)),
-    Column("tiny", Kind.DECIMAL, 2, 4): (pa.decimal128(4, 4), Decimal("0.0099")),
-    Column("too long", Kind.DECIMAL, 39, 0): (pa.decimal128(38, 0), Decimal(1)),
-    Column("undeclared", Kind.DECIMAL): (pa.decimal128(38, 0), Decimal(15)),
-    Column("float", Kind.FLOAT): (pa.float64(), 1.5),
-    Column("boolean", Kind.BOOLEAN): (pa.bool_(), True),
-    Column("date", Kind.DATE): (pa.date32(), date.max),
-    Column("time", Kind.TIME): (pa.time64("ns"), time.max),
-    Column("timestamp", Kind.TIMESTAMP): (pa.timestamp("us"), datetime.min),
-    Column("timestamptz", Kind.TIMESTAMPTZ): (pa.timestamp("us", "UTC"), datetime.max.replace(tzinfo=UTC)),
-    Column("json", Kind.JSON): (pa.string(), "[]"),
-    Column("bytes", Kind.BYTES): (pa.binary(), b"\0"),
+    SourceColumn("integer", Kind.INTEGER): (pa.int64(), 1),
+    SourceColumn("unsigned", Kind.INTEGER, unsigned=True): (pa.uint64(), 2**63),
+    SourceColumn("money", Kind.DECIMAL, 10, 2): (pa.decimal128(10, 2), Decimal("1.50")),
+    SourceColumn("long", Kind.DECIMAL, 38, 0): (pa.decimal128(38, 0), Decimal("9" * 38)),
+    SourceColumn("hundreds", Kind.DECIMAL, 3, -2): (pa.decimal128(5, 0), Decimal(99900)),
+    SourceColumn("tiny", Kind.DECIMAL, 2, 4): (pa.decimal128(4, 4), Decimal("0.0099")),
+    SourceColumn("too long", Kind.DECIMAL, 39, 0): (pa.decimal128(38, 0), Decimal(1)),
+    SourceColumn("undeclared", Kind.DECIMAL): (pa.decimal128(38, 0), Decimal(15)),
+    SourceColumn("float", Kind.FLOAT): (pa.float64(), 1.5),
+    SourceColumn("boolean", Kind.BOOLEAN): (pa.bool_(), True),
+    SourceColumn("date", Kind.DATE): (pa.date32(), date.max),
+    SourceColumn("time", Kind.TIME): (pa.time64("ns"), time.max),
+    SourceColumn("timestamp", Kind.TIMESTAMP): (pa.timestamp("us"), datetime.min),
+    SourceColumn("timestamptz", Kind.TIMESTAMPTZ): (pa.timestamp("us", "UTC"), datetime.max.replace(tzinfo=UTC)),
+    SourceColumn("json", Kind.JSON): (pa.string(), "[]"),
+    SourceColumn("bytes", Kind.BYTES): (pa.binary(), b"\0"),
 }
 
 
@@ -56,7 +56,7 @@ def test_columns_keep_their_types_across_row_groups_of_values_and_of_nulls(fille
 
 @pytest.mark.usefixtures("a_group_per_frame")
 def test_a_reader_can_skip_row_groups_by_their_statistics():
-    columns = [Column("a", Kind.INTEGER)]
+    columns = [SourceColumn("a", Kind.INTEGER)]
     written = export("parquet", lambda: (columns, [frame(columns, [[n], [n]]) for n in (None, 1, 2, 3)]))
     assert pq.read_metadata(io.BytesIO(written.data)).row_group(2).column(0).statistics.max == 2
     assert pl.scan_parquet(written.data).filter(a=2).collect().rows() == [(2,), (2,)]
@@ -64,13 +64,13 @@ def test_a_reader_can_skip_row_groups_by_their_statistics():
 
 @pytest.mark.parametrize("odd", ["NaN", "Infinity", "1.005", "123456789.00"])
 def test_a_decimal_that_does_not_fit_makes_its_column_text_and_is_not_rounded(odd):
-    written = export_column("parquet", Column("a", Kind.DECIMAL, 10, 2), [Decimal("1.50"), None, Decimal(odd)])
+    written = export_column("parquet", SourceColumn("a", Kind.DECIMAL, 10, 2), [Decimal("1.50"), None, Decimal(odd)])
     assert (written.cells, written.warnings, written.passes) == (["1.50", None, odd], {"columns_widened": 1}, 1)
 
 
 @pytest.mark.usefixtures("a_group_per_frame")
 def test_one_rewrite_widens_every_column_that_needs_it():
-    columns = [Column(name, Kind.INTEGER) for name in "abcd"]
+    columns = [SourceColumn(name, Kind.INTEGER) for name in "abcd"]
     rows = [[1, 2, 3, 4], [Misfit("x"), 2, 3, 4], [1, Misfit("1.5"), 3, 4], [1, 2, 2**64, None]]
     written = export("parquet", lambda: (columns, [frame(columns, [row]) for row in rows]))
     assert written.rows[1:] == [[*map(str, row[:3]), row[3]] for row in rows]
@@ -79,7 +79,7 @@ def test_one_rewrite_widens_every_column_that_needs_it():
 
 @pytest.mark.usefixtures("a_group_per_frame")
 def test_a_column_of_nulls_so_far_is_widened_in_the_same_pass():
-    columns = [Column("a", Kind.DATE)]
+    columns = [SourceColumn("a", Kind.DATE)]
     written = export(
         "parquet", lambda: (columns, [frame(columns, [[day]]) for day in (None, Misfit("infinity"), date.min)])
     )
@@ -88,7 +88,7 @@ def test_a_column_of_nulls_so_far_is_widened_in_the_same_pass():
 
 def in_groups(*groups):
     """Export one column with a row group for each pair of a kind and its values."""
-    frames = [frame([Column("a", kind)], [[value] for value in values]) for kind, values in groups]
+    frames = [frame([SourceColumn("a", kind)], [[value] for value in values]) for kind, values in groups]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parquet, "GROUP_BYTES", 1)
         return export("parquet", lambda: (frames[0].columns, frames))
@@ -148,6 +148,6 @@ def test_a_sum_in_postgresql_is_an_exact_decimal(postgres, tmp_path):
 
 
 def test_names_differ_beyond_letter_case():
-    columns = [Column(name, Kind.INTEGER) for name in ("id", "ID", "Id_2")]
+    columns = [SourceColumn(name, Kind.INTEGER) for name in ("id", "ID", "Id_2")]
     written = export("parquet", lambda: (columns, [frame(columns, [[1, 2, 3]])]))
     assert (written.rows, written.warnings) == ([["id", "ID_3", "Id_2"], [1, 2, 3]], {"columns_renamed": 1})

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.frames import Frame
 from tests.support.readers import decompress, read
 
-COLUMNS = (Column("id", Kind.INTEGER), Column("note", Kind.TEXT))
+COLUMNS = (SourceColumn("id", Kind.INTEGER), SourceColumn("note", Kind.TEXT))
 KINDS = [(format, compression) for format in ("csv", "jsonl") for compression in (None, "gzip", "zstd")]
 ROWS = st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.none() | st.text(max_size=5)), max_size=3)
 

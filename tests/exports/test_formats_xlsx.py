@@ -11,7 +11,7 @@ import pytest
 
 from exportjobs import RowsDataset, testing
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats import Layout
 from exportjobs.exports.formats.archive import Archive
 from exportjobs.exports.formats.xlsx import writer as xlsx
@@ -20,7 +20,7 @@ from tests.support.frames import Misfit, export, export_column, frame
 from tests.support.processes import program
 from tests.support.readers import read_csv, workbook
 
-NUMBERS = [Column("n", Kind.INTEGER)]
+NUMBERS = [SourceColumn("n", Kind.INTEGER)]
 
 
 def part(written, name):
@@ -28,7 +28,7 @@ def part(written, name):
 
 
 def test_the_header_is_bold_and_frozen_and_columns_fit_their_values():
-    columns = [Column("id", Kind.INTEGER), Column("at", Kind.TIMESTAMP), Column("note", Kind.TEXT)]
+    columns = [SourceColumn("id", Kind.INTEGER), SourceColumn("at", Kind.TIMESTAMP), SourceColumn("note", Kind.TEXT)]
     written = export("xlsx", lambda: (columns, [frame(columns, [[1, datetime(2026, 1, 1), "x" * 500]])]))
     sheet = workbook(written.data).active
     assert [cell.font.bold for cell in sheet["A"]] == [True, False]
@@ -56,7 +56,7 @@ def test_each_further_sheet_has_the_header_and_no_row_is_lost(monkeypatch, limit
     ("text", "kept"), [("a" * 32_768, "a" * 32_767), ("😀" * 16_384, "😀" * 16_383)], ids=["letters", "pairs"]
 )
 def test_a_long_cell_fails_with_its_place_unless_it_may_be_cut(text, kept):
-    columns = [Column("note", Kind.TEXT)]
+    columns = [SourceColumn("note", Kind.TEXT)]
     source = (columns, [frame(columns, [["é" * 32_767], ["<" * 32_767]]), frame(columns, [[None], [text]])])
     with pytest.raises(JobError, match="row 4, column 'note'"):
         export("xlsx", lambda: source)
@@ -66,7 +66,7 @@ def test_a_long_cell_fails_with_its_place_unless_it_may_be_cut(text, kept):
 
 
 def test_too_many_columns_are_refused_before_a_row_is_read():
-    columns = [Column(str(n), Kind.TEXT) for n in range(16_385)]
+    columns = [SourceColumn(str(n), Kind.TEXT) for n in range(16_385)]
     with pytest.raises(JobError, match="holds 16,384 columns"):
         export("xlsx", lambda: (columns, iter(pytest.fail, None)))
 
@@ -94,7 +94,7 @@ def test_a_long_fraction_is_a_number_and_a_long_whole_number_is_text_and_both_ar
 
 def test_every_row_and_cell_has_its_address_in_its_own_sheet(monkeypatch):
     monkeypatch.setattr(xlsx, "SHEET_ROWS", 3)
-    columns = [Column(str(n), Kind.INTEGER) for n in range(28)]
+    columns = [SourceColumn(str(n), Kind.INTEGER) for n in range(28)]
     written = export("xlsx", lambda: (columns, [frame(columns, [[1] * 28, [None] * 28])] * 3))
     for name in ("sheet1", "sheet2"):
         sheet = part(written, f"xl/worksheets/{name}.xml").decode()
@@ -151,18 +151,18 @@ def test_libreoffice_shows_the_right_cells(tmp_path):
         "007",
     ]
     shown = [
-        *[(Column(text, Kind.TEXT), text, text) for text in texts],
-        (Column("id", Kind.INTEGER), 123456789012345, "123456789012345"),
-        (Column("long id", Kind.INTEGER), 1100108628127863, "1100108628127863"),
-        (Column("word", Kind.INTEGER), Misfit("n/a"), "n/a"),
-        (Column("total", Kind.DECIMAL, 10, 2), Decimal("-12.50"), "-12.50"),
-        (Column("sum", Kind.DECIMAL), Decimal("19.90"), "19.90"),
-        (Column("weight", Kind.FLOAT), 0.25, "0.25"),
-        (Column("gift", Kind.BOOLEAN), True, "TRUE"),
-        (Column("day", Kind.DATE), date(2026, 1, 31), "2026-01-31"),
-        (Column("old", Kind.DATE), date(1899, 12, 29), "1899-12-29"),
-        (Column("time", Kind.TIME), time(23, 5), "23:05:00"),
-        (Column("at", Kind.TIMESTAMPTZ), datetime(2026, 7, 1, 10, tzinfo=UTC), "2026-07-01 12:00:00"),
+        *[(SourceColumn(text, Kind.TEXT), text, text) for text in texts],
+        (SourceColumn("id", Kind.INTEGER), 123456789012345, "123456789012345"),
+        (SourceColumn("long id", Kind.INTEGER), 1100108628127863, "1100108628127863"),
+        (SourceColumn("word", Kind.INTEGER), Misfit("n/a"), "n/a"),
+        (SourceColumn("total", Kind.DECIMAL, 10, 2), Decimal("-12.50"), "-12.50"),
+        (SourceColumn("sum", Kind.DECIMAL), Decimal("19.90"), "19.90"),
+        (SourceColumn("weight", Kind.FLOAT), 0.25, "0.25"),
+        (SourceColumn("gift", Kind.BOOLEAN), True, "TRUE"),
+        (SourceColumn("day", Kind.DATE), date(2026, 1, 31), "2026-01-31"),
+        (SourceColumn("old", Kind.DATE), date(1899, 12, 29), "1899-12-29"),
+        (SourceColumn("time", Kind.TIME), time(23, 5), "23:05:00"),
+        (SourceColumn("at", Kind.TIMESTAMPTZ), datetime(2026, 7, 1, 10, tzinfo=UTC), "2026-07-01 12:00:00"),
     ]
     columns, row, expected = map(list, zip(*shown, strict=True))
     gapped = [None, *row[1:]]

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from exportjobs import Column, SqlDataset, testing
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Column as Found
-from exportjobs.exports.columns import Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats import csv
 from exportjobs.exports.sources.postgres import frames
 from tests.support.databases import Database
@@ -63,7 +62,9 @@ def quoted(text):
 
 def frame_of(rows):
     data = "".join(",".join(map(quoted, row)) + "\n" for row in rows).encode()
-    return frames.decode(tuple(Found(name, Kind.TEXT) for name in "abc"), bytearray(data), len(rows), "utf-8", True)
+    return frames.decode(
+        tuple(SourceColumn(name, Kind.TEXT) for name in "abc"), bytearray(data), len(rows), "utf-8", True
+    )
 
 
 @settings(max_examples=300)

@@ -11,7 +11,7 @@ from decimal import Decimal
 import polars as pl
 
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.frames import Frame
 from tests.support import readers
 
@@ -109,5 +109,5 @@ def export(format, source, compression=None, layout=None, **options):
 
 def export_column(format, column, cells, native=False, **options):
     """Write one column, given as a `Column` or just its kind."""
-    columns = [column if isinstance(column, Column) else Column("a", column)]
+    columns = [column if isinstance(column, SourceColumn) else SourceColumn("a", column)]
     return export(format, lambda: (columns, [frame(columns, [[cell] for cell in cells], native)]), **options)

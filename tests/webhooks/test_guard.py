@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exportjobs import ConfigError, InvalidRequest, Manager
-from exportjobs.webhooks.guard import MAX_URL, Guard, Target
+from exportjobs.webhooks.guard import MAX_URL, Endpoint, Guard
 
 PRIVATE = """
     0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.100.100.200 127.0.0.1 127.255.0.9 168.63.129.16 169.254.169.254 172.16.0.1
@@ -67,17 +67,17 @@ def test_a_private_address_is_seen_in_any_spelling(host):
 )
 def test_a_malformed_url_is_refused_by_the_name_of_its_field(url):
     with pytest.raises(InvalidRequest, match=r"^webhook_url must"):
-        Target.parse(url)
+        Endpoint.parse(url)
 
 
 def test_a_url_is_read_as_people_type_it():
-    assert Target.parse("HTTPS://Bücher.Example/x")[1:] == ("xn--bcher-kva.example", 443)
-    assert Target.parse("http://me:pw@[2606:4700::1111]:81")[1:] == ("2606:4700::1111", 81)
+    assert Endpoint.parse("HTTPS://Bücher.Example/x")[1:] == ("xn--bcher-kva.example", 443)
+    assert Endpoint.parse("http://me:pw@[2606:4700::1111]:81")[1:] == ("2606:4700::1111", 81)
 
 
 @given(st.text("a1.:/@[]%#?-é。 ", max_size=12))
 def test_any_text_is_a_url_or_a_refusal(text):
     try:
-        assert Target.parse(f"http://{text}").host.isascii()
+        assert Endpoint.parse(f"http://{text}").host.isascii()
     except InvalidRequest as error:
         assert "webhook_url" in str(error)

@@ -7,12 +7,12 @@ import trustme
 
 from exportjobs.store.deliveries import DeliveryResult
 from exportjobs.webhooks import post
-from exportjobs.webhooks.guard import REFUSED, Guard, Target
+from exportjobs.webhooks.guard import REFUSED, Endpoint, Guard
 from tests.support.receiver import Receiver, drip, hang
 
 
 def send(url, allow=("127.0.0.1",), body=b"{}"):
-    return post.post(Target.parse(url), {}, body, Guard(allow))
+    return post.post(Endpoint.parse(url), {}, body, Guard(allow))
 
 
 def test_the_url_arrives_as_given_with_its_login_as_a_header():

@@ -8,7 +8,7 @@ import polars as pl
 
 from exportjobs.contrib.django.backends.base import Load
 from exportjobs.contrib.django.query import Output, Query
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import unpack
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.python.cells import python_values, with_values
@@ -54,7 +54,11 @@ def labelled(frames: Iterator[Frame], choices: Mapping[str, list[tuple[Any, str]
             shown = pl.Series([labels[column.name].get(value, text) for value, text in pairs], dtype=pl.String)
             frame = replace(
                 frame,
-                columns=(*frame.columns[:position], Column(column.name, Kind.TEXT), *frame.columns[position + 1 :]),
+                columns=(
+                    *frame.columns[:position],
+                    SourceColumn(column.name, Kind.TEXT),
+                    *frame.columns[position + 1 :],
+                ),
                 values=frame.values.with_columns(texts.replace(texts.gather(firsts), shown)),
                 misfits={name: series for name, series in frame.misfits.items() if name != column.name},
             )

@@ -14,7 +14,7 @@ from exportjobs.contrib.django.backends.base import QueryRelation
 from exportjobs.contrib.django.fields import heading
 from exportjobs.contrib.django.query import Query
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions
 from exportjobs.exports.pipeline import Plan, Rows
@@ -74,7 +74,7 @@ class QuerySetDataset(DatabaseDataset):
         assert isinstance(relation, QueryRelation)
         return relation.backend.dialect
 
-    def describe_relation(self, session: Session, relation: Relation) -> Sequence[Column]:
+    def describe_relation(self, session: Session, relation: Relation) -> Sequence[SourceColumn]:
         assert isinstance(relation, QueryRelation)
         return relation.backend.columns(session.describe(relation))
 
@@ -95,7 +95,9 @@ class QuerySetDataset(DatabaseDataset):
         untyped = [name for name, column in self.declared.items() if request.format in FOR_PEOPLE and not column.type]
         choices = {name: outputs[name].choices for name in untyped if outputs[name].choices}
         with super().read(ctx, request, limit) as rows:
-            columns = [Column(column.name, Kind.TEXT) if column.name in choices else column for column in rows.columns]
+            columns = [
+                SourceColumn(column.name, Kind.TEXT) if column.name in choices else column for column in rows.columns
+            ]
             yield Rows(columns, labelled(rows.frames, choices), rows.estimate) if choices else rows
 
     def _query(self, ctx: Context, request: ExportRequest) -> Query:

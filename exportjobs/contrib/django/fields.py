@@ -8,7 +8,7 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db.models.constants import LOOKUP_SEP
 from django.utils.text import capfirst
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import DurationColumn, UuidColumn
 
 _SIZES = ("Small", "", "Big")
@@ -25,19 +25,19 @@ KINDS = {
 }
 
 
-def column_of(name: str, field: Any, is_stored: bool) -> Column | None:
+def column_of(name: str, field: Any, is_stored: bool) -> SourceColumn | None:
     """The column for one of Django's own types of field. A computed decimal need not fit its field's size."""
     match field.get_internal_type():
         case "DateTimeField":
-            return Column(name, Kind.TIMESTAMPTZ if settings.USE_TZ else Kind.TIMESTAMP)
+            return SourceColumn(name, Kind.TIMESTAMPTZ if settings.USE_TZ else Kind.TIMESTAMP)
         case "DecimalField":
-            return Column(name, Kind.DECIMAL, *((field.max_digits, field.decimal_places) if is_stored else ()))
+            return SourceColumn(name, Kind.DECIMAL, *((field.max_digits, field.decimal_places) if is_stored else ()))
         case "DurationField":
             return DurationColumn(name, Kind.TEXT)
         case "UUIDField":
             return UuidColumn(name, Kind.TEXT)
         case other:
-            return Column(name, KINDS[other]) if other in KINDS else None
+            return SourceColumn(name, KINDS[other]) if other in KINDS else None
 
 
 def path_of(model: Any, name: str) -> list[Any]:

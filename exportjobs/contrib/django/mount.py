@@ -20,7 +20,7 @@ from werkzeug.wrappers import Response
 from werkzeug.wsgi import FileWrapper
 
 from exportjobs.contrib.django.admin.page import OWNER_PREFIX, job_page, owner_of
-from exportjobs.contrib.mount import SECTIONS, Mount, Owner, asker
+from exportjobs.contrib.mount import SECTIONS, Mount, OwnerFunction, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks import django
 from exportjobs.web import Caller
@@ -38,7 +38,7 @@ class _Urls(list[Any]):
         self.urlpatterns, self.app_name = patterns, name
 
 
-def urls(jobs: Manager, *, owner: Owner, name: str = "exportjobs") -> Any:
+def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs") -> Any:
     """For `path("exports/", include(urls(jobs, owner=...)))`.
 
     `owner` takes Django's request and returns the owner, a `Caller`, or None for a 401.

@@ -14,7 +14,7 @@ from django.db.models.expressions import Col, Ref
 
 from exportjobs.contrib.django.fields import choices_of, column_of
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.sources.base import DurationColumn, bad_query
 
 # The converters in these modules only give a value its field's type. Any other may change what the value means.
@@ -31,7 +31,7 @@ class Output:
     name: str
     expression: Any
     converters: list[Callable[..., Any]]
-    column: Column | None  # This is None where only the values can tell their type.
+    column: SourceColumn | None  # This is None where only the values can tell their type.
     is_cast: bool  # The converters only give it that type, so the database compares it as it is written.
     choices: list[tuple[Any, str]]
 

@@ -9,7 +9,7 @@ import msgspec
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports import declared
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.defaults import Defaults, as_given, with_host_zone
 from exportjobs.exports.exporter import export
 from exportjobs.exports.filenames import FileName
@@ -133,7 +133,7 @@ class Dataset(Task):
         export(ctx, plan, lambda request, limit: self.read(ctx, request, limit))
 
     @abstractmethod
-    def check(self) -> Sequence[Column] | None:
+    def check(self) -> Sequence[SourceColumn] | None:
         """The columns, if they can be known with no job. Raises `ConfigError`, with the detail for the operator."""
 
     @abstractmethod

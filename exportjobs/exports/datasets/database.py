@@ -14,7 +14,7 @@ from msgspec import structs
 
 from exportjobs.errors import ConfigError, JobError, unknown
 from exportjobs.exports.changes import Changes
-from exportjobs.exports.columns import Column, Kind, unique_names
+from exportjobs.exports.columns import Kind, SourceColumn, unique_names
 from exportjobs.exports.cursors import Cursor, query_digests, scope_of
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
 from exportjobs.exports.defaults import with_host_zone
@@ -101,7 +101,7 @@ class DatabaseDataset(Dataset):
     @abstractmethod
     def dialect_of(self, relation: Relation) -> Dialect: ...
 
-    def describe_relation(self, session: Session, relation: Relation) -> Sequence[Column]:
+    def describe_relation(self, session: Session, relation: Relation) -> Sequence[SourceColumn]:
         return session.describe(relation)
 
     @contextmanager
@@ -151,7 +151,7 @@ class DatabaseDataset(Dataset):
             select = self._changes.narrow(select, dialect, request.since)
         return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
 
-    def _is_plain_csv(self, request: ExportRequest, columns: Sequence[Column]) -> bool:
+    def _is_plain_csv(self, request: ExportRequest, columns: Sequence[SourceColumn]) -> bool:
         options, kinds = request.options, {column.kind for column in columns}
         moves_times = (options.timezone != "UTC" and Kind.TIMESTAMPTZ in kinds) or (
             bool(self.source_timezone or options.timezone != "UTC") and Kind.TIMESTAMP in kinds
@@ -176,7 +176,7 @@ class DatabaseDataset(Dataset):
             ctx.warn("cursor_reset", QUERY_CHANGED)
         return Cursor(cursor.scope, query=query)
 
-    def _choice(self, relation: Relation, available: tuple[Column, ...], request: ExportRequest) -> Select:
+    def _choice(self, relation: Relation, available: tuple[SourceColumn, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""
         offered = self._offered(available)
         check_names(request, offered)
@@ -188,7 +188,7 @@ class DatabaseDataset(Dataset):
         chosen = tuple(offered[name] for name in request.columns or offered)
         return Select(relation, available, chosen, where, timezone=self.source_timezone)
 
-    def _offered(self, available: Sequence[Column]) -> dict[str, Column]:
+    def _offered(self, available: Sequence[SourceColumn]) -> dict[str, SourceColumn]:
         """Return the columns that requests may use: the declared ones, or all if none are declared."""
         by_name = {column.name: column for column in available}
         for name in self.declared:
@@ -196,7 +196,7 @@ class DatabaseDataset(Dataset):
                 raise bad_query() from ConfigError(f"columns: {unknown('column', name, by_name)}")
         return {name: by_name[name] for name in self.declared or by_name}
 
-    def _order(self, columns: Sequence[Column], dialect: Dialect) -> tuple[tuple[Column, bool], ...]:
+    def _order(self, columns: Sequence[SourceColumn], dialect: Dialect) -> tuple[tuple[SourceColumn, bool], ...]:
         by_name = {column.name.casefold(): column for column in columns} | {column.name: column for column in columns}
         order = []
         for term in self._order_by:
@@ -210,7 +210,7 @@ class DatabaseDataset(Dataset):
         return tuple(order)
 
 
-def named(columns: Sequence[Column]) -> tuple[Column, ...]:
+def named(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
     names = unique_names([column.name for column in columns])
     return tuple(c if c.name == name else replace(c, name=name) for c, name in zip(columns, names, strict=True))
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from weakref import WeakKeyDictionary
 
 from exportjobs.errors import ConfigError, JobError
-from exportjobs.exports.columns import Column, unique_names
+from exportjobs.exports.columns import SourceColumn, unique_names
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.binds import Binds
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
@@ -74,7 +74,7 @@ class SqlDataset(DatabaseDataset):
         assert isinstance(self.source, Source)
         return self._located(self.source, self._binds.sample(self.source.dialect))[1]
 
-    def check(self) -> list[Column] | None:
+    def check(self) -> list[SourceColumn] | None:
         """Take every step of a job, with a limit of no rows, as far as that is possible with no job."""
         if callable(self.source):
             return None
@@ -131,7 +131,7 @@ class SqlDataset(DatabaseDataset):
         ]
         return source.with_setup(setup), _Relation(self._table, self._query, values, dialect=dialect)
 
-    def _recent_columns(self, with_others: bool) -> tuple[Column, ...]:
+    def _recent_columns(self, with_others: bool) -> tuple[SourceColumn, ...]:
         """Return the offered columns, or none if they cannot be had quickly."""
         if self._catalog:
             with suppress(JobError):  # A job meets the same error, and reports it.

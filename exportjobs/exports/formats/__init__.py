@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.formats.options import Options
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def file_name(stem: str, format: str, compression: str | None) -> str:
     return f"{name}.{COMPRESSIONS[compression]}" if compression else name
 
 
-def write(format: str, columns: Sequence[Column], frames: Iterator["Frame"], target: Target) -> bool:
+def write(format: str, columns: Sequence[SourceColumn], frames: Iterator["Frame"], target: Target) -> bool:
     """Write a file, which need not be seekable. `frames` is drawn on this thread, and its errors pass through.
 
     Return whether the file is final. It is only a draft if a Parquet column changed its type after some of it was
@@ -118,7 +118,7 @@ def frames_in(draft: BinaryIO) -> Iterator["Frame"]:
     return writer.frames_in(draft)
 
 
-def write_final(format: str, columns: Sequence[Column], frames: Iterator["Frame"], target: Target) -> None:
+def write_final(format: str, columns: Sequence[SourceColumn], frames: Iterator["Frame"], target: Target) -> None:
     """Write to a file that cannot be read back or replaced. Parquet's drafts go to temporary files."""
     if not FORMATS[format].typed:
         write(format, columns, frames, target)

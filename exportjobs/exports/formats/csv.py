@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import CLOCK_KINDS, Column, Kind
+from exportjobs.exports.columns import CLOCK_KINDS, Kind, SourceColumn
 from exportjobs.exports.csv_frames import CsvFrame, Lines
 from exportjobs.exports.fields import Field, flagged, header, unpack
 from exportjobs.exports.formats import Options, Target
@@ -22,7 +22,7 @@ MAYBE_FORMULA = r'"[=+\-@\t\r]|[=@\t]|[+-][0-9 ().-]*[^0-9 ().,\n-]'
 NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
+def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
     with stream(target.file.write, target.compression, target.pause) as out:
         if target.pause.state is None:
             out(codecs.BOM_UTF8 if target.options.has_bom else b"")
@@ -37,7 +37,7 @@ def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) 
     return True
 
 
-def _is_final(lines: Lines, columns: tuple[Column, ...], options: Options) -> bool:
+def _is_final(lines: Lines, columns: tuple[SourceColumn, ...], options: Options) -> bool:
     has_zones = any(column.kind is Kind.TIMESTAMPTZ for column in columns)
     if options.separator != "," or options.locale or (has_zones and options.timezone != "UTC"):
         return False

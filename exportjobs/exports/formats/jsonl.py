@@ -7,7 +7,7 @@ from functools import lru_cache
 import msgspec
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import Field, holding, unpack
 from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.long_values import completed, shortened
@@ -18,7 +18,7 @@ ESCAPED = [*map(chr, range(32)), '"', "\\"]
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
+def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
     unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
     with stream(target.file.write, target.compression, target.pause) as out:
         for frame in frames:

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from exportjobs.errors import JobError, Outage, Unavailable
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.sources.sql import Dialect, Relation, Select
 
 if TYPE_CHECKING:
@@ -27,21 +27,21 @@ Block = Callable[[], "Frame"]
 
 
 @dataclass(frozen=True)
-class EnumColumn(Column):
+class EnumColumn(SourceColumn):
     """Text that can be compared only with one of its labels."""
 
     labels: tuple[str, ...] = ()
 
 
-class ChoiceColumn(Column):
+class ChoiceColumn(SourceColumn):
     """MySQL's `ENUM` or `SET`, which is compared as text, but sorted in the order of its definition."""
 
 
-class UuidColumn(Column):
+class UuidColumn(SourceColumn):
     """Text that can be compared only with a UUID."""
 
 
-class Char32Column(Column):
+class Char32Column(SourceColumn):
     """`char(32)`, in which Django and SQLAlchemy keep a UUID with no hyphens."""
 
     @staticmethod
@@ -50,19 +50,19 @@ class Char32Column(Column):
         return text.replace("-", "").lower() if is_uuid else text
 
 
-class FlagColumn(Column):
+class FlagColumn(SourceColumn):
     """MySQL's `TINYINT(1)`, which holds a boolean or a small integer, and can be compared with either."""
 
 
-class DurationColumn(Column):
+class DurationColumn(SourceColumn):
     """Python's `timedelta`, which is written as text and compared by its length."""
 
 
-class OpaqueColumn(Column):
+class OpaqueColumn(SourceColumn):
     """Text for a type whose values the database cannot compare, such as PostgreSQL's `xml`."""
 
 
-class UntypedColumn(Column):
+class UntypedColumn(SourceColumn):
     """A column with no type that we know, such as `count(*)` in SQLite. Each frame gives it the kind of its values."""
 
 
@@ -99,10 +99,10 @@ class Session(ABC):
         """The tables and views, each as its name, after its schema's where that is needed to find it."""
 
     @abstractmethod
-    def describe(self, relation: Relation) -> list[Column]:
+    def describe(self, relation: Relation) -> list[SourceColumn]:
         """All of the relation's columns, found without running it. Names may repeat."""
 
-    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
+    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[SourceColumn]]:
         """Return the columns of those tables that can be described together, faster than one at a time."""
         return {}
 
@@ -129,7 +129,7 @@ class Session(ABC):
         """Whether ranges of this statement's key can each be read alone, by an index. If unknown, that is assumed."""
         return True
 
-    def is_primary_key(self, relation: Relation, column: Column) -> bool:
+    def is_primary_key(self, relation: Relation, column: SourceColumn) -> bool:
         """Whether the database itself makes sure that the column is unique and never NULL. If unknown, it is not."""
         return False
 

@@ -8,7 +8,7 @@ from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from exportjobs.errors import ConfigError, JobError, Unavailable
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Session, Source
 from exportjobs.exports.sources.reading import after, opened
 from exportjobs.exports.sources.sql import Relation
@@ -31,7 +31,7 @@ class Catalog:
         self._lookups: WeakKeyDictionary[Described, _Lookup] = WeakKeyDictionary()
         self._slow_until = 0.0  # Until then, no request waits for this database again.
 
-    def columns(self, dataset: Described, with_others: bool) -> list[Column]:
+    def columns(self, dataset: Described, with_others: bool) -> list[SourceColumn]:
         """Return the columns, or none if the database does not tell them soon. A listing asks `with_others`."""
         now = time.monotonic()
         if self._is_stale(dataset, now):
@@ -55,7 +55,7 @@ class Catalog:
 class _Lookup:
     def __init__(self, relation: Relation, started: float) -> None:
         self.relation, self.started, self.done = relation, started, threading.Event()
-        self.columns: list[Column] = []
+        self.columns: list[SourceColumn] = []
 
 
 _catalogs: WeakValueDictionary[str, Catalog] = WeakValueDictionary()

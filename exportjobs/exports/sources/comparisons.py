@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.operands import as_stored
 from exportjobs.exports.sources.base import Char32Column, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.sql import (
@@ -94,7 +94,7 @@ class _Query:
         self._typed = [self.tokens[at] for at in self._code]
         self.words = [token if token.startswith(":") else token.lower() for token in self._typed]
         self._outline = "".join(map(_outlined, self.words))
-        self._tables: list[tuple[str, dict[str, Column]]] = []  # Each one's alias, and its columns.
+        self._tables: list[tuple[str, dict[str, SourceColumn]]] = []  # Each one's alias, and its columns.
         self._rewritten: set[int] = set()
 
     def find_columns(self, session: Session) -> None:
@@ -124,7 +124,7 @@ class _Query:
         if value.kind is datetime and (column := self._column_near(at)):
             self._replace(range(at, at + 1), self._stored(value, column))
 
-    def _rewrite(self, found: re.Match[str], column: Column) -> bool:
+    def _rewrite(self, found: re.Match[str], column: SourceColumn) -> bool:
         places = [at for at in range(*found.span()) if self._outline[at] == "q"]
         if "sign" in found.re.groupindex:
             operator = OPERATORS.get("".join(self.words[slice(*found.span("sign"))]), "")
@@ -140,7 +140,7 @@ class _Query:
         self._replace(range(*found.span()), Value(Comparison(cell, test, self._zones.source), Comparison))
         return True
 
-    def _test(self, column: Column, operator: str, value: Value) -> tuple[Condition, ...]:
+    def _test(self, column: SourceColumn, operator: str, value: Value) -> tuple[Condition, ...]:
         """Return the conditions of which one must hold, or none if the comparison is right as it is typed."""
         if not operator or value.value in (None, []) or (value.many and operator != "in"):
             return ()
@@ -150,7 +150,7 @@ class _Query:
             is_untyped = isinstance(column, UntypedColumn)
             if not (((is_untyped and numbers) or _mimics_number(value)) and operator in ("eq", "in")):
                 return ()
-            as_text, as_number = Column(column.name, Kind.TEXT), Column(column.name, Kind.INTEGER)
+            as_text, as_number = SourceColumn(column.name, Kind.TEXT), SourceColumn(column.name, Kind.INTEGER)
             if column.kind is not Kind.TEXT:  # A column of numbers would read `007` as 7.
                 return (Condition(as_number, "in", Value(numbers, int)),)
             texts = (Condition(as_text, "eq", Value(owner, Owner)) for owner in owners)
@@ -164,14 +164,14 @@ class _Query:
         given = [value.value] if operator == "in" and not isinstance(value.value, list) else value.value
         return (Condition(column, operator, Value(given, value.kind)),)
 
-    def _stored(self, value: Value, column: Column) -> Value:
+    def _stored(self, value: Value, column: SourceColumn) -> Value:
         def stored(item: Any) -> datetime:
             moment = item if isinstance(item, datetime) else datetime.combine(item, time())
             return as_stored(moment, column, *self._zones, "params")
 
         return Value([*map(stored, value.value)] if value.many else stored(value.value), datetime, value.many)
 
-    def _column_near(self, at: int) -> Column | None:
+    def _column_near(self, at: int) -> SourceColumn | None:
         """Return a column of the kind that a time in a longer expression meets, or None to leave it as it is."""
         start, end = at, at
         while start and (self._outline[start] not in "s&|w" or self._ends_between(start)):
@@ -184,12 +184,12 @@ class _Query:
         if not kinds.intersection(TIMESTAMPS):  # The column is behind an alias, so all of the tables' are considered.
             kinds = {column.kind for _, columns in self._tables for column in columns.values()}
         is_naive = self._dialect is SQLITE or kinds.intersection(TIMESTAMPS) == {Kind.TIMESTAMP}
-        return Column("", Kind.TIMESTAMP if is_naive else Kind.TIMESTAMPTZ)
+        return SourceColumn("", Kind.TIMESTAMP if is_naive else Kind.TIMESTAMPTZ)
 
     def _ends_between(self, at: int) -> bool:
         return bool(re.search(r"b[^&]*&$", self._outline[: at + 1]))
 
-    def _column(self, at: int) -> Column | None:
+    def _column(self, at: int) -> SourceColumn | None:
         """Return the column that a word names, unless tables that differ in its type could both be meant."""
         if self._outline[at] != "n":
             return None

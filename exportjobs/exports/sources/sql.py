@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 
 ORDERINGS = {"lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 COMPARISONS = {"eq": "=", "ne": "<>", **ORDERINGS}
@@ -33,7 +33,7 @@ class Value(NamedTuple):
 
 
 class Condition(NamedTuple):
-    column: Column
+    column: SourceColumn
     operator: str  # one of COMPARISONS; "in", with a list; or "null", with a bool
     operand: Value
 
@@ -41,7 +41,7 @@ class Condition(NamedTuple):
 class AnyOf(NamedTuple):
     """Holds if all the conditions of any option do. If negated, holds for every other value, but not for NULL."""
 
-    column: Column
+    column: SourceColumn
     options: tuple[tuple[Condition, ...], ...]
     negated: bool = False
 
@@ -66,10 +66,10 @@ class Relation:
 @dataclass(frozen=True)
 class Select:
     relation: Relation
-    available: tuple[Column, ...]  # all of the relation's, in its order
-    columns: tuple[Column, ...]  # those to read
+    available: tuple[SourceColumn, ...]  # all of the relation's, in its order
+    columns: tuple[SourceColumn, ...]  # those to read
     where: tuple[Condition | AnyOf, ...] = ()
-    order: tuple[tuple[Column, bool], ...] = ()  # true for descending
+    order: tuple[tuple[SourceColumn, bool], ...] = ()  # true for descending
     limit: int | None = None  # 0 reads no rows
     offset: int | None = None
     is_one_block: bool = False  # a hint that the rows are a range of a key, sized to fill about one block
@@ -222,18 +222,18 @@ class Sql:
         """The query, such that it gives the same rows in parentheses as it does alone."""
         return self.relation(select.relation)
 
-    def column(self, select: Select, column: Column) -> str:
+    def column(self, select: Select, column: SourceColumn) -> str:
         if select.cell:
             return select.cell
         if select.relation.table:
             return f"q.{self.dialect.quote(column.name)}"
         return f"q.{self.alias(select, column)}"
 
-    def alias(self, select: Select, column: Column) -> str:
+    def alias(self, select: Select, column: SourceColumn) -> str:
         """A query's columns go by position, since its own names may repeat."""
         return f"exportjobs_{select.positions[column.name]}"
 
-    def sort_key(self, select: Select, column: Column) -> str:
+    def sort_key(self, select: Select, column: SourceColumn) -> str:
         return self.column(select, column)
 
     def tests(self, select: Select) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import trim_fraction
 from exportjobs.exports.frames import Frame
 
@@ -59,7 +59,7 @@ def evaluated(expressions: Iterable[pl.Expr], table: pl.DataFrame) -> pl.DataFra
     return pl.DataFrame({name: results[name] for name in table.columns})
 
 
-def frame_of(columns: tuple[Column, ...], values: pl.DataFrame, texts: pl.DataFrame, bad_bytes: int) -> Frame:
+def frame_of(columns: tuple[SourceColumn, ...], values: pl.DataFrame, texts: pl.DataFrame, bad_bytes: int) -> Frame:
     """Make a frame in which a cell that has a text but no value is a misfit."""
     for position, column in enumerate(columns):
         if column.kind is Kind.JSON:

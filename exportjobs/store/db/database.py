@@ -12,7 +12,7 @@ from exportjobs.errors import Unavailable
 from exportjobs.forks import on_fork
 
 T = TypeVar("T")
-Rows = list[tuple[Any, ...]]
+ResultSet = list[tuple[Any, ...]]
 
 POOL_SIZE = 6
 LOCK_TIMEOUT = 3  # seconds to wait for a connection or a lock, before the answer is 503
@@ -21,7 +21,7 @@ LOCK_TIMEOUT = 3  # seconds to wait for a connection or a lock, before the answe
 class Connection(Protocol):
     """In a statement, each `?` stands for a parameter."""
 
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
         """Run a statement and return its rows."""
 
     def change(self, statement: str, params: Sequence[Any] = ()) -> int:
@@ -72,10 +72,10 @@ class Database(ABC):
         """Begin a transaction that may take long, and that waits for any other migration."""
 
     @abstractmethod
-    def identity(self, run: Callable[[str], Rows]) -> str:
+    def identity(self, run: Callable[[str], ResultSet]) -> str:
         """A name for this very database, which a copy of it or a restored backup does not share."""
 
-    def now(self, run: Callable[[str], Rows]) -> int:
+    def now(self, run: Callable[[str], ResultSet]) -> int:
         """The time by the database's clock, which every process shares."""
         return int(run(f"SELECT {self.clock}")[0][0])
 

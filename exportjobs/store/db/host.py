@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from exportjobs.errors import ConfigError
-from exportjobs.store.db.database import Database, Rows
+from exportjobs.store.db.database import Database, ResultSet
 
 _IDENTITY = "SELECT current_database(), CAST(extract(epoch FROM pg_postmaster_start_time()) * 1000000 AS BIGINT)"
 _SCHEMA = """
@@ -17,7 +17,7 @@ _TABLE = re.compile(r"\bexportjobs_")
 class HostConnection:
     """A psycopg or Django connection, as one of the store's. It never commits, and changes no setting."""
 
-    def __init__(self, connection: Any, database: Database, run_in_store: Callable[[str], Rows]) -> None:
+    def __init__(self, connection: Any, database: Database, run_in_store: Callable[[str], ResultSet]) -> None:
         if database.path:
             raise _unfit("the store is SQLite")
         import psycopg
@@ -34,7 +34,7 @@ class HostConnection:
         if list(self.run(_IDENTITY)[0]) != identity:
             raise _unfit("this connection is to another database")
 
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
         return self._execute(statement, params)[0]
 
     def change(self, statement: str, params: Sequence[Any] = ()) -> int:
@@ -46,7 +46,7 @@ class HostConnection:
     def close(self) -> None:
         """The connection stays the host's."""
 
-    def _execute(self, statement: str, params: Sequence[Any]) -> tuple[Rows, int]:
+    def _execute(self, statement: str, params: Sequence[Any]) -> tuple[ResultSet, int]:
         with self._cursor() as cursor:
             cursor.execute(_TABLE.sub(lambda _: self._prefix, statement.replace("?", "%s")), list(params))
             return cursor.fetchall() if cursor.description else [], cursor.rowcount

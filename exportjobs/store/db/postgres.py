@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from exportjobs.errors import ConfigError, Unavailable, needs_extra
-from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, Rows
+from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, ResultSet
 
 with needs_extra("postgres"):
     import psycopg
@@ -95,7 +95,7 @@ class Postgres(Database):
         connection.run(self.lock, [_MIGRATION_LOCK])
         connection.allow(_MIGRATION_TIMEOUT)
 
-    def identity(self, run: Callable[[str], Rows]) -> str:
+    def identity(self, run: Callable[[str], ResultSet]) -> str:
         """A restored dump has other object ids, and a clone of the server has another address."""
         return str(run(_IDENTITY)[0][0])
 

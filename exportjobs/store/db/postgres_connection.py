@@ -13,7 +13,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.sql import Literal
 
 from exportjobs.errors import ConfigError
-from exportjobs.store.db.database import LOCK_TIMEOUT, Rows
+from exportjobs.store.db.database import LOCK_TIMEOUT, ResultSet
 
 ANSWER_TIMEOUT = LOCK_TIMEOUT + 1
 
@@ -37,7 +37,7 @@ class PgConnection:
         self._timeout: float = ANSWER_TIMEOUT
         self._open()
 
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
         result = self._execute(statement, params)
         if not result.ntuples:
             return []

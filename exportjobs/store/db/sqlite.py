@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError
-from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, Rows
+from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, ResultSet
 
 _OUTAGES = {
     sqlite3.SQLITE_BUSY: "the job store is locked",
@@ -25,7 +25,7 @@ _OUTAGES = {
 
 
 class _Connection(sqlite3.Connection):
-    def run(self, statement: str, params: Sequence[Any] = ()) -> Rows:
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
         return self._execute(statement, params).fetchall()
 
     def change(self, statement: str, params: Sequence[Any] = ()) -> int:
@@ -100,10 +100,10 @@ class Sqlite(Database):
     def begin_migration(self, connection: Connection) -> None:
         connection.send(self.begin)
 
-    def identity(self, run: Callable[[str], Rows]) -> str:
+    def identity(self, run: Callable[[str], ResultSet]) -> str:
         return str(self.path.stat().st_ino)
 
-    def now(self, run: Callable[[str], Rows]) -> int:
+    def now(self, run: Callable[[str], ResultSet]) -> int:
         """The database's clock is this machine's, so reading it needs no statement."""
         return time.time_ns() // 1000
 

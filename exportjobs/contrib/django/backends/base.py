@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from exportjobs.contrib.django.query import Output, Query
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.sources.base import Source
 from exportjobs.exports.sources.sql import Relation, Select, Value
@@ -45,7 +45,7 @@ class Backend(Source):
     def param(self, value: Any) -> Any:
         return bytes(value) if isinstance(value, memoryview | bytearray) else value
 
-    def columns(self, described: Sequence[Column]) -> list[Column]:
+    def columns(self, described: Sequence[SourceColumn]) -> list[SourceColumn]:
         """Give the source's columns their names in the queryset, and decide how each is read."""
         names = self.query.names
         names = [*names, *(f"exportjobs_sort_{index}" for index in range(len(described) - len(names)))]
@@ -54,7 +54,7 @@ class Backend(Source):
         return [self.stored(column, outputs[column.name]) if column.name in outputs else column for column in columns]
 
     @abstractmethod
-    def stored(self, described: Column, output: Output) -> Column:
+    def stored(self, described: SourceColumn, output: Output) -> SourceColumn:
         """Return the column as the source should read it. Add it to `loads`, unless that gives the ORM's values."""
 
     @contextmanager
@@ -67,5 +67,5 @@ class Backend(Source):
             yield Rows(columns, converted(rows.frames, self.query, self.loads), rows.estimate)
 
     @staticmethod
-    def written(output: Output) -> Column:
-        return output.column or Column(output.name, Kind.TEXT)
+    def written(output: Output) -> SourceColumn:
+        return output.column or SourceColumn(output.name, Kind.TEXT)

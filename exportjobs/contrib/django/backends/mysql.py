@@ -11,7 +11,7 @@ from django.conf import settings
 from exportjobs.contrib.django.backends.base import Backend, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.datasets.database import named
 from exportjobs.exports.sources.base import FlagColumn, Session, UuidColumn, bad_query
 from exportjobs.exports.sources.mysql.source import MysqlSession
@@ -66,14 +66,16 @@ class MysqlBackend(Backend):
     def connect(self) -> Session:
         return _ZonedSession(self._address, self._zone)
 
-    def columns(self, described: Sequence[Column]) -> list[Column]:
+    def columns(self, described: Sequence[SourceColumn]) -> list[SourceColumn]:
         self.as_described = Select(Relation(query=self.query.sql), named(described), ())
         return super().columns(described)
 
-    def stored(self, described: Column, output: Output) -> Column:
+    def stored(self, described: SourceColumn, output: Output) -> SourceColumn:
         column = output.column
         if isinstance(described, FlagColumn):  # The field says whether a TINYINT(1) is a boolean.
-            described = Column(output.name, Kind.BOOLEAN if column and column.kind is Kind.BOOLEAN else Kind.INTEGER)
+            described = SourceColumn(
+                output.name, Kind.BOOLEAN if column and column.kind is Kind.BOOLEAN else Kind.INTEGER
+            )
         if described.kind is Kind.TIMESTAMPTZ:  # To Django, TIMESTAMP is like DATETIME.
             described = replace(described, kind=Kind.TIMESTAMP)
         if column and output.is_cast:
@@ -88,7 +90,7 @@ class MysqlBackend(Backend):
 
 
 class _Sql(MysqlSql):
-    def alias(self, select: Select, column: Column) -> str:
+    def alias(self, select: Select, column: SourceColumn) -> str:
         """A column keeps the name that it has in Django's SQL, by which a UNION's ORDER BY may know it."""
         assert isinstance(select.relation, QueryRelation) and isinstance(select.relation.backend, MysqlBackend)
         own = select.relation.backend.as_described

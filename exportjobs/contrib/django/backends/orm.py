@@ -11,7 +11,7 @@ from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelatio
 from exportjobs.contrib.django.fields import path_of
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.request import ExportRequest
 from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, UntypedColumn, bad_query
@@ -37,10 +37,10 @@ class OrmBackend(Backend):
     def connect(self) -> Session:
         return _OrmSession(self)
 
-    def columns(self, described: Sequence[Column]) -> list[Column]:
+    def columns(self, described: Sequence[SourceColumn]) -> list[SourceColumn]:
         return super().columns([UntypedColumn(name, Kind.TEXT) for name in self.query.names])
 
-    def stored(self, described: Column, output: Output) -> Column:
+    def stored(self, described: SourceColumn, output: Output) -> SourceColumn:
         return output.column or described
 
     @contextmanager
@@ -122,7 +122,7 @@ class _OrmSession(Session):
     def tables(self) -> list[tuple[str, ...]]:
         return []
 
-    def describe(self, relation: Relation) -> list[Column]:
+    def describe(self, relation: Relation) -> list[SourceColumn]:
         return []
 
     def estimate(self, select: Select) -> int | None:

@@ -10,7 +10,7 @@ from django.db import connections
 from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.pipeline import Rows
 from exportjobs.exports.sources.base import DurationColumn, Session
 from exportjobs.exports.sources.postgres.source import PostgresSession
@@ -48,17 +48,17 @@ class PostgresBackend(Backend):
     def connect(self) -> Session:
         return BorrowedSession(self.query.connection)
 
-    def columns(self, described: Sequence[Column]) -> list[Column]:
+    def columns(self, described: Sequence[SourceColumn]) -> list[SourceColumn]:
         if any(map(_needs_driver, self.query.outputs.values())):
             found = self._driver.execute(f"SELECT * FROM ({self._sql}) AS q LIMIT 0").description
             self._types = {name: column.type_code for name, column in zip(self.query.names, found, strict=False)}
         return super().columns(described)
 
-    def stored(self, described: Column, output: Output) -> Column:
+    def stored(self, described: SourceColumn, output: Output) -> SourceColumn:
         if _needs_driver(output):
             load = Transformer(self._driver).get_loader(self._types[output.name], Format.TEXT).load
             self.loads[output.name] = lambda text: load(text.encode())
-            return Column(output.name, Kind.TEXT)
+            return SourceColumn(output.name, Kind.TEXT)
         if output.converters and not (output.is_cast and described.kind is self.written(output).kind):
             self.loads[output.name] = None
         return described

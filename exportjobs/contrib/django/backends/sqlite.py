@@ -7,7 +7,7 @@ from django.conf import settings
 
 from exportjobs.contrib.django.backends.base import Backend
 from exportjobs.contrib.django.query import Output, Query
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column, Session, UuidColumn
 from exportjobs.exports.sources.sql import SQLITE
 from exportjobs.exports.sources.sqlite.opening import OpenFile
@@ -29,19 +29,19 @@ class SqliteBackend(Backend):
     def param(self, value: Any) -> Any:
         return str(value) if isinstance(value, Decimal) else super().param(value)  # as Django's adapter does
 
-    def stored(self, described: Column, output: Output) -> Column:
+    def stored(self, described: SourceColumn, output: Output) -> SourceColumn:
         """SQLite knows no type for a computed value, so the queryset's field decides."""
         name, column, held = output.name, output.column, output.expression.output_field.get_internal_type()
         is_computed_integer = column is not None and column.kind is Kind.INTEGER and bool(output.converters)
         if held in ("DecimalField", "DurationField") or is_computed_integer:
             self.loads[name] = _number
-            return Column(name, Kind.DECIMAL)
+            return SourceColumn(name, Kind.DECIMAL)
         if column is not None and output.is_cast and not isinstance(column, UuidColumn):
             return column
         self.loads[name] = None
         if column is None:
             return described
-        return Char32Column(name, Kind.TEXT) if isinstance(column, UuidColumn) else Column(name, Kind.TEXT)
+        return Char32Column(name, Kind.TEXT) if isinstance(column, UuidColumn) else SourceColumn(name, Kind.TEXT)
 
 
 class _DjangoFile(OpenFile):

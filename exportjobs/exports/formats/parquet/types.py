@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import MAX_PRECISION, Column, Kind
+from exportjobs.exports.columns import MAX_PRECISION, Kind, SourceColumn
 from exportjobs.exports.fields import EXACT_FLOAT, Field, decimal_places, needed_places, unpack
 from exportjobs.exports.formats import Types
 from exportjobs.exports.frames import Frame
@@ -23,7 +23,7 @@ TYPES: dict[Kind, pl.DataType] = {
 KINDS = {type.base_type(): kind for kind, type in TYPES.items()} | {pl.UInt64: Kind.INTEGER, pl.Decimal: Kind.DECIMAL}
 
 
-def own_type(column: Column) -> pl.DataType:
+def own_type(column: SourceColumn) -> pl.DataType:
     if column.kind is Kind.DECIMAL:
         return _sized(column) or pl.Decimal(MAX_PRECISION, min(max(column.scale or 0, 0), MAX_PRECISION))
     return pl.UInt64() if column.kind is Kind.INTEGER and column.unsigned else TYPES.get(column.kind, TEXT)
@@ -52,12 +52,12 @@ def frame_of(table: pl.DataFrame) -> Frame:
         kind = KINDS.get(type.base_type(), Kind.TEXT)
         if isinstance(type, pl.Datetime) and not type.time_zone:
             kind = Kind.TIMESTAMP
-        columns.append(Column(name, kind, unsigned=type == pl.UInt64))
+        columns.append(SourceColumn(name, kind, unsigned=type == pl.UInt64))
     values = {series.name: series.cast(TEXT) if series.dtype.is_decimal() else series for series in table}
     return Frame(tuple(columns), pl.DataFrame(values))
 
 
-def _sized(column: Column) -> pl.Decimal | None:
+def _sized(column: SourceColumn) -> pl.Decimal | None:
     """The type of a decimal whose declared size Parquet can hold."""
     if not column.precision or column.scale is None:
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from exportjobs.exports.columns import Column, unique_names
+from exportjobs.exports.columns import SourceColumn, unique_names
 from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.parquet.rowgroups import Group, RowGroups, tables_in
 from exportjobs.exports.formats.parquet.types import frame_of, own_type, typed_table
@@ -13,7 +13,7 @@ from exportjobs.exports.frames import Frame
 GROUP_BYTES = 12 << 20
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
+def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
     if not target.types.schema:
         # Spark refuses a file with names that differ only by letter case.
         names = dict(zip(unique_names([column.name for column in columns], str.casefold), columns, strict=True))

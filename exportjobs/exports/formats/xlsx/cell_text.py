@@ -6,7 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.fields import flagged, holding
 from exportjobs.exports.formats import Target
 
@@ -18,7 +18,7 @@ LOOKALIKES = [f"_x{digit}" for digit in string.hexdigits]
 
 
 def to_xml(
-    table: pl.DataFrame, texts: dict[str, Column], first_row: int, target: Target
+    table: pl.DataFrame, texts: dict[str, SourceColumn], first_row: int, target: Target
 ) -> tuple[pl.DataFrame, dict[str, str]]:
     """Escape the table's columns that `texts` names. Return it, and for each of them the tags to put around a value."""
     names = list(texts)
@@ -31,7 +31,7 @@ def to_xml(
     return table, {name: f"<r>{tags}</r>" if name in lookalikes else tags for name in names}
 
 
-def _fitted(texts: pl.Series, column: Column, first_row: int, target: Target) -> pl.Series:
+def _fitted(texts: pl.Series, column: SourceColumn, first_row: int, target: Target) -> pl.Series:
     """Cut text that is too long for a cell, if the caller has agreed to that."""
     texts = texts.clone()
     for index in (texts.str.len_bytes() > MAX_LENGTH).arg_true():

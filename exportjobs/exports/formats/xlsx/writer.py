@@ -6,7 +6,7 @@ from itertools import chain
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import header, unpack
 from exportjobs.exports.formats import Layout, Target
 from exportjobs.exports.formats.long_values import shortened
@@ -21,14 +21,14 @@ SHEET_BYTES = 4_000_000_000  # This leaves room for one more frame below the 4 G
 FIXED_WIDTHS = {Kind.DATE: 10, Kind.TIME: 8, Kind.TIMESTAMP: 19, Kind.TIMESTAMPTZ: 19}
 
 
-def write(columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> bool:
+def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
     book = Workbook(target.file.write)
     add_sheets(book, columns, frames, target)
     book.finish()
     return True
 
 
-def add_sheets(book: Workbook, columns: tuple[Column, ...], frames: Iterator[Frame], target: Target) -> None:
+def add_sheets(book: Workbook, columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> None:
     if len(columns) > MAX_COLUMNS:
         message = f"an XLSX sheet holds {MAX_COLUMNS:,} columns, not {len(columns):,}; choose fewer, or another format"
         raise JobError(message, code="too_many_columns")

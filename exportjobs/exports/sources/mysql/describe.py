@@ -8,7 +8,7 @@ from contextlib import suppress
 from pymysql.constants import FIELD_TYPE
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import FlagColumn, UuidColumn
 from exportjobs.exports.sources.mysql.connection import Connection
 from exportjobs.exports.sources.mysql.errors import DENIED, code_of
@@ -38,7 +38,7 @@ def table_fields(connection: Connection, table: tuple[str, ...]) -> list[Field]:
     return describe([column for column in columns if "select" in column["Privileges"]])
 
 
-def columns_of(connection: Connection, fields: Sequence[Field]) -> list[Column]:
+def columns_of(connection: Connection, fields: Sequence[Field]) -> list[SourceColumn]:
     def json_columns(table: str, _: Sequence[str]) -> list[str]:
         """In MariaDB, JSON is long text with a check."""
         return re.findall(JSON_CHECK, connection.run(f"SHOW CREATE TABLE {table}")[0].get("Create Table", ""))

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.mysql.types import MysqlColumn
 from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
@@ -19,7 +19,7 @@ BYTE = pl.col("row").bin.get(pl.col("at"), null_on_oob=True)
 CELL = pl.col("row").bin.slice(pl.col("at"), pl.col("length"))
 
 
-def decode(columns: tuple[Column, ...], rows: list[bytes]) -> Frame:
+def decode(columns: tuple[SourceColumn, ...], rows: list[bytes]) -> Frame:
     cells, bad_bytes = {}, 0
     for position, (column, data) in enumerate(zip(columns, _cells(pl.Series(rows, dtype=pl.Binary)), strict=False)):
         cells[str(position)], bad = (data, 0) if column.kind is Kind.BYTES else as_text(data)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import (
     BLOCK_CELLS,
     BLOCK_SECONDS,
@@ -76,7 +76,7 @@ class MysqlSession(Session):
     def tables(self) -> list[tuple[str, ...]]:
         return [(name,) for name, kind in map(dict.values, self._run("SHOW FULL TABLES")) if kind != "SEQUENCE"]
 
-    def describe(self, relation: Relation) -> list[Column]:
+    def describe(self, relation: Relation) -> list[SourceColumn]:
         if relation.table:
             fields = table_fields(self._connection, relation.table)
         elif not (fields := self._connection.describe(self._sql.relation(relation))):
@@ -94,7 +94,7 @@ class MysqlSession(Session):
             rows = self._sql.select(select if select.limit else replace(select, order=()), expressions)
             numbers |= {unknown[name] for name in beyond_boolean(self._connection, [*unknown], f"({rows}) AS flags")}
 
-        def settled(columns: Sequence[Column]) -> tuple[Column, ...]:
+        def settled(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
             return tuple(replace(column, kind=Kind.INTEGER) if column in numbers else column for column in columns)
 
         return replace(select, available=settled(select.available), columns=settled(select.columns))

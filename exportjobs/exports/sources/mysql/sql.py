@@ -8,7 +8,7 @@ from typing import Any
 
 from pymysql.converters import escape_item
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column
 from exportjobs.exports.sources.mysql.owners import with_exact_owners
 from exportjobs.exports.sources.mysql.types import MysqlColumn
@@ -66,7 +66,7 @@ class MysqlSql(Sql):
         words = self.outer_words(query)
         return f"{query} LIMIT {NO_LIMIT}" if "order" in words and not words & LIMITING else query
 
-    def alias(self, select: Select, column: Column) -> str:
+    def alias(self, select: Select, column: SourceColumn) -> str:
         """Its own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the new names."""
         is_allowed = re.fullmatch("[ -\uffff]{1,64}(?<! )", column.name) and select.namesakes[column.name.lower()] == 1
         return MYSQL.quote(column.name) if is_allowed else super().alias(select, column)
@@ -100,7 +100,7 @@ def _escaped(value: object) -> str:
     return escape_item(value, "utf8mb4")
 
 
-def _stored(column: Column, value: Any) -> Any:
+def _stored(column: SourceColumn, value: Any) -> Any:
     """An operand as its column would hold it."""
     if isinstance(column, MysqlColumn) and column.is_single:  # no FLOAT equals the double 0.1
         [narrowed] = array("f", [value])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column, ChoiceColumn, FlagColumn
 from exportjobs.exports.sources.mysql.wire import Field
 
@@ -33,14 +33,14 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class MysqlColumn(Column):
+class MysqlColumn(SourceColumn):
     plus: str = ""  # SQL to follow the column, where the server would otherwise round it, pad it or send it as bits
     is_single: bool = False  # a float of 32 bits
     is_year: bool = False
     is_long: bool = False  # text or bytes that may be longer than `SORTED_BYTES`
 
 
-def column_of(field: Field, is_json: bool) -> Column:
+def column_of(field: Field, is_json: bool) -> SourceColumn:
     name, code = field.name, field.type_code
     kind = KINDS.get(code) or (Kind.BYTES if field.charset == BINARY_CHARSET else Kind.JSON if is_json else Kind.TEXT)
     plus = " + 0" if field.flags & FLAG.ZEROFILL or code == FIELD_TYPE.BIT else ""

@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.csv_frames import CsvFrame, Lines
 from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.texts import valid_json
 
 
-def decode(columns: tuple[Column, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
+def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
     """The block `is_final` if the server has written each value as a CSV file has it."""
     parse = partial(_parsed, columns, is_final)
     if codec == "utf-8":
@@ -34,7 +34,11 @@ def decode(columns: tuple[Column, ...], data: bytearray, rows: int, codec: str, 
 
 
 def _parsed(
-    columns: tuple[Column, ...], is_final: bool, data: bytes | bytearray, rows: int, only: Sequence[int] | None = None
+    columns: tuple[SourceColumn, ...],
+    is_final: bool,
+    data: bytes | bytearray,
+    rows: int,
+    only: Sequence[int] | None = None,
 ) -> Frame:
     positions = tuple(range(len(columns)) if only is None else only)
     schema, conversions, fits = _plan(columns, positions, is_final)
@@ -55,7 +59,7 @@ def _parsed(
 
 @lru_cache(32)
 def _plan(
-    columns: tuple[Column, ...], positions: tuple[int, ...], is_final: bool
+    columns: tuple[SourceColumn, ...], positions: tuple[int, ...], is_final: bool
 ) -> tuple[pl.Schema, list[pl.Expr], dict[str, pl.Expr]]:
     """Return how to parse and convert columns, and for those that can have misfits, the test of a value that fits."""
     schema = pl.Schema({str(at): pl.Int64() if c.kind is Kind.INTEGER else pl.String() for at, c in enumerate(columns)})

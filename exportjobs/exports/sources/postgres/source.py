@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from exportjobs.errors import JobError, needs_extra
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import MOST_BLOCK_BYTES, Block, Horizon, OpenWriters, Session, Source, block_bytes
 from exportjobs.exports.sources.postgres.plans import (
     EXPLAIN,
@@ -31,7 +31,7 @@ with needs_extra("postgres"):
 
     from exportjobs.exports.sources.postgres.errors import connect_error
     from exportjobs.exports.sources.postgres.horizon import find_horizon
-    from exportjobs.exports.sources.postgres.transaction import Transaction
+    from exportjobs.exports.sources.postgres.transaction import ReadTransaction
     from exportjobs.exports.sources.postgres.url import parse_url
     from exportjobs.exports.sources.postgres.wire import Wire
 
@@ -89,7 +89,7 @@ class PostgresSession(Session):
     ) -> None:
         self._wire = Wire(connection)
         self._sql = PostgresSql(self._wire.quote)
-        self._transaction = Transaction(self._wire, search_path, [self._sql.relation(each) for each in setup])
+        self._transaction = ReadTransaction(self._wire, search_path, [self._sql.relation(each) for each in setup])
         self._types: dict[int, Type] = {}
         self._checked: Relation | None = None
         stored_in = connection.info.parameter_status("server_encoding")
@@ -109,7 +109,7 @@ class PostgresSession(Session):
     def tables(self) -> list[tuple[str, ...]]:
         return [tuple(name) for (name,) in self._transaction.rows(TABLES)]
 
-    def describe(self, relation: Relation) -> list[Column]:
+    def describe(self, relation: Relation) -> list[SourceColumn]:
         """This also locks the tables that the relation names."""
         try:
             result = self._transaction.run(f"SELECT * FROM ({self._sql.relation(relation)}) AS q LIMIT 0")
@@ -122,7 +122,7 @@ class PostgresSession(Session):
         names = [(result.fname(at) or b"").decode() for at in range(result.nfields)]
         return self._columns([(name, result.ftype(at), result.fmod(at)) for at, name in enumerate(names)])
 
-    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
+    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[SourceColumn]]:
         names = self._sql.bind(Value([POSTGRES.quote(*table) for table in tables], str))
         rows = self._transaction.rows(GRANTED_COLUMNS.format(names=names))
         found = defaultdict(list)
@@ -151,7 +151,7 @@ class PostgresSession(Session):
         plan = self._plan(replace(select, offset=None))
         return only_seeks(plan) and not reads_the_clock(plan)
 
-    def is_primary_key(self, relation: Relation, column: Column) -> bool:
+    def is_primary_key(self, relation: Relation, column: SourceColumn) -> bool:
         if not relation.table:
             return False
         table, name = self._wire.quote(POSTGRES.quote(*relation.table)), self._wire.quote(column.name)
@@ -194,7 +194,7 @@ class PostgresSession(Session):
         plan: Plan = explained["Plan"]
         return plan
 
-    def _columns(self, fields: Sequence[Sequence[Any]]) -> list[Column]:
+    def _columns(self, fields: Sequence[Sequence[Any]]) -> list[SourceColumn]:
         """Return a column for each name, type and modifier."""
         missing = {oid for _, oid, _ in fields} - self._types.keys()
         while missing:

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
 from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Owner, Select, Sql, Value
 
@@ -17,11 +17,11 @@ class PostgresSql(Sql):
         super().__init__(POSTGRES, self._literal)
         self._quote = quote
 
-    def value(self, select: Select, column: Column) -> str:
+    def value(self, select: Select, column: SourceColumn) -> str:
         name = self.column(select, column)
         return column.template.format(name) if isinstance(column, CastColumn) else name
 
-    def final_text(self, select: Select, column: Column) -> str:
+    def final_text(self, select: Select, column: SourceColumn) -> str:
         """Return the SQL for a value's text as a CSV file has it. Bytes have none."""
         value = self.value(select, column)
         if column.kind is Kind.BOOLEAN:

@@ -48,7 +48,7 @@ LOCKED = f"""
 REPLACED = "a table was truncated, rewritten or replaced as the export began to read it"
 
 
-class Transaction:
+class ReadTransaction:
     def __init__(self, wire: Wire, search_path: str | None, setup: Sequence[str] = ()) -> None:
         self._wire, self._search_path, self._setup = wire, search_path, setup
         self._is_open = False

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UuidColumn
 
 # A type is known by the function that prints it, which a domain in an array shares with its base.
@@ -50,18 +50,18 @@ class Type(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CastColumn(Column):
+class CastColumn(SourceColumn):
     """A column that the server converts for us, by the SQL in `template`."""
 
     template: str = "{}"
 
 
-class RealColumn(Column):
+class RealColumn(SourceColumn):
     """A float of 32 bits."""
 
 
 @dataclass(frozen=True)
-class CustomColumn(Column):
+class CustomColumn(SourceColumn):
     """A type whose own operators a bare `=` may not find: an enum under a domain, or an extension's off the path.
 
     `type` and `schema` are None if this user may not name them.
@@ -76,7 +76,7 @@ class PostgresEnumColumn(CustomColumn, EnumColumn):
     pass
 
 
-def column_of(name: str, modifier: int, type: Type) -> Column:
+def column_of(name: str, modifier: int, type: Type) -> SourceColumn:
     match type.output:
         case "cash_out":  # Its own text has a locale's symbols and separators.
             return CastColumn(name, Kind.DECIMAL, 19, type.money_scale, template="{}::numeric")
@@ -98,5 +98,5 @@ def column_of(name: str, modifier: int, type: Type) -> Column:
         case "numeric_out" if modifier >= 4:
             # The scale is a signed number of 11 bits: it may be negative, or more than the precision.
             precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 0x400) - 0x400
-            return Column(name, Kind.DECIMAL, max(precision, precision - scale, scale), max(scale, 0))
-    return Column(name, KINDS.get(type.output, Kind.TEXT))
+            return SourceColumn(name, Kind.DECIMAL, max(precision, precision - scale, scale), max(scale, 0))
+    return SourceColumn(name, KINDS.get(type.output, Kind.TEXT))

@@ -13,7 +13,7 @@ import nanoarrow as na
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import UTC_SUFFIX, text_form
 from exportjobs.exports.sources.python.plain import plain
 from exportjobs.exports.sources.python.values import to_series
@@ -33,7 +33,7 @@ Converted = tuple[pl.Series, pl.Series | None]  # values and misfits
 class Decoder(NamedTuple):
     """`load` takes one Arrow array, and is cheap. `convert` takes several of its results, joined."""
 
-    column: Column
+    column: SourceColumn
     load: Callable[[Any], pl.Series]
     convert: Callable[[pl.Series], Converted] = lambda series: (series, None)
     is_duration: bool = False
@@ -45,44 +45,46 @@ def decoder(name: str, schema: Any) -> Decoder:
     stored = schema.value_type if form == "DICTIONARY" else schema
     held = stored.type.name
     if held in TEXTS:
-        return Decoder(Column(name, Kind.TEXT), pl.Series, _cast(pl.String))
+        return Decoder(SourceColumn(name, Kind.TEXT), pl.Series, _cast(pl.String))
     if held in BINARIES:
-        return Decoder(Column(name, Kind.BYTES), pl.Series)
+        return Decoder(SourceColumn(name, Kind.BYTES), pl.Series)
     if held in INTEGERS:
         unsigned = held == "UINT64"
         return Decoder(
-            Column(name, Kind.INTEGER, unsigned=unsigned), pl.Series, _cast(pl.UInt64 if unsigned else pl.Int64)
+            SourceColumn(name, Kind.INTEGER, unsigned=unsigned), pl.Series, _cast(pl.UInt64 if unsigned else pl.Int64)
         )
     match form:
         case "BOOL":
-            return Decoder(Column(name, Kind.BOOLEAN), pl.Series)
+            return Decoder(SourceColumn(name, Kind.BOOLEAN), pl.Series)
         case "DOUBLE":
-            return Decoder(Column(name, Kind.FLOAT), pl.Series)
+            return Decoder(SourceColumn(name, Kind.FLOAT), pl.Series)
         case "FLOAT" | "HALF_FLOAT":  # By way of its shortest text, 0.1 stays 0.1 and is not 0.10000000149011612.
-            return Decoder(Column(name, Kind.FLOAT), pl.Series, lambda s: (s.cast(pl.String).cast(pl.Float64), None))
+            return Decoder(
+                SourceColumn(name, Kind.FLOAT), pl.Series, lambda s: (s.cast(pl.String).cast(pl.Float64), None)
+            )
         case "DECIMAL32" | "DECIMAL64" | "DECIMAL128" | "DECIMAL256":
-            column = Column(name, Kind.DECIMAL, schema.precision, schema.scale)
+            column = SourceColumn(name, Kind.DECIMAL, schema.precision, schema.scale)
             if form != "DECIMAL256" and 0 <= schema.scale <= schema.precision:
                 return Decoder(column, pl.Series, _cast(pl.String))
             return _through_python(column, schema)
         case "DATE32" | "DATE64":
-            return _temporal(Column(name, Kind.DATE), DAY if form == "DATE32" else 10**6)
+            return _temporal(SourceColumn(name, Kind.DATE), DAY if form == "DATE32" else 10**6)
         case "TIME32" | "TIME64":
-            return _temporal(Column(name, Kind.TIME), NANOSECONDS[schema.unit.name])
+            return _temporal(SourceColumn(name, Kind.TIME), NANOSECONDS[schema.unit.name])
         case "TIMESTAMP":
             kind = Kind.TIMESTAMPTZ if schema.timezone else Kind.TIMESTAMP
-            return _temporal(Column(name, kind), NANOSECONDS[schema.unit.name])
+            return _temporal(SourceColumn(name, kind), NANOSECONDS[schema.unit.name])
         case "DURATION":
             unit = NANOSECONDS[schema.unit.name]
             texts = _each(lambda count: _duration(count * unit))
-            return Decoder(Column(name, Kind.TEXT), _counts, lambda s: (texts(s), None), is_duration=True)
+            return Decoder(SourceColumn(name, Kind.TEXT), _counts, lambda s: (texts(s), None), is_duration=True)
         case "EXTENSION":
             return _extension(name, schema)
     if form in ("DICTIONARY", "RUN_END_ENCODED"):
         values = stored if form == "DICTIONARY" else schema.field(1)
         return _through_python(decoder(name, values).column, values)
     is_interval = form.startswith("INTERVAL")
-    return _through_python(Column(name, Kind.TEXT if is_interval else Kind.JSON), schema)
+    return _through_python(SourceColumn(name, Kind.TEXT if is_interval else Kind.JSON), schema)
 
 
 def _cast(dtype: Any) -> Callable[[pl.Series], Converted]:
@@ -102,11 +104,13 @@ def _extension(name: str, schema: Any) -> Decoder:
 
     match schema.extension.name:
         case "arrow.uuid":
-            return Decoder(Column(name, Kind.TEXT), load, lambda s: (_each(lambda v: str(UUID(bytes=v)))(s), None))
+            return Decoder(
+                SourceColumn(name, Kind.TEXT), load, lambda s: (_each(lambda v: str(UUID(bytes=v)))(s), None)
+            )
         case "arrow.json":
-            return Decoder(Column(name, Kind.JSON), load, _valid_json)
+            return Decoder(SourceColumn(name, Kind.JSON), load, _valid_json)
         case "arrow.bool8":
-            return Decoder(Column(name, Kind.BOOLEAN), load, lambda series: (series != 0, None))
+            return Decoder(SourceColumn(name, Kind.BOOLEAN), load, lambda series: (series != 0, None))
     return inner._replace(load=load)
 
 
@@ -114,7 +118,7 @@ def _valid_json(texts: pl.Series) -> Converted:
     from exportjobs.exports.sources.texts import frame_of
 
     table = texts.to_frame("json")
-    frame = frame_of((Column("json", Kind.JSON),), table, table, 0)
+    frame = frame_of((SourceColumn("json", Kind.JSON),), table, table, 0)
     return frame.values.to_series(), frame.misfits.get("json")
 
 
@@ -132,7 +136,7 @@ def _counts(array: Any) -> pl.Series:
     return pl.Series(_viewed_as(array, na.int32() if is_narrow else na.int64())).cast(pl.Int64)
 
 
-def _temporal(column: Column, unit: int) -> Decoder:
+def _temporal(column: SourceColumn, unit: int) -> Decoder:
     """`unit` is the nanoseconds in one count. A value that is too fine, early or late for its kind is a misfit."""
     kind = column.kind
     step = DAY if kind is Kind.DATE else 1000  # the nanoseconds in one count of the native form
@@ -185,7 +189,7 @@ def _duration(nanoseconds: int) -> str:
     return f"{length}{'' if length.microseconds else '.000000'}{rest:03}" if rest else str(length)
 
 
-def _through_python(column: Column, schema: Any) -> Decoder:
+def _through_python(column: SourceColumn, schema: Any) -> Decoder:
     def load(array: Any) -> pl.Series:
         try:
             values = [plain(_natural(value, schema)) for value in na.Array(array).iter_py()]

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.python.cells import to_column
 from exportjobs.exports.sources.python.filters import Ordering
@@ -46,7 +46,7 @@ def frames_of_rows(
     names: Sequence[str],
     limit: int | None = None,
     choice: Choice | None = None,
-    known: Mapping[str, Column] = {},
+    known: Mapping[str, SourceColumn] = {},
 ) -> Iterator[Frame]:
     """`known` holds the columns whose types need not be learned from their first values."""
     columns = {name: known.get(name) for name in names}
@@ -59,7 +59,9 @@ def frames_of_rows(
             if others is not None:
                 misfits[name] = others
         cells.clear()
-        yield Frame(tuple(columns[name] or Column(name, Kind.TEXT) for name in names), pl.DataFrame(values), misfits)
+        yield Frame(
+            tuple(columns[name] or SourceColumn(name, Kind.TEXT) for name in names), pl.DataFrame(values), misfits
+        )
 
 
 def _looked_ahead(rows: Iterator[Any], shapes: Shapes, choice: Choice) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.fields import unpack
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.python.plain import Json, not_unicode
@@ -27,24 +27,26 @@ def python_values(frame: Frame, position: int, rows: pl.Series | None = None) ->
 
 
 def to_column(
-    name: str, values: list[Any], earlier: Column | None
-) -> tuple[Column | None, pl.Series, pl.Series | None]:
+    name: str, values: list[Any], earlier: SourceColumn | None
+) -> tuple[SourceColumn | None, pl.Series, pl.Series | None]:
     """Return the column, series and misfits of `plain` values. The column is None while it has had only nulls."""
     try:
         kind, series, misfits = to_series(values, earlier.kind if earlier else None)
     except UnicodeEncodeError as error:
         raise not_unicode(f"column {name!r}") from error
-    return earlier if kind is None or (earlier and earlier.kind is kind) else Column(name, kind), series, misfits
+    return earlier if kind is None or (earlier and earlier.kind is kind) else SourceColumn(name, kind), series, misfits
 
 
-def with_values(frame: Frame, position: int, values: list[Any], earlier: Column | None) -> tuple[Frame, Column | None]:
+def with_values(
+    frame: Frame, position: int, values: list[Any], earlier: SourceColumn | None
+) -> tuple[Frame, SourceColumn | None]:
     """Return the frame with other values in one column, and that column as `to_column` gives it."""
     name = frame.columns[position].name
     column, series, unfit = to_column(name, values, earlier)
     misfits = {other: texts for other, texts in frame.misfits.items() if other != name}
     changed = replace(
         frame,
-        columns=(*frame.columns[:position], column or Column(name, Kind.TEXT), *frame.columns[position + 1 :]),
+        columns=(*frame.columns[:position], column or SourceColumn(name, Kind.TEXT), *frame.columns[position + 1 :]),
         values=frame.values.clone().replace_column(position, series.alias(name)),
         misfits=misfits if unfit is None else misfits | {name: unfit},
     )

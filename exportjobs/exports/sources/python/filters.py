@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.operands import condition
 from exportjobs.exports.request import ExportRequest, invalid
 from exportjobs.exports.sources.base import DurationColumn, UntypedColumn, UuidColumn
@@ -36,7 +36,7 @@ _KINDS: dict[type, Kind] = {  # A subclass stands before its base.
     bytes: Kind.BYTES,
     Json: Kind.JSON,
 }
-_CLASSES: dict[type, type[Column]] = {UUID: UuidColumn, timedelta: DurationColumn}
+_CLASSES: dict[type, type[SourceColumn]] = {UUID: UuidColumn, timedelta: DurationColumn}
 
 
 def value_test(
@@ -49,7 +49,7 @@ def value_test(
     @cache
     def test_for(kind: type, zoned: bool = False, is_word: bool = False) -> Test:
         found = next((found for base, found in _KINDS.items() if issubclass(kind, base)), Kind.TEXT)
-        own = next((own for base, own in _CLASSES.items() if issubclass(kind, base)), Column)
+        own = next((own for base, own in _CLASSES.items() if issubclass(kind, base)), SourceColumn)
         column = (UntypedColumn if is_word else own)(name, Kind.TIMESTAMPTZ if zoned else found)
         test = _compiled(condition(column, operator, given, request, source_timezone))
         return (lambda value: test(str(value))) if own is UuidColumn else test

@@ -6,7 +6,7 @@ from operator import length_hint
 from typing import Any
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind, unique_names
+from exportjobs.exports.columns import Kind, SourceColumn, unique_names
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.sources.python.blocks import Choice, frames_of_rows
 from exportjobs.exports.sources.python.shapes import Shapes, labels_of
@@ -16,7 +16,7 @@ FETCH_ROWS = 256  # A cursor gives these at once, before their size is known.
 
 def read_rows(
     given: Any, columns: Sequence[str] | None, limit: int | None = None, choice: Choice | None = None
-) -> tuple[tuple[Column, ...], Iterator[Frame]]:
+) -> tuple[tuple[SourceColumn, ...], Iterator[Frame]]:
     """Read an iterable of rows, a DB-API cursor, an Arrow stream, or an iterable of Arrow tables.
 
     The columns' kinds are those of the first frame; text where that has only nulls.
@@ -38,7 +38,7 @@ def read_rows(
         frames = frames_of_rows(items, shapes, names, limit, choice)
     if first := next(frames, None):
         return first.columns, chain(iter([first] if first.values.height else []), frames)
-    return tuple(Column(name, Kind.TEXT) for name in names), frames
+    return tuple(SourceColumn(name, Kind.TEXT) for name in names), frames
 
 
 def count_of(given: Any) -> int | None:

@@ -9,7 +9,7 @@ import nanoarrow as na
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Column, Kind, unique_names
+from exportjobs.exports.columns import Kind, SourceColumn, unique_names
 from exportjobs.exports.frames import Frame
 from exportjobs.exports.operands import duration
 from exportjobs.exports.sources.base import BLOCK_CELLS
@@ -24,7 +24,7 @@ def frames_of_tables(
     tables: Iterator[Any], columns: Sequence[str] | None, limit: int | None, choice: Choice | None
 ) -> Iterator[Frame]:
     """The first frame is yielded even if it is empty, since it has the columns' types."""
-    kinds: dict[str, Column] = {}  # the columns that have had a value
+    kinds: dict[str, SourceColumn] = {}  # the columns that have had a value
     names = None
     for table in tables:
         for frame in _frames(table, columns, choice):
@@ -126,7 +126,7 @@ def _durations(texts: list[Any]) -> list[Any]:
     return [text and duration(text[: text.index(".") + 7] if "." in text else text, "a value") for text in texts]
 
 
-def _agreeing(frame: Frame, kinds: dict[str, Column]) -> Frame:
+def _agreeing(frame: Frame, kinds: dict[str, SourceColumn]) -> Frame:
     """Tables in turn may differ in their types, as pandas' chunks do. A column then changes as in Python rows."""
     for position, column in enumerate(frame.columns):
         if (earlier := kinds.get(column.name)) and earlier.kind is not column.kind:
@@ -145,7 +145,7 @@ def _pandas_frames(table: Any, columns: Sequence[str] | None, choice: Choice | N
     chosen = [names[position] for position in choice.positions] if choice else names
     yield from blocks.frames_of_rows(rows, Shapes(names, True, []), chosen, choice=choice)
     yield Frame(
-        tuple(Column(name, Kind.TEXT) for name in chosen), pl.DataFrame(schema=dict.fromkeys(chosen, pl.String))
+        tuple(SourceColumn(name, Kind.TEXT) for name in chosen), pl.DataFrame(schema=dict.fromkeys(chosen, pl.String))
     )
 
 

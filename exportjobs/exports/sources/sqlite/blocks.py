@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import BLOCK_CELLS, Block, UntypedColumn, block_bytes
 from exportjobs.exports.sources.sql import Select
 from exportjobs.exports.sources.sqlite.types import STORED, token
@@ -32,7 +32,7 @@ Run = Callable[..., list[Any]]  # It runs a statement with its values. `longest=
 class Scan:
     """Reads a table in the order of its rowids. `cells` maps each column's SQL to the column."""
 
-    def __init__(self, run: Run, table: str, cells: dict[str, Column]) -> None:
+    def __init__(self, run: Run, table: str, cells: dict[str, SourceColumn]) -> None:
         self._run, self._table, self._cells = run, table, dict(cells)
         self._rows, self._separator = f"FROM {table} AS q NOT INDEXED WHERE", SEPARATOR
         self._untyped = {cell for cell, c in cells.items() if isinstance(c, UntypedColumn)}
@@ -93,13 +93,13 @@ class Scan:
         """An untyped column takes the kind of its first value, and goes from integer to float if it has a real."""
         for cell in list(self._untyped):
             if found := self._run(f"SELECT typeof({cell}) {self._rows} {cell} IS NOT NULL LIMIT 1"):
-                self._cells[cell] = Column(self._cells[cell].name, STORED[found[0][0]])
+                self._cells[cell] = SourceColumn(self._cells[cell].name, STORED[found[0][0]])
                 self._untyped.remove(cell)
                 if self._cells[cell].kind is Kind.INTEGER:
                     self._whole.add(cell)
         for cell in list(self._whole):
             if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' COLLATE BINARY LIMIT 1"):
-                self._cells[cell] = Column(self._cells[cell].name, Kind.FLOAT)
+                self._cells[cell] = SourceColumn(self._cells[cell].name, Kind.FLOAT)
                 self._whole.remove(cell)
 
 

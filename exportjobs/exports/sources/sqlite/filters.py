@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ExportJobsError
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.request import invalid
 from exportjobs.exports.sources.base import NUMBER, Char32Column, UntypedColumn, is_number_or_moment
 from exportjobs.exports.sources.sql import ORDERINGS, Condition, Value
@@ -47,7 +47,7 @@ class Filters:
         connection.create_function("exportjobs_moment", 3, _moment, deterministic=True)
         connection.create_function("exportjobs_refuse", 2, self._refuse)
 
-    def sort_key(self, column: Column, timezone: str | None) -> str:
+    def sort_key(self, column: SourceColumn, timezone: str | None) -> str:
         """Return the SQL, with `@` for the cell, that sorts timestamps as a filter compares them."""
         if column.kind is not Kind.TIMESTAMP:
             return "@"
@@ -82,7 +82,9 @@ class Filters:
             case _:
                 return test("@", items)
 
-    def _untyped(self, column: Column, operator: str, items: list[str], test: Callable[[str, list[Any]], str]) -> str:
+    def _untyped(
+        self, column: SourceColumn, operator: str, items: list[str], test: Callable[[str, list[Any]], str]
+    ) -> str:
         """Read the operands as each cell's own type."""
         numbers = list(map(_number, items))
         on_numbers, on_text = test("@", numbers), test("@", items)
@@ -99,7 +101,7 @@ class Filters:
         return f"""({on_numbers} AND @ < '' OR {on_text} AND @ >= '' AND @ < x''
             OR {test("@", list(map(_blob, items)))} AND @ >= x'')"""
 
-    def _moment(self, column: Column, operator: str, timezone: str | None) -> str:
+    def _moment(self, column: SourceColumn, operator: str, timezone: str | None) -> str:
         """Nothing says what another number counts, or whether 01/02 is in January. A blank or a word is no moment."""
         refusal = self._refusing(f"where.{column.name}", f"cannot be used: {NO_MOMENTS}")
         return f"""CASE {MOMENTS[column.kind]} WHEN {HAS_DIGIT}

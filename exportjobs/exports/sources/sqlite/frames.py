@@ -6,13 +6,13 @@ from itertools import compress
 
 import polars as pl
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.sqlite.types import FEW_UNITS, MISFIT, SCALES, SPELLED, UNIT
 from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 
 
-def decode(columns: tuple[Column, ...], packed: Sequence[bytes], separator: str) -> Frame:
+def decode(columns: tuple[SourceColumn, ...], packed: Sequence[bytes], separator: str) -> Frame:
     if max(map(len, packed)) > OVERSIZE_BYTES and separator.encode() not in packed[0]:
         # polars copies the values of a table with one row in every operation, so a row of NULLs goes beside it.
         return decode(columns, [data + separator.encode() for data in packed], separator).slice(0, 1)

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from exportjobs.errors import ConfigError, Unavailable
-from exportjobs.exports.columns import Column
+from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.sources.base import (
     CONNECT_TIMEOUT,
     Block,
@@ -85,7 +85,7 @@ class SqliteSession(Session):
                 self._run("BEGIN")
                 self._run("SELECT 1 FROM main.sqlite_master LIMIT 1")  # The first read takes the snapshot.
 
-    def describe(self, relation: Relation) -> list[Column]:
+    def describe(self, relation: Relation) -> list[SourceColumn]:
         # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
         self.begin([relation])
         with _errors():
@@ -102,7 +102,7 @@ class SqliteSession(Session):
             seen.add(name.lower())
         return self._named_as_typed(relation, columns)
 
-    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[Column]]:
+    def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[SourceColumn]]:
         found = {}
         with _errors():
             for table in tables:
@@ -150,7 +150,7 @@ class SqliteSession(Session):
     def close(self) -> None:
         self._connection.close()
 
-    def _named_as_typed(self, relation: Relation, columns: list[Column]) -> list[Column]:
+    def _named_as_typed(self, relation: Relation, columns: list[SourceColumn]) -> list[SourceColumn]:
         """A view calls `true` and `false` by their places, as `column1`. Only the query itself shows their names."""
         if not any(column.name == f"column{place}" for place, column in enumerate(columns, 1)):
             return columns

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import UntypedColumn
 from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
 from exportjobs.exports.sources.sqlite.blocks import FIRST_ROWID, LAST_ROWID
@@ -77,7 +77,7 @@ class SqliteSql(Sql):
             template = _nearby_days(condition) + template
         return template.replace("@", self.column(select, condition.column))
 
-    def sort_key(self, select: Select, column: Column) -> str:
+    def sort_key(self, select: Select, column: SourceColumn) -> str:
         return self.filters.sort_key(column, select.timezone).replace("@", self.column(select, column))
 
     def _mark(self, value: Value) -> str:

@@ -13,7 +13,7 @@ import base64
 import re
 from decimal import Decimal
 
-from exportjobs.exports.columns import Column, Kind
+from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column, UntypedColumn
 
 SPELLED, MISFIT = "\x02", "\x03"
@@ -57,14 +57,14 @@ _USUAL = {
 }
 
 
-def column_of(name: str, declared: str) -> Column:
+def column_of(name: str, declared: str) -> SourceColumn:
     kind = next((kind for words, kind in DECLARED.items() if re.search(rf"(?i)\b({words})\b", declared)), None)
     if kind is Kind.DECIMAL and (size := re.search(r"\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)", declared)):
-        return Column(name, kind, int(size[1]), int(size[2] or 0))
+        return SourceColumn(name, kind, int(size[1]), int(size[2] or 0))
     if declared.lower() == "char(32)":
         return Char32Column(name, Kind.TEXT)
     # From version 3.41, SQLite says BLOB of a column that has no type.
-    return UntypedColumn(name, kind or Kind.TEXT) if kind in (None, Kind.BYTES) else Column(name, kind)
+    return UntypedColumn(name, kind or Kind.TEXT) if kind in (None, Kind.BYTES) else SourceColumn(name, kind)
 
 
 def token(expression: str, kind: Kind) -> str:
