@@ -1,4 +1,4 @@
-"""The public `Column`: what a dataset's author says about a column. `columns.Column` is what a source finds."""
+"""The public `Column`: what a dataset's author says about a column. `SourceColumn` is what a source finds."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -108,6 +108,6 @@ def export(format, source, compression=None, layout=None, **options):
 
 
 def export_column(format, column, cells, native=False, **options):
-    """Write one column, given as a `Column` or just its kind."""
+    """Write one column, given as a `SourceColumn` or just its kind."""
     columns = [column if isinstance(column, SourceColumn) else SourceColumn("a", column)]
     return export(format, lambda: (columns, [frame(columns, [[cell] for cell in cells], native)]), **options)
