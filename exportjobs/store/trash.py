@@ -30,9 +30,9 @@ def add_attempt(tx: Transaction, claim: JobRow, *, may_be_alive: bool) -> None:
     _add(tx, claim.id, claim.token, (), tx.now + DAY * may_be_alive)
 
 
-def notes(reader: Reader, after: str, limit: int, *, swept_too: bool) -> list[Note]:
-    statement = "SELECT id, job_id, token, keys FROM exportjobs_trash WHERE id > ? AND swept <= ? ORDER BY id LIMIT ?"
-    rows = reader.run(statement, [after, int(swept_too), limit])
+def notes(reader: Reader, after: str, limit: int, *, swept: bool) -> list[Note]:
+    statement = "SELECT id, job_id, token, keys FROM exportjobs_trash WHERE id > ? AND swept = ? ORDER BY id LIMIT ?"
+    rows = reader.run(statement, [after, int(swept), limit])
     return [Note(note_id, job_id, token, msgspec.json.decode(keys)) for note_id, job_id, token, keys in rows]
 
 

@@ -11,6 +11,7 @@ from exportjobs.store.clock import DAY
 from exportjobs.store.rows import JobResult, select
 
 _BATCH = 100  # small, so that other writes never wait long
+_NOTES_AT_ONCE = 10  # few, so that a process which is stopped loses little of its sweep
 _FULL_SWEEP_EVERY = 3600
 _UNKNOWN_TASK = JobResult(
     error="for a day, no process of the service has known this job's task and params", error_code="unknown_task"
@@ -45,29 +46,40 @@ class Janitor:
         return self._store.write(_fail_unknown) >= _BATCH
 
     def sweep(self) -> None:
-        """Delete the files in the trash. At the start and each hour, look again for what lost workers wrote later."""
-        is_full, after, faults = time.monotonic() >= self._next_full_sweep, "", []
-        while notes := trash.notes(self._store, after, _BATCH, swept_too=is_full):
-            faults += self._sweep_notes(notes)
-            after = notes[-1].id
+        """Delete the files in the trash. At the start and each hour, look again for what lost workers wrote later.
+
+        New notes go first, so that a process which never lives through that second look still deletes their files.
+        """
+        faults = self._sweep_all(swept=False)
+        if time.monotonic() >= self._next_full_sweep:
+            faults += self._sweep_all(swept=True)
+            self._next_full_sweep = time.monotonic() + _FULL_SWEEP_EVERY
         if faults:
             raise faults[0]
-        if is_full:
-            self._next_full_sweep = time.monotonic() + _FULL_SWEEP_EVERY
+
+    def _sweep_all(self, swept: bool) -> list[Unavailable]:
+        after, faults = "", []
+        while notes := trash.notes(self._store, after, _NOTES_AT_ONCE, swept=swept):
+            faults += self._sweep_notes(notes)
+            after = notes[-1].id
+        return faults
 
     def _sweep_notes(self, notes: list[trash.Note]) -> list[Unavailable]:
         """A file that cannot be deleted stays in the trash, and holds up no other."""
         swept, faults = [], []
-        for note in notes:
-            try:
-                for key in self._files.delete_trash(note):
-                    log.info("deleted the file %s, which no job needs any longer", key)
-                swept.append(note)
-            except Outage:
-                raise
-            except Unavailable as fault:
-                faults.append(fault)
-        self._store.write(lambda tx: trash.mark_swept(tx, swept))
+        try:
+            for note in notes:
+                try:
+                    for key in self._files.delete_trash(note):
+                        log.info("deleted the file %s, which no job needs any longer", key)
+                    swept.append(note)
+                except Outage:
+                    raise
+                except Unavailable as fault:
+                    faults.append(fault)
+        finally:
+            if swept:
+                self._store.write(lambda tx: trash.mark_swept(tx, swept))
         return faults[:1]
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from exportjobs import FileGone, JobNotFound, Manager
+from exportjobs import FileGone, JobNotFound, Manager, Outage
 from exportjobs.store import trash
 from exportjobs.upkeep.janitor import Janitor
 from tests.support import tasks
@@ -54,6 +54,30 @@ def test_the_sweep_takes_what_a_lost_attempt_wrote_even_later_and_nothing_else(m
             assert set(folder.iterdir()) == kept
         assert f"deleted the file {jobs.files.key(lost)}" in caplog.text
         jobs.cancel(writing.id)
+
+
+def test_a_new_process_sweeps_new_notes_first_and_keeps_its_progress_through_an_outage(manager, monkeypatch):
+    jobs, seen = manager(), []
+
+    def note(token):
+        jobs.store.write(lambda tx: trash.add_attempt(tx, SimpleNamespace(id="job", token=token), may_be_alive=True))
+
+    def delete_one(note):
+        if len(seen) % 2:
+            seen.append("away")
+            raise Outage("away")
+        seen.append(note.token)
+        return []
+
+    note(1)
+    Janitor(jobs.store, jobs.files).sweep()
+    for token in (2, 3):
+        note(token)
+    monkeypatch.setattr(jobs.files, "delete_trash", delete_one)
+    for _ in range(2):
+        with pytest.raises(Outage):
+            Janitor(jobs.store, jobs.files).sweep()
+    assert seen == [2, "away", 3, "away"]
 
 
 def test_a_restored_copy_of_the_store_deletes_none_of_the_originals_later_files(tmp_path):
