@@ -29,13 +29,18 @@ def chromium():
         yield playwright.chromium.launch(executable_path=path, args=[*_QUIET.split(), "--disable-sync"])
 
 
+def _is_error(message):
+    """For a page that names no icon, such as a probe's JSON, Chromium asks for one by itself, and at any moment."""
+    return message.type == "error" and not message.location["url"].endswith("/favicon.ico")
+
+
 class Tab:
     def __init__(self, page):
         self.page = page
         self.errors, self.requests = [], []
         self.rows = page.get_by_role("list", name="Jobs").get_by_role("listitem")
         self.alert = page.get_by_role("alert")
-        page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
+        page.on("console", lambda message: _is_error(message) and self.errors.append(message.text))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("request", lambda request: self.requests.append(request))
 
