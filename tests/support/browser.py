@@ -7,13 +7,18 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.processes import program
 
 _QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-# Timed in the page, since a loaded machine would stretch the gap between two commands from the test.
+# The page ignores a button for a moment after it was pressed or has moved, so the first click waits until it would
+# count. All of this runs in the page, since the time between two commands from the test depends on the machine.
 _DOUBLE_CLICK = """async ([target, gap]) => {
-    const {x, y, width, height} = target.getBoundingClientRect();
-    const click = () => document.elementFromPoint(x + width / 2, y + height / 2).click();
-    const second = new Promise((resolve) => setTimeout(() => resolve(click()), gap));
-    click();
-    await second;
+    const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+    const middle = ({x, y, width, height}) => [x + width / 2, y + height / 2];
+    const takesClick = () => target.contains(document.elementFromPoint(...middle(target.getBoundingClientRect())));
+    while (target.ariaDisabled || !takesClick()) await pause(10);
+    const spot = middle(target.getBoundingClientRect());
+    const between = pause(gap);
+    document.elementFromPoint(...spot).click();
+    await between;
+    document.elementFromPoint(...spot).click();
 }"""
 
 BIG = 2**53 + 1  # which a JavaScript number cannot hold
@@ -39,7 +44,9 @@ class Tab:
         self.page = page
         self.errors, self.requests = [], []
         self.rows = page.get_by_role("list", name="Jobs").get_by_role("listitem")
-        self.alert = page.get_by_role("alert")
+        # The console's notice of an outage is kept apart, since a slow machine may bring it up in any test.
+        self.outage = page.get_by_role("alert").and_(page.locator("#trouble"))
+        self.alert = page.get_by_role("alert").and_(page.locator(":not(#trouble)"))
         page.on("console", lambda message: _is_error(message) and self.errors.append(message.text))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("request", lambda request: self.requests.append(request))
@@ -57,6 +64,10 @@ class Tab:
         """Two clicks on one spot, whatever is there by the time of the second."""
         target.hover()
         self.page.evaluate(_DOUBLE_CLICK, [target.element_handle(), gap])
+
+    def stop_clock(self, ahead=0):
+        """Hold the page's date at `ahead` seconds after what it is now. Its timers go on."""
+        self.page.clock.set_fixed_time(self.page.evaluate("Date.now()") / 1000 + ahead)
 
     def sign_in(self, key):
         self.field("API key").fill(key)

@@ -147,8 +147,8 @@ def test_each_failure_is_told_as_text(host, jobs):
         addEventListener("export-update", ({detail}) => seen.push(detail.status));
         addEventListener("export-error", ({detail}) => seen.push(detail.problem?.code));
     }""")
-    for index in range(3):
-        tab.field("Export", "button").nth(index).click()
+    for index in range(3):  # by keyboard, since each one's message moves the next button at a moment of its own
+        tab.field("Export", "button").nth(index).press("Enter")
     expect(tab.alert).to_contain_text([MARKUP, "did you mean 'broken'", "where attribute", "No such job"])
     assert eventually(lambda: {"failed", "invalid_request"} <= set(tab.page.evaluate("seen")))
     tab.forgive("422", "404")

@@ -59,12 +59,13 @@ def test_an_admin_confirms_another_owners_cancel_and_the_next_row_is_spared(visi
 def test_a_row_that_arrives_does_not_take_the_click(visit, jobs):
     aimed_at = jobs.submit("sleep")
     tab = visit()
+    expect(tab.rows).to_contain_text(["Running"])
+    tab.stop_clock()  # The pointer then counts as moving until the clock is put forward.
     cancel = tab.field("Cancel", "button")
     cancel.hover()
     tab.page.evaluate("""() => {
         const {x, y} = document.querySelector(".actions").getBoundingClientRect();
         window.underPointer = () => document.elementFromPoint(x + 20, y + 10);
-        window.aiming = setInterval(() => underPointer().dispatchEvent(new Event("pointermove", {bubbles: true})), 50);
     }""")
     jobs.submit("sleep")
     for _ in range(2):
@@ -75,10 +76,10 @@ def test_a_row_that_arrives_does_not_take_the_click(visit, jobs):
 
     # Once the pointer rests, rows do arrive. A click in the next instant does nothing.
     tab.page.evaluate("""() => {
-        clearInterval(aiming);
         const click = () => setTimeout(() => underPointer().click(), 100);
         new MutationObserver(click).observe(document.getElementById("jobs"), {childList: true});
     }""")
+    tab.stop_clock(ahead=10)
     expect(tab.rows).to_contain_text(["Running", "Canceled"])
     cancel.hover()
     assert writes(tab) == [("DELETE", f"jobs/{aimed_at.id}")]
@@ -101,22 +102,24 @@ def test_a_scrolled_list_shows_the_retry_the_next_page_and_a_hung_service(visit,
     tab.page.route("**/v1/jobs?*", held.append)
     tab.rows.last.scroll_into_view_if_needed()
     tab.page.evaluate("dispatchEvent(new Event('hashchange'))")
-    expect(tab.alert).to_contain_text("not answering", timeout=20_000)  # which is before the request gives up
-    expect(tab.alert).to_be_in_viewport()
+    expect(tab.outage).to_contain_text("not answering", timeout=20_000)  # which is before the request gives up
+    expect(tab.outage).to_be_in_viewport()
     for route in held:
         route.continue_()
     tab.page.unroute_all()
-    expect(tab.alert).to_have_count(0)
+    expect(tab.outage.or_(tab.alert)).to_have_count(0)
 
 
 def test_a_failed_download_is_told_and_a_passing_error_goes(visit, jobs, tmp_path):
     jobs.wait(jobs.submit("write").id)
     jobs.submit("sleep")
     tab = visit()
+    expect(tab.rows.first).to_contain_text("Running")  # A change of status would clear the error too.
+    tab.stop_clock()
     tab.page.route(re.compile("/v1/jobs/"), lambda route: route.abort(), times=1)
     tab.press("Cancel")
     expect(tab.alert).to_have_text("The service cannot be reached.")
-    tab.page.clock.set_system_time(tab.page.evaluate("Date.now() / 1000 + 10"))
+    tab.stop_clock(ahead=10)
     expect(tab.alert).to_have_count(0)
 
     [file] = [path for path in (tmp_path / "results").rglob("*") if path.is_file() and path.read_text() == "hello"]
