@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError
+from exportjobs.sqlite_locks import execute_when_free, result_code
 from exportjobs.store.db.database import LOCK_TIMEOUT, Connection, Database, ResultSet
 
 _OUTAGES = {
@@ -26,29 +27,13 @@ _OUTAGES = {
 
 class _Connection(sqlite3.Connection):
     def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
-        return self._execute(statement, params).fetchall()
+        return execute_when_free(self, statement, params, LOCK_TIMEOUT).fetchall()
 
     def change(self, statement: str, params: Sequence[Any] = ()) -> int:
-        return self._execute(statement, params).rowcount
+        return execute_when_free(self, statement, params, LOCK_TIMEOUT).rowcount
 
     def send(self, statement: str, params: Sequence[Any] = ()) -> None:
-        self._execute(statement, params)
-
-    def _execute(self, statement: str, params: Sequence[Any]) -> sqlite3.Cursor:
-        # SQLite's own wait backs off to 100 ms, so a busy process would starve the others. It also does not cover the
-        # switch to WAL, for which processes that create a store together race.
-        deadline = time.monotonic() + LOCK_TIMEOUT
-        while True:
-            try:
-                return self.execute(statement, params)
-            except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.001)
-
-
-def _code(error: BaseException) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+        execute_when_free(self, statement, params, LOCK_TIMEOUT)
 
 
 class Sqlite(Database):
@@ -89,7 +74,7 @@ class Sqlite(Database):
                 connection.run(f"PRAGMA {pragma}")
         except BaseException as error:
             connection.close()
-            if _code(error) == sqlite3.SQLITE_NOTADB:
+            if result_code(error) == sqlite3.SQLITE_NOTADB:
                 raise ConfigError(f"the store {self.path} is not a SQLite database") from error
             raise
         return connection
@@ -108,4 +93,4 @@ class Sqlite(Database):
         return time.time_ns() // 1000
 
     def outage(self, error: Exception) -> str | None:
-        return _OUTAGES.get(_code(error))
+        return _OUTAGES.get(result_code(error))

@@ -4,7 +4,6 @@ import os
 import re
 import sqlite3
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,6 +27,7 @@ from exportjobs.exports.sources.sqlite.opening import OpenFile
 from exportjobs.exports.sources.sqlite.sql import SqliteSql
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.settings import sqlite_path
+from exportjobs.sqlite_locks import execute_when_free
 
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
 PASSING = ("IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT")
@@ -175,21 +175,17 @@ class SqliteSession(Session):
         return shapes == [(b"table", 0)] and b"_rowid_" not in names
 
     def _run(self, statement: str, *given: Any, longest: int | None = None) -> list[Any]:
-        """SQLite's own wait for a lock cannot be interrupted, so the waiting is done here."""
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
         statement, values = self._sql.bound(statement)
-        deadline = time.monotonic() + CONNECT_TIMEOUT
+        params, wait = given or values, self._interrupted.wait
         while True:
             try:
-                rows = self._connection.execute(statement, given or values).fetchall()
+                rows = execute_when_free(self._connection, statement, params, CONNECT_TIMEOUT, wait).fetchall()
             except sqlite3.Error as error:
                 self._check()
-                if missing := re.fullmatch(r"no such collation sequence: (.*)", str(error)):
-                    self._connection.create_collation(missing[1], partial(self._refuse_collation, missing[1]))
-                elif (
-                    not _name(error).startswith("BUSY") or time.monotonic() > deadline or self._interrupted.wait(0.005)
-                ):
+                if not (missing := re.fullmatch(r"no such collation sequence: (.*)", str(error))):
                     raise
+                self._connection.create_collation(missing[1], partial(self._refuse_collation, missing[1]))
             else:
                 self._check()
                 return rows
