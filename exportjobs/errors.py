@@ -59,7 +59,7 @@ class OwnerLimit(ExportJobsError):
 
 
 class Unavailable(ExportJobsError):
-    """A passing fault: the store, the results or a source is away, or the service is shutting down.
+    """A transient fault: the store, the results or a source is away, or the service is shutting down.
 
     A task that ends with it runs again while it has attempts left.
     """

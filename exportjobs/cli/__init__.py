@@ -10,7 +10,7 @@ from exportjobs.versions import require_recent
 
 require_recent("click")
 
-# Each one is the attribute of that name in the module of that name.
+# The command `serve` is the function `serve` in `cli/serve.py`, and so on.
 COMMANDS = {
     "serve": "Run the service.",
     "worker": "Run jobs, with no HTTP.",

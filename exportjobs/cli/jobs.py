@@ -19,10 +19,15 @@ from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import Task
 from exportjobs.upkeep.audit import Actor, acting_as
 
-job_argument = click.argument("job_id", type=lambda text: text.strip().lower())
+
+def _job_id(text: str) -> str:
+    return text.strip().lower()
 
 
-class _Elsewhere(Task):
+job_argument = click.argument("job_id", type=_job_id)
+
+
+class _StandIn(Task):
     """Stands for a task when only the store is named. The process that runs the job checks its request."""
 
     def __init__(self, job: Record) -> None:
@@ -89,13 +94,13 @@ def retry(manager: Manager, job_id: str, as_json: bool) -> None:
     """Submit a failed or canceled job's request again, and show the new job."""
     job = existing(manager).record(job_id)
     if job.task not in manager.tasks:
-        manager.register(_Elsewhere(job))
+        manager.register(_StandIn(job))
     with _audited():
         _show(manager.retry(job_id, admin=True), as_json)
 
 
 @jobs.command()
-@click.argument("job_ids", nargs=-1, type=lambda text: text.strip().lower(), metavar="[JOB_ID]...")
+@click.argument("job_ids", nargs=-1, type=_job_id, metavar="[JOB_ID]...")
 @click.option("--owner", help="Erase all of this owner's files.")
 @on_store
 def erase(manager: Manager, job_ids: tuple[str, ...], owner: str | None) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 from exportjobs.client.files import held_beside
 from exportjobs.client.parts import holder
 
-# From the first run's start, not the last one's, so that no chain of reruns can keep old rows alive.
+# Seconds from the start of the first run, not of the latest, so that repeated reruns never save an old export.
 KEY_LIFE = 3600
 
 
 @contextmanager
 def kept_key(target: Path, *bound_to: object) -> Iterator[str]:
-    """Yield the key kept beside `target` if it is recent and for the same things, else a new one."""
+    """Yield the key kept beside `target` if it is recent and was made for the same `bound_to`, or else a new one."""
     binding = hashlib.sha256(json.dumps(bound_to, default=str, sort_keys=True).encode()).hexdigest()
     with held_beside(target / binding[:16] if holder(target) == target else target, "key", 0o600) as file:
         kept_binding, _, key = file.read(200).decode(errors="replace").partition(" ")

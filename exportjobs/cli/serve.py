@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 _COUNT = click.IntRange(min=1)
 _THREADS = 256  # A slow client holds one. They are started only as they are needed.
-_UNKNOWN_DEADLINE = 27  # an --app is imported in the workers only; this gives gunicorn's usual 30 seconds
+# An --app is imported only in the workers, so its shutdown deadline is unknown. This gives gunicorn's usual 30 seconds.
+_UNKNOWN_DEADLINE = 27
 
 
 @click.command()

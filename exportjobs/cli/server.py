@@ -57,8 +57,5 @@ class Server(BaseApplication):  # type: ignore[misc]
 
 def _hide_tokens(record: logging.LogRecord) -> bool:
     """gunicorn's lines quote the request's URL, and whoever has a link's token has the file."""
-    record.msg, record.args = (
-        _TOKEN.sub("hidden", record.getMessage()),
-        None,
-    )
+    record.msg, record.args = _TOKEN.sub("hidden", record.getMessage()), None
     return True

@@ -10,7 +10,7 @@ from pathlib import Path
 from exportjobs.client.errors import CorruptFile, ServiceError
 from exportjobs.client.files import held_beside
 from exportjobs.client.pace import Pace
-from exportjobs.client.transport import Passing, Transport
+from exportjobs.client.transport import Transient, Transport
 from exportjobs.errors import Unavailable
 from exportjobs.job import JobFile
 
@@ -62,7 +62,7 @@ class Download:
         return None
 
     def _append(self, part: BufferedRandom) -> None:
-        # We may be redirected to a bucket, since the transport sends no key there.
+        # A redirect to a bucket is safe, since the transport sends no key there.
         headers = {"Accept-Encoding": "identity", "Prefer": "redirect"}
         if part.tell():
             # No If-Range: a job's file never changes.
@@ -84,7 +84,7 @@ class Download:
                     self.progress(size)
             whole = response.status_code == 200 and "Content-Length" in response.headers
         if part.tell() < self.file.bytes and not whole:
-            raise Passing(Unavailable(f"the download stopped at byte {part.tell()} of {self.file.bytes}"))
+            raise Transient(Unavailable(f"the download stopped at byte {part.tell()} of {self.file.bytes}"))
 
     def _empty(self, part: BufferedRandom) -> None:
         part.seek(0)

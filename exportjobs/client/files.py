@@ -38,7 +38,7 @@ def plain_name(name: str) -> str:
 def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom]:
     """Open or create `.<target>.<suffix>` for this run alone.
 
-    It outlives the run only while the outcome is open: after a kill, a timeout, an outage or a disk error.
+    It is left in place only if the next run can use it: after a kill, a timeout, an outage or a disk error.
     """
     path = target.with_name(f".{target.name}.{suffix}")
     # The name can be guessed, so in a shared folder it may be someone else's link or file.

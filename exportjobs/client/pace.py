@@ -36,7 +36,7 @@ class Pace:
         return self.deadline < math.inf
 
     def advanced(self) -> None:
-        """Count faults afresh, because the call got somewhere."""
+        """Start the count of faults again, because the call has made progress."""
         self.faults = 0
         self.last_fault: Exception | None = None
         self.advanced_at = time.monotonic()

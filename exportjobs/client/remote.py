@@ -108,9 +108,8 @@ class RemoteJob(Job, frozen=True, dict=True):
 
         def download(index: int, path: Path) -> None:
             report = (lambda size: progress(offsets[index] + size)) if progress else None
-            Download(self._transport, self.files[index], link(index), lambda: link(index, True), pace, report).save(
-                path
-            )
+            part = Download(self._transport, self.files[index], link(index), lambda: link(index, True), pace, report)
+            part.save(path)
 
         return save_parts(target, self.files, download)
 

@@ -25,8 +25,8 @@ log = logging.getLogger("exportjobs.client")
 
 CONNECT_TIMEOUT = 10.0
 SILENCE_TIMEOUT = 60.0  # well past the longest long poll
-# A call with no timeout tries this often, and then, if the service has ever answered, for this long.
-TRIES, PATIENCE = 7, 300.0
+TRIES = 7  # A call with no timeout is tried at least this often.
+OUTAGE_TIMEOUT = 300.0  # If the service has ever answered, such a call is also tried for this long.
 
 _BY_CODE = {
     kind.code: kind
@@ -35,7 +35,7 @@ _BY_CODE = {
 }
 
 
-class Passing(Exception):
+class Transient(Exception):
     """A fault that another try may not meet. `error` is what to raise on giving up."""
 
     def __init__(self, error: errors.ExportJobsError, retry_after: float = 0) -> None:
@@ -63,7 +63,7 @@ def _shown(url: str) -> str:
 
 class _Session(requests.Session):
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        """After a redirect, ask our own rule again. The stock one would reach for ~/.netrc."""
+        """After a redirect, `Transport._authorize` decides again. The default of requests would read ~/.netrc."""
         prepared_request.prepare_auth(self.auth)
 
 
@@ -138,20 +138,20 @@ class Transport:
             except (msgspec.DecodeError, UnicodeError) as error:
                 fault = ServiceError(f"{_shown(response.url)} did not answer as exportjobs does: {error}")
                 cut_short = "json" in response.headers.get("Content-Type", "") and not content.rstrip().endswith(b"}")
-                raise (Passing(fault) if cut_short else fault) from None
+                raise (Transient(fault) if cut_short else fault) from None
 
         return self.persist(once, pace)
 
     def persist(self, action: Callable[[], T], pace: Pace) -> T:
-        """Repeat an action through passing faults, until the deadline or, with none, the end of our patience."""
+        """Repeat an action through transient faults until the deadline, or with none, up to the usual limits."""
         pace.advanced()
         while True:
             try:
                 return action()
-            except Passing as fault:
+            except Transient as fault:
                 pace.faults, pace.last_fault = pace.faults + 1, fault.error
-                patient = self._reached and time.monotonic() - pace.advanced_at < PATIENCE
-                if not (pace.bounded or patient or pace.faults < TRIES):
+                may_return = self._reached and time.monotonic() - pace.advanced_at < OUTAGE_TIMEOUT
+                if not (pace.bounded or may_return or pace.faults < TRIES):
                     raise fault.error from None
                 pause = fault.retry_after
             log.info("%s; trying again", pace.last_fault)
@@ -212,19 +212,19 @@ def _refusal(response: requests.Response) -> Exception:
         message = f"{_shown(response.url)} answered {status} {response.reason}"
         if response.is_redirect:
             message += f", to {_shown(urljoin(response.url, response.headers['Location']))}"
-        passing = status in (408, 429) or status >= 500
-        error = errors.Unavailable(message) if passing else ServiceError(message, status)
+        transient = status in (408, 429) or status >= 500
+        error = errors.Unavailable(message) if transient else ServiceError(message, status)
     else:
         if status == 404 and "/v1/jobs/" not in response.url:
             return ServiceError(f"there is nothing at {_shown(response.url)}; check the URL", status)
         kind = _BY_CODE.get(problem.code)
         error = kind(problem.title) if kind else ServiceError(problem.title, status, problem.code)
-        passing = status in (408, 429, 502, 503, 504)
-    return Passing(error, retry_after(response.headers.get("Retry-After", ""))) if passing else error
+        transient = status in (408, 429, 502, 503, 504)
+    return Transient(error, retry_after(response.headers.get("Retry-After", ""))) if transient else error
 
 
 def _network_fault(error: Exception, url: str) -> Exception:
-    """Word it from its root cause, since the message of requests holds the whole signed link."""
+    """The error to raise, in the words of its root cause, since the message of requests holds a whole signed link."""
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper
@@ -235,4 +235,4 @@ def _network_fault(error: Exception, url: str) -> Exception:
     bad_tls = isinstance(error, requests.exceptions.SSLError) and not isinstance(cause, ssl.SSLEOFError)
     if bad_tls or isinstance(error, requests.TooManyRedirects | ValueError):
         return ServiceError(message)
-    return Passing(errors.Unavailable(message))
+    return Transient(errors.Unavailable(message))

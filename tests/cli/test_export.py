@@ -45,7 +45,7 @@ def start(*words):
 @pytest.fixture
 def leave_open(unruly, monkeypatch):
     """Run the command into an outage, which leaves its job's outcome open."""
-    monkeypatch.setattr(transport, "PATIENCE", 0)
+    monkeypatch.setattr(transport, "OUTAGE_TIMEOUT", 0)
 
     def leave_open(*words):
         unruly.once["poll"] += [drop] * transport.TRIES

@@ -35,7 +35,7 @@ def test_a_body_of_no_stated_length_is_resumed_too(unruly, client, target):
 
 
 def test_a_download_that_keeps_advancing_is_never_given_up(unruly, client, target, monkeypatch):
-    monkeypatch.setattr(transport, "PATIENCE", 0)
+    monkeypatch.setattr(transport, "OUTAGE_TIMEOUT", 0)
     unruly.always["file"] = cut_after(len(CONTENT) // (transport.TRIES * 2))
     assert client.export().save(target).read_bytes() == CONTENT
 

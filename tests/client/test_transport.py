@@ -113,7 +113,7 @@ def test_a_service_that_has_answered_is_waited_for_but_not_for_ever(unruly, clie
     monkeypatch.setattr(transport, "TRIES", 2)
     unruly.once["submit"] += [problem(503, "queue_full")] * 5
     assert client.export().id == "job_1"
-    monkeypatch.setattr(transport, "PATIENCE", 0.05)
+    monkeypatch.setattr(transport, "OUTAGE_TIMEOUT", 0.05)
     unruly.always["submit"] = problem(503, "queue_full")
     with pytest.raises(errors.QueueFull):
         client.export()
@@ -171,7 +171,7 @@ def test_a_bad_url_or_token_is_refused_without_showing_a_secret(url, token):
 
 
 def test_no_error_or_log_shows_a_password_or_a_signed_link(unruly, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(transport, "PATIENCE", 0)
+    monkeypatch.setattr(transport, "OUTAGE_TIMEOUT", 0)
     caplog.set_level("INFO", "exportjobs.client")
     unruly.always["file"] = drop
     with Client(unruly.url.replace("//", "//me:s3cret@")) as client, pytest.raises(errors.Unavailable) as caught:
