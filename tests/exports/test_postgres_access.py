@@ -53,13 +53,29 @@ def test_a_byte_that_the_server_cannot_convert_is_spelled_out(postgres, encoding
         assert first_column(table, where={"v": {"eq": "é"}}) == ["é"]
 
 
-def test_a_character_of_an_euc_database_that_unicode_lacks_fails_the_job_with_its_cause(postgres):
-    with Database("postgres", postgres, None, "ENCODING 'EUC_JP' TEMPLATE template0") as db:
-        db.execute("CREATE TABLE t AS SELECT '日本①' AS v UNION ALL SELECT convert_from('\\xa9a1', 'EUC_JP')")
-        table = SqlDataset("d", source=db.url, table="t")
-        assert first_column(table, where={"v": {"eq": "日本①"}}) == ["日本①"]
-        with pytest.raises(JobError, match="a character that it cannot convert"):
-            testing.run(table)
+@pytest.mark.parametrize(
+    ("encoding", "word", "unknown"),
+    [
+        ("EUC_JP", "日本①ｱ丂", "a9a18fa1a1"),
+        ("EUC_JIS_2004", "日本か゚𠂉", "8fa2a1"),
+        ("EUC_CN", "中文", "d7fa"),
+        ("EUC_KR", "한국", "c9a1"),  # These two bytes are also a character of UTF-8.
+        ("EUC_TW", "臺灣乂", "8ea2fefe"),
+    ],
+)
+def test_a_character_of_an_euc_database_that_unicode_lacks_is_spelled_out(postgres, encoding, word, unknown):
+    with Database("postgres", postgres, None, f"ENCODING '{encoding}' TEMPLATE template0") as db:
+        cell = f"'+{word}' || convert_from(decode('{unknown}', 'hex'), '{encoding}') || '{word}-,a+'"
+        db.execute(f"CREATE TABLE t AS SELECT {cell} AS v, to_json({cell}) AS doc, 1 AS n")
+        db.execute(f"INSERT INTO t VALUES ('{word}', '2', 2)")
+        spelled = bytes.fromhex(unknown).decode("ascii", "backslashreplace")
+        text = f"+{word}{spelled}{word}-,a+"
+        table, exact = SqlDataset("d", source=db.url, table="t"), {"escape_formulas": False}
+        assert exported(table, format="jsonl")[1:] == [[text, f'"{text}"', 1], [word, 2, 2]]
+        assert exported(table, options=exact)[1:] == [[text, f'"{text}"', "1"], [word, "2", "2"]]
+        [warning] = testing.run(table, {"options": exact}).job.warnings
+        assert (warning.code, warning.count) == ("invalid_utf8", 2 * len(bytes.fromhex(unknown)))
+        assert exported(table, where={"v": {"eq": word}})[1:] == [[word, "2", "2"]]
 
 
 @pytest.mark.parametrize("grants", [(), ("USAGE ON SCHEMA extras",)])

@@ -74,6 +74,11 @@ def with_comparisons(session: Session, dialect: Dialect, relation: Relation, zon
     return replace(relation, query="".join(query.tokens), params=query.params)
 
 
+def plain_equalities(dialect: Dialect, query: str) -> dict[int, range]:
+    """Find each `column = :name` and `column in :name`. Return its tokens' places, by the place of its param."""
+    return dict(_Query(dialect, Relation(query=query), Zones("UTC", None)).equalities())
+
+
 def _needs_column(value: Value, dialect: Dialect, zones: Zones) -> bool:
     if value.value in (None, []):
         return False
@@ -110,8 +115,7 @@ class _Query:
     def fit(self, at: int) -> None:
         if at in self._rewritten:
             return
-        outline = f"{self._outline[:at]}p{self._outline[at + 1 :]}"
-        for found in (found for pattern in PLAIN for found in pattern.finditer(outline)):
+        for found in self._plain(at):
             if (column := self._column(found.end("cell") - 1)) and self._rewrite(found, column):
                 return
         value = self._value(at)
@@ -123,6 +127,17 @@ class _Query:
             )
         if value.kind is datetime and (column := self._column_near(at)):
             self._replace(range(at, at + 1), self._stored(value, column))
+
+    def equalities(self) -> Iterator[tuple[int, range]]:
+        for at in (at for at, mark in enumerate(self._outline) if mark == "q"):
+            for found in self._plain(at):
+                if found[0].strip("n.p()") in ("=", "i") and not self._ends_between(found.start() - 1):
+                    yield self._code[at], range(self._code[found.start()], self._code[found.end() - 1] + 1)
+
+    def _plain(self, at: int) -> Iterator[re.Match[str]]:
+        """Yield the plain comparisons in which this param stands."""
+        outline = f"{self._outline[:at]}p{self._outline[at + 1 :]}"
+        return (found for pattern in PLAIN for found in pattern.finditer(outline))
 
     def _rewrite(self, found: re.Match[str], column: SourceColumn) -> bool:
         places = [at for at in range(*found.span()) if self._outline[at] == "q"]

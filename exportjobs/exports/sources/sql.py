@@ -30,6 +30,7 @@ class Value(NamedTuple):
     value: Any  # None, a `kind`, or a list of them
     kind: type  # a param's type, `Owner`, or in a condition also `time` or `bytes`
     many: bool = False  # a list param, even if it is None
+    template: str = "{0}"  # in PostgreSQL, the SQL around its literal, in which `{1}` is `[]` for an array
 
 
 class Condition(NamedTuple):
@@ -262,7 +263,8 @@ class Sql:
         items = value.value if isinstance(value.value, list) else [value.value]
         if not items:
             return self.dialect.not_in_nothing if negated else self.dialect.in_nothing
-        return f"{'NOT ' * negated}IN ({', '.join(self.bind(Value(item, value.kind)) for item in items)})"
+        listed = ", ".join(self.bind(value._replace(value=item, many=False)) for item in items)
+        return f"{'NOT ' * negated}IN ({listed})"
 
     def outer_words(self, query: str) -> set[str]:
         return {word for _, word in self.outer(query)}

@@ -22,15 +22,16 @@ from exportjobs.exports.sources.postgres.plans import (
     reads_the_clock,
     scans_one_table,
 )
-from exportjobs.exports.sources.postgres.sql import PostgresSql
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
 from exportjobs.exports.sources.sql import POSTGRES, Relation, Select, Value
 
 with needs_extra("postgres"):
     import psycopg
 
+    from exportjobs.exports.sources.postgres.encodings import Encoding, encoding_for
     from exportjobs.exports.sources.postgres.errors import connect_error
     from exportjobs.exports.sources.postgres.horizon import find_horizon
+    from exportjobs.exports.sources.postgres.sql import PostgresSql
     from exportjobs.exports.sources.postgres.transaction import ReadTransaction
     from exportjobs.exports.sources.postgres.url import parse_url
     from exportjobs.exports.sources.postgres.wire import Wire
@@ -58,13 +59,6 @@ PRIMARY_KEY = """
     WHERE indrelid = to_regclass({table}) AND attname = {name} AND indnatts = 1
         AND indisprimary AND indisvalid AND indimmediate AND (relkind = 'p' OR NOT relhassubclass)
 """
-# In these encodings a column may hold bytes that the server cannot convert, so its rows are read as they are stored.
-CODECS = {
-    "SQL_ASCII": "utf-8",
-    "LATIN3": "iso8859-3",
-    **{f"ISO_8859_{part}": f"iso8859-{part}" for part in (6, 7, 8)},
-    **{f"WIN{page}": f"cp{page}" for page in (874, *range(1250, 1259))},
-}
 
 
 class PostgresSource(Source):
@@ -88,12 +82,11 @@ class PostgresSession(Session):
         self, connection: psycopg.Connection[Any], search_path: str | None = None, setup: Sequence[Relation] = ()
     ) -> None:
         self._wire = Wire(connection)
-        self._sql = PostgresSql(self._wire.quote)
-        self._transaction = ReadTransaction(self._wire, search_path, [self._sql.relation(each) for each in setup])
+        self._transaction = ReadTransaction(self._wire, search_path, lambda: map(self._sql.relation, setup))
+        self._sql: PostgresSql = PostgresSql(self._wire.quote, self._transaction)
         self._types: dict[int, Type] = {}
         self._checked: Relation | None = None
-        stored_in = connection.info.parameter_status("server_encoding")
-        self._encoding = stored_in if stored_in in CODECS else "UTF8"
+        self._server = connection.info.parameter_status("server_encoding") or "", connection.info.server_version
 
     def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
         return find_horizon(self._wire, now, earlier, sleep)
@@ -169,14 +162,15 @@ class PostgresSession(Session):
         is_final = select.for_csv and len(select.columns) > 2 and all(c.kind is not Kind.BYTES for c in select.columns)
         value = self._sql.final_text if is_final else self._sql.value
         query = self._sql.select(select, [value(select, column) for column in select.columns])
-        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{self._encoding}')"
+        encoding = encoding_for(*self._server, self._transaction)
+        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{encoding.name}')"
         self._transaction.open()
         width, size = len(select.columns), 0
         # Each block has a fixed cost, so a range is one block if it can be.
         most_bytes = MOST_BLOCK_BYTES if select.pages or select.is_one_block else block_bytes(width)
         for data, rows in self._wire.copy(statement, width, most_bytes):
             size += len(data)
-            emit(partial(_decode, select.columns, data, rows, CODECS.get(self._encoding, "utf-8"), is_final))
+            emit(partial(_decode, select.columns, data, rows, encoding, is_final))
         # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
         if select.relation is not self._checked and select.offset is None:
             self._transaction.check_late_tables()
@@ -211,7 +205,10 @@ class PostgresSession(Session):
         return columns
 
 
-def _decode(*block: Any) -> "Frame":
+def _decode(
+    columns: tuple[SourceColumn, ...], data: bytearray, rows: int, sent_in: Encoding, is_final: bool
+) -> "Frame":
     from exportjobs.exports.sources.postgres.frames import decode  # which loads polars
 
-    return decode(*block)
+    data, codec = sent_in.recode(data)
+    return decode(columns, data, rows, codec, is_final)

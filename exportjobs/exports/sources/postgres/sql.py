@@ -6,16 +6,21 @@ from decimal import Decimal
 from uuid import UUID
 
 from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.sources.postgres.owners import Owners
+from exportjobs.exports.sources.postgres.transaction import ReadTransaction
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
-from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Owner, Select, Sql, Value
+from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Owner, Relation, Select, Sql, Value
 
 SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date", datetime: "timestamptz", UUID: "uuid"}
 
 
 class PostgresSql(Sql):
-    def __init__(self, quote: Callable[[str], str]) -> None:
+    def __init__(self, quote: Callable[[str], str], transaction: ReadTransaction) -> None:
         super().__init__(POSTGRES, self._literal)
-        self._quote = quote
+        self._quote, self._owners = quote, Owners(transaction, super().relation)
+
+    def relation(self, relation: Relation) -> str:
+        return super().relation(self._owners.exact(relation))
 
     def value(self, select: Select, column: SourceColumn) -> str:
         name = self.column(select, column)
@@ -54,7 +59,7 @@ class PostgresSql(Sql):
 
     def _literal(self, value: Value) -> str:
         """Text has no type, and takes that of what it meets."""
-        given, kind, many = value
+        given, kind, many, template = value
         if kind is int and given is not None and not many:
             return f"({given:d})"
         items = given if isinstance(given, list) else [given]
@@ -68,7 +73,7 @@ class PostgresSql(Sql):
             name = "timestamp"
         elif kind is Owner and any(item and (item.endswith(" ") or Owner.mimics_number(item)) for item in texts):
             name = "text"  # An integer or `char(n)` would take it for another owner.
-        return f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})"
+        return template.format(f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})", "[]" * many)
 
 
 def _array(texts: Iterable[str | None]) -> str:

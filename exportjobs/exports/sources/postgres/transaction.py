@@ -5,7 +5,7 @@ in between looks empty, or holds only some of its rows. Each of those changes al
 catalog, so the snapshot is sound if it sees the current row of every table that the transaction has locked.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -49,7 +49,8 @@ REPLACED = "a table was truncated, rewritten or replaced as the export began to 
 
 
 class ReadTransaction:
-    def __init__(self, wire: Wire, search_path: str | None, setup: Sequence[str] = ()) -> None:
+    def __init__(self, wire: Wire, search_path: str | None, setup: Callable[[], Iterable[str]]) -> None:
+        """`setup` gives each statement once the one before it has run. It may use the transaction to write them."""
         self._wire, self._search_path, self._setup = wire, search_path, setup
         self._is_open = False
         self._sound: set[int] | None = None  # The tables that were locked when the snapshot was checked.
@@ -83,13 +84,14 @@ class ReadTransaction:
             exact = (name[1:-1].replace('""', '"') if name.startswith('"') else name.lower() for name in names)
             settings = f"SET LOCAL search_path = {', '.join(map(self._wire.quote, exact))};"
         self._wire.run(f"{BEGIN} {SETTINGS} {first} {settings} {SAVE}")
-        if self._setup:
-            try:  # Our settings come again after it, since the rows are decoded by them.
-                self._wire.run(";\n".join([*self._setup, f"{SETTINGS} {RELEASE} {SAVE}"]))
-            except JobError:
-                self._wire.run("ROLLBACK")
-                raise
         self._is_open = True
+        try:
+            for statement in self._setup():  # Our settings come again after it, since the rows are decoded by them.
+                self._wire.run(f"{statement};\n{SETTINGS} {RELEASE} {SAVE}")
+        except JobError:
+            self._is_open = False
+            self._wire.run("ROLLBACK")
+            raise
 
     def take_snapshot(self, lock: Callable[[], object]) -> None:
         """Call `lock`, which must name every table that will be read, until it ends with a sound snapshot."""
