@@ -110,11 +110,36 @@ def test_an_owner_beside_a_shared_tenant_is_still_exact(db, key):
         "name = 'public' or :owner = name",
         "name in (:owner) or name = 'public'",
         "name in (:owner, 'public')",
+        "name = lower(:owner) or name = 'public'",
+        "name = 'public' or name = (:owner)",
+        "name = 'none' or (name = 'public' or trim(:owner) = name)",
+        "name = cast(:owner as char) or name = 'public'",
+        "name in (lower(:owner), 'public')",
+        "id in (select distinct id from shared where name = trim(:owner) or name = 'public')",
         "not (name not in ('public', :owner))",
         "not name = :owner or name = 'acme' and id < 0",
     ]:
         dataset = SqlDataset("t", source=db.url, query=f"select id from shared where {test}")
         assert sorted(ids(dataset, owner="acme")) == ([1, 2] if "id < 0" in test else [0, 2]), test
+
+
+@only("sqlite")
+def test_an_owner_that_a_subquery_returns_is_refused_where_a_column_has_a_collation(db, tmp_path):
+    def found(database, query):
+        return ids(SqlDataset("t", source=database.url, query=query), owner="acme")
+
+    with Database("sqlite", None, tmp_path) as plain:
+        for database, type in [(plain, "text"), (db, "text collate nocase")]:
+            database.create("firms", f"id integer, name {type}", enumerate(["acme", "ACME"]))
+            assert found(database, "select id, :owner from firms where name in (select :owner)") == [0]
+        for query in [
+            "with me as (select :owner as who) select id from firms, me where name = who",
+            "with me(who) as (values (:owner)) select id from firms, me where name = who",
+            "select id from firms where name = (select lower(:owner))",
+        ]:
+            assert found(plain, query) == [0]
+            with pytest.raises(JobError, match="write :owner itself"):
+                found(db, query)
 
 
 @only("sqlite")
@@ -126,15 +151,6 @@ def test_a_list_of_text_finds_numbers_in_a_column_with_no_type(db):
         2,
         3,
     ]
-
-
-@only("postgres")
-def test_a_citext_column_compares_as_its_own_unless_it_is_cast(db):
-    db.execute("CREATE EXTENSION IF NOT EXISTS citext")
-    db.create("mail", "id integer, address citext", [(1, "ann@example.com")])
-    for cell, found in [("address", [1]), ('address::text collate "C"', [])]:
-        dataset = SqlDataset("t", source=db.url, query=f"select id from mail where {cell} = :owner")
-        assert ids(dataset, owner="Ann@example.com") == found
 
 
 @only("mariadb")

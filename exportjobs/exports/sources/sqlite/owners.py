@@ -1,37 +1,64 @@
 """Keeping an owner's exact collation where SQLite would drop it for the column's own, such as NOCASE.
 
 `a IN (x, y)` heeds only the collation of `a`, and SQLite turns `a = x OR a = y` into that form to use an index.
+A subquery's result has no collation that could overrule a column's.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from exportjobs.exports.sources.base import bad_query
 from exportjobs.exports.sources.sql import SQLITE, Owner, Relation
 
-BEFORE = {"where", "having", "on", "or", "("}
-AFTER = {"", ";", ")", "or", "where", "group", "order", "limit", "window", "union", "except", "intersect"}
-AFTER |= {"join", "left", "right", "inner", "full", "cross", "natural", ","}
+CLAUSES = {"select", "values", "from", "join", "on", "where", "group", "having", "order", "limit", "window"}
 
 
-def with_exact_owners(relation: Relation) -> str:
+@dataclass
+class _Part:
+    """An expression between parentheses, commas or clauses. Its numbers are places among the query's tokens."""
+
+    clause: str = ""  # This is empty if no clause has begun since the parenthesis.
+    in_at: int | None = None  # The place of the IN or NOT IN that stands before the parenthesis.
+    ors: list[int] = field(default_factory=list)
+    has_owner: bool = False
+
+
+def with_exact_owners(relation: Relation, has_collations: Callable[[], bool]) -> str:
     """Return the relation's query, in which no comparison with an owner can become a plain IN."""
     owners = {f":{name}" for name, value in relation.params.items() if value.kind is Owner and not value.many}
     tokens = list(SQLITE.tokens(relation.query))
     code = [at for at, token in enumerate(tokens) if not SQLITE.is_blank(token)]
-    words = [tokens[at] if tokens[at] in owners else tokens[at].lower() for at in code] + ["", ""]
-    has_or = "or" in words
-    opened: list[int] = []
-    lists = set()
-    for index, word in enumerate(words):
-        before, after = words[index - 1], words[index + 1 : index + 2]
+    words = [tokens[at].lower() for at in code]
+    parts = [_Part()]
+    enclosing = [parts[0]]
+    for index, (at, word) in enumerate(zip(code, words, strict=True)):
+        before, inner = words[index - 1], enclosing[-1]
         if word == "(":
-            opened.append(index)
-        elif word == ")":
-            del opened[-1:]
-        elif word in owners:
-            if has_or and before == "=" and after[0] in AFTER:  # A term with an AND is not turned into IN.
-                tokens[code[index]] += " AND 1"
-            elif has_or and before in BEFORE and after == ["="]:
-                tokens[code[index]] = f" 1 AND {word}"
-            elif opened and words[opened[-1] - 1] == "in" and before in ("(", ",") and after[0] in (",", ")"):
-                lists.add(opened[-1] - 1 - (words[opened[-1] - 2] == "not"))
-    for index in lists:
-        tokens[code[index]] = f" COLLATE BINARY {tokens[code[index]]}"
+            parts.append(_Part(in_at=code[index - 1 - (words[index - 2] == "not")] if before == "in" else None))
+            enclosing.append(parts[-1])
+        elif word == ")" and len(enclosing) > 1:
+            enclosing.pop()
+        elif word == "," or (word in CLAUSES and before != "distinct"):
+            parts.append(_Part(inner.clause if word == "," else word, inner.in_at))
+            enclosing[-1] = parts[-1]
+        elif word == "or":
+            inner.ors.append(at)
+        elif tokens[at] in owners:
+            for part in enclosing:
+                part.has_owner = True
+            if _is_passed_on(enclosing, before) and has_collations():
+                raise bad_query(
+                    f"the database might compare {tokens[at]} inexactly, since a subquery of this dataset's query"
+                    f" returns it; write {tokens[at]} itself wherever that result is used"
+                )
+    for at in {part.in_at for part in parts if part.has_owner and part.in_at and not part.clause}:
+        tokens[at] = f" COLLATE BINARY {tokens[at]}"
+    for at in (at for part in parts if part.has_owner for at in part.ors):
+        tokens[at] = " AND 1 OR "  # A term with an AND is not turned into IN.
     return "".join(tokens)
+
+
+def _is_passed_on(enclosing: list[_Part], before: str) -> bool:
+    """Whether an owner that follows this word is a subquery's result. The subquery of an IN keeps its collation."""
+    part = next((part for part in reversed(enclosing[1:]) if part.clause), None)
+    return bool(part and part.clause in ("select", "values") and not part.in_at and before in ("select", ",", "("))

@@ -23,6 +23,7 @@ class SqliteSql(Sql):
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__(SQLITE, self._mark)
+        self._connection = connection
         self._values: list[Any] = []
         self._most_values = connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         connection.create_function("exportjobs_value", 1, self._values.__getitem__, deterministic=True)
@@ -37,7 +38,7 @@ class SqliteSql(Sql):
         return "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
 
     def relation(self, relation: Relation) -> str:
-        return super().relation(replace(relation, query=with_exact_owners(relation)))
+        return super().relation(replace(relation, query=with_exact_owners(relation, self._has_collations)))
 
     def statement(self, select: Select) -> str:
         return self.relation(select.relation) if select.is_as_typed and select.limit is None else self.select(select)
@@ -79,6 +80,12 @@ class SqliteSql(Sql):
 
     def sort_key(self, select: Select, column: SourceColumn) -> str:
         return self.filters.sort_key(column, select.timezone).replace("@", self.column(select, column))
+
+    def _has_collations(self) -> bool:
+        """Whether a table or a view in any attached file names a collation."""
+        files = [name.decode() for _, name, _ in self._connection.execute("PRAGMA database_list").fetchall()]
+        query = "SELECT 1 FROM {}.sqlite_master WHERE type <> 'index' AND sql LIKE '%collate%' LIMIT 1"
+        return any(self._connection.execute(query.format(SQLITE.quote(file))).fetchall() for file in files)
 
     def _mark(self, value: Value) -> str:
         mark = f"\0{len(self._values)}\0"
