@@ -18,6 +18,12 @@ def test_the_action_exports_just_what_its_user_can_see(kind, request, tmp_path):
     in_own_process(actions, tmp_path, url)
 
 
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_the_action_exports_what_the_requests_database_session_can_see(kind, request, tmp_path):
+    server = request.getfixturevalue(kind)
+    in_own_process(sessions, tmp_path, server.create_database(), server.create_database().rpartition("/")[2])
+
+
 def only_customer(respond):
     """A middleware whose work no worker can repeat."""
 
@@ -167,3 +173,56 @@ def actions(url):
         assert staff.post("/x/console/admin/v1/exports", {}, "application/json").status_code == 404
         unsigned = jobs.submit("django-admin-export", context={"django-admin-export": "e30:0:0"})
         assert "not signed" in jobs.wait(unsigned.id).error
+
+
+def sessions(url, other):
+    models = open_admin(url)
+    from django.contrib import admin
+    from django.contrib.auth.models import User
+    from django.db import connection, transaction
+    from django.test import Client
+    from django.urls import path
+
+    from exportjobs.contrib.django import export_action, urls
+
+    jobs = Manager(workers=1)
+    actions = [export_action(jobs, format="csv", columns=[column]) for column in ("name", "__str__")]
+    admin.site.register(models.Customer, actions=actions, ordering=["id"])
+    urlpatterns.extend([path("admin/", admin.site.urls), path("x/", urls(jobs, owner=lambda request: "team"))])
+    staff = Client()
+    staff.force_login(User.objects.create(username="user", is_staff=True, is_superuser=True))
+
+    def run(*statements):
+        for statement in statements:
+            connection.cursor().execute(statement)
+
+    def exported(*statements, column="name"):
+        """The statements stand for a middleware's."""
+        form = {"action": f"export_csv_{column}", "index": 0, "select_across": 1, "_selected_action": [0]}
+        with transaction.atomic():
+            run(*statements)
+            place = staff.post("/admin/shop/customer/", form).headers["Location"]
+        job = jobs.wait(urlsplit(place).path.rpartition("/")[2])
+        if job.error:
+            return job.error
+        with jobs.open(job.id) as file:
+            return [name for (name,) in read("csv", file.read())[1:]]
+
+    with jobs:
+        if connection.vendor == "mysql":
+            run(*(f"CREATE TABLE {other}.{table} SELECT * FROM {table}" for table in ("auth_user", "shop_customer")))
+            assert "another database" in exported(f"USE {other}")
+            return
+        run(
+            f"CREATE ROLE clerk_{other}; GRANT SELECT ON ALL TABLES IN SCHEMA public TO clerk_{other}",
+            "CREATE FUNCTION tier() RETURNS text LANGUAGE sql AS $$ SELECT current_setting('app.tier', true) $$",
+            "ALTER TABLE shop_customer ENABLE ROW LEVEL SECURITY",
+            "CREATE POLICY p ON shop_customer USING (name = current_setting('app.name', true) OR tier::text = tier())",
+            "CREATE SCHEMA acme; CREATE TABLE acme.shop_customer AS SELECT 1 AS id, 'Zoe' AS name, 1 AS tier",
+        )
+        clerk = f"SET LOCAL ROLE clerk_{other}"
+        assert exported(clerk, "SET LOCAL app.name = 'Bob'") == ["Bob", "Bob"]
+        assert exported(clerk, "SET LOCAL app.tier = 1", column="__str__") == ["Dear Ann"]
+        assert exported(f"SET LOCAL SESSION AUTHORIZATION clerk_{other}") == []
+        assert exported("SET LOCAL search_path = acme, public") == ["Zoe"]
+        assert exported() == ["Ann", "Bob", "Bob", "Cy"]

@@ -21,6 +21,7 @@ from django.db.models.expressions import RawSQL
 from django.http import HttpRequest, QueryDict
 from django.urls import Resolver404, resolve
 
+from exportjobs.contrib.django.admin.session import SessionState
 from exportjobs.errors import JobError
 
 _TYPES = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal, UUID)}
@@ -30,6 +31,7 @@ class Selection(msgspec.Struct):
     site: str
     model: str
     database: str
+    session: SessionState
     sql: str | None  # None if no row can match
     params: list[Any]
     ordering: list[str] | None  # None if the queryset has annotations or an order that names cannot express
@@ -55,6 +57,7 @@ class Selection(msgspec.Struct):
             site=model_admin.admin_site.name,
             model=model_admin.opts.label,
             database=keys.db,
+            session=SessionState.of(keys.db),
             sql=sql,
             params=list(map(_packed, params)),
             ordering=list(query.order_by) if is_plain and query.standard_ordering else None,

@@ -54,7 +54,7 @@ class AdminExport(Task):
             export = msgspec.convert(signing.loads(ctx.context.get(NAME, ""), salt=NAME), Export)
         except signing.BadSignature:
             raise JobError("the export was not signed with this worker's SECRET_KEY", code="admin_changed") from None
-        with translated():
+        with translated(), export.selection.session.restored(export.selection.database):
             _dataset(export, parse_request(request, None).format).run(ctx, request)
 
 
