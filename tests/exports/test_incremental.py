@@ -208,6 +208,17 @@ def test_a_standby_that_lags_past_the_overlap_loses_no_row(db):
     assert [found, follower.pull()] == [[1], [2]]
 
 
+@only("postgres")
+def test_a_subscriber_that_lags_past_the_overlap_loses_no_row(db, clock):
+    db.create("t", "id integer, v integer, at timestamptz", [(0, 0, "2020-01-01"), (1, 0, clock.now)])
+    db.execute(f"create subscription s connection '{db.server.url()}' publication p with (connect = false)")
+    follower, late = Follower(db.url), clock.now + timedelta(minutes=10)
+    clock.advance(days=1)
+    assert follower.pull() == [0, 1]
+    db.execute(f"insert into t values (2, 0, '{late}')")
+    assert follower.pull() == [1, 2]
+
+
 @only("mariadb")
 def test_a_mysql_replica_that_lags_past_the_overlap_loses_no_row(db, clock):
     db.create("t", "id integer, v integer, at datetime", [(0, 0, "2020-01-01"), (1, 0, clock.stamp())])

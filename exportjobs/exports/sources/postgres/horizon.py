@@ -23,6 +23,10 @@ NEXT_ID = """
     SELECT id + age((id % 4294967296)::text::xid) FROM txid_snapshot_xmax(txid_current_snapshot()) AS id
 """
 OLDEST_OPEN_ID = "SELECT txid_snapshot_xmin(txid_current_snapshot())"
+# The transactions of a publisher in logical replication are not seen here until they have been committed and sent.
+SUBSCRIPTIONS = """
+    SELECT count(*) FROM pg_subscription JOIN pg_database d ON d.oid = subdbid AND datname = current_database()
+"""
 
 
 def find_horizon(wire: Wire, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
@@ -37,12 +41,13 @@ def find_horizon(wire: Wire, now: datetime, earlier: OpenWriters | None, sleep: 
     if not (their_time := number(NOW)):  # A standby has replayed no commit since it started.
         return Horizon(None)
     writers = OpenWriters(min(now, datetime.fromtimestamp(their_time, UTC)), int(number(NEXT_ID)))
+    may_lag = bool(number(SUBSCRIPTIONS))
     deadline = time.monotonic() + WAIT
     while (oldest := number(OLDEST_OPEN_ID)) < writers.below:
         if time.monotonic() > deadline:
             if earlier and oldest >= earlier.below:
-                return Horizon(earlier.moment, writers)
+                return Horizon(earlier.moment, writers, may_lag)
             # The earlier ones will end first, unless their ids are another server's, and so ahead of ours.
             return Horizon(None, earlier if earlier and earlier.below <= writers.below else writers)
         sleep(LOOK_EVERY)
-    return Horizon(writers.moment)
+    return Horizon(writers.moment, may_lag=may_lag)
