@@ -322,6 +322,8 @@ def test_order_by_sorts_long_values_by_all_of_their_length(db, type):
     assert first_column(essays) == [4, 1, 3, 0, 2]
     assert first_column(essays, rows=2) == [4, 1]
     assert first_column(essays, where={"id": {"eq": 9}}) == []
+    for order, ids in [("e.`body`", [4, 1, 3, 0, 2]), ("2 desc limit 2;", [2, 0])]:
+        assert first_column(SqlDataset("d", source=db.url, query=f"select * from essays e order by {order}")) == ids
     if type == "longtext":
         db.execute("insert into essays values (5, repeat('a', 1100000))")
         with pytest.raises(JobError, match="too long for the database to sort"):

@@ -29,7 +29,7 @@ with needs_extra("mysql"):
     from exportjobs.exports.sources.mysql.connection import Connection
     from exportjobs.exports.sources.mysql.describe import beyond_boolean, columns_of, table_fields
     from exportjobs.exports.sources.mysql.errors import OUTSIDE_CHARSET, check_warnings, code_of
-    from exportjobs.exports.sources.mysql.sql import NO_LIMIT, MysqlSql
+    from exportjobs.exports.sources.mysql.sql import LIMITING, NO_LIMIT, MysqlSql
     from exportjobs.exports.sources.mysql.types import MysqlColumn
 
 MOST_SORTED_BYTES = 8 << 20  # The server's limit for `max_sort_length`.
@@ -137,8 +137,16 @@ class MysqlSession(Session):
         self._connection.close()
 
     def _sort_whole_values(self, select: Select) -> None:
+        """This covers `order_by`, and the columns that the query's own ORDER BY names or numbers."""
+        query, order = self._sql.split(select.relation.query, {"order"})
+        terms = {token.lower().strip('`"') for token in MYSQL.tokens(self._sql.split(order, LIMITING)[0])}
+        own = [column for place, column in enumerate(select.available, 1) if {column.name.lower(), str(place)} & terms]
+        self._make_room_to_sort(replace(select, relation=replace(select.relation, query=query), where=()), own)
+        self._make_room_to_sort(select, [column for column, _ in select.order])
+
+    def _make_room_to_sort(self, select: Select, columns: Sequence[SourceColumn]) -> None:
         """Raise `max_sort_length` just as far as the rows need, since the server may pad every sort key to it."""
-        long = [column for column, _ in select.order if isinstance(column, MysqlColumn) and column.is_long]
+        long = [column for column in columns if isinstance(column, MysqlColumn) and column.is_long]
         if not long or select.limit == 0:
             return
         lengths = [f"MAX(CHAR_LENGTH({self._sql.column(select, c)})) AS c{at}" for at, c in enumerate(long)]
