@@ -12,9 +12,8 @@ from scripts.compatibility.restarts import restarts
 from scripts.compatibility.workbook import workbook
 
 # A part installs what it needs, raises if it fails, and returns the versions that it ran.
-PARTS = {
-    part.__name__: part for part in (suites.mysql, suites.minio, suites.postgres, django, workbook, flights, restarts)
-}
+SUITES = (suites.mysql, suites.minio, suites.postgres, suites.sqlite)
+PARTS = {part.__name__: part for part in (*SUITES, django, workbook, flights, restarts)}
 
 
 @click.command(epilog="\b\n" + "\n".join(f"{name:10}{part.__doc__}" for name, part in PARTS.items()))
@@ -22,7 +21,7 @@ PARTS = {
 def main(parts):
     """Run the named parts, or all of them.
 
-    Programs come from conda-forge, by micromamba, and are kept in the folder that COMPAT_CACHE names. PYTEST_ADDOPTS
+    Programs come from conda-forge or Debian, and are kept in the folder that COMPAT_CACHE names. PYTEST_ADDOPTS
     passes options to the parts that run tests.
     """
     programs.claim_cache()

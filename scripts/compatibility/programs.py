@@ -15,6 +15,7 @@ from tests.support.processes import program
 
 # Database servers run as `nobody` when the tests run as root, so this cannot be under a private home.
 CACHE = Path(os.environ.get("COMPAT_CACHE", "/var/tmp/exportjobs-compat"))
+DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def claim_cache():
@@ -40,8 +41,7 @@ def conda(name, package):
     emulator = [apt("qemu-x86_64-static", "qemu-user-static"), "-L", prefix / "x86_64-conda-linux-gnu/sysroot"]
     if not (script := prefix / "emulated" / name).exists():
         script.parent.mkdir(exist_ok=True)
-        script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, [*emulator, prefix / "bin" / name]))} "$@"\n')
-        script.chmod(0o755)
+        _write_script(script, [*emulator, prefix / "bin" / name])
     return script
 
 
@@ -60,13 +60,52 @@ def mysqld():
 
 
 def postgres():
-    """Return conda-forge's server on x86. Under Debian 12's QEMU it crashes at its first timer signal.
-
-    So on other processors, or if TEST_POSTGRES_BIN names a folder, this is the one that the tests would find.
-    """
-    if platform.machine() == "x86_64" and "TEST_POSTGRES_BIN" not in os.environ:
+    """Return conda-forge's server on x86, and elsewhere that of Debian's next release. Under QEMU the first crashes."""
+    if "TEST_POSTGRES_BIN" in os.environ:
+        return Path(program("postgres", POSTGRES_BIN))
+    if platform.machine() == "x86_64":
         return conda("postgres", "postgresql")
-    return Path(program("postgres", POSTGRES_BIN))
+    root = debian("testing", "postgresql")
+    [folder] = root.glob("usr/lib/postgresql/*/bin")
+    [libraries] = root.glob("usr/lib/*-linux-gnu*")
+    [loader] = libraries.glob("ld-linux*")
+    # The programs need their own release's C library. They find each other by their names, so scripts take their place.
+    if not (originals := folder.with_name("originals")).exists():
+        folder.rename(originals)
+        folder.mkdir()
+        for original in originals.iterdir():
+            script = folder / original.name
+            _write_script(script, [loader, "--library-path", libraries, "--argv0", script, original])
+    return folder / "postgres"
+
+
+def old_sqlite():
+    """Return a folder for LD_LIBRARY_PATH that holds only Debian 11's SQLite."""
+    [library] = debian("bullseye", "libsqlite3-0").glob("usr/lib/*/libsqlite3.so.0")
+    (folder := CACHE / "sqlite").mkdir(exist_ok=True)
+    shutil.copy(library, folder)
+    return folder
+
+
+def debian(release, package):
+    """Unpack a package of another Debian release in a folder, with all that it needs, and return the folder."""
+    home = CACHE / f"{release}-{package}"
+    if not (home / "installed").exists():
+        for folder in ("lists/partial", "archives/partial"):
+            (home / folder).mkdir(parents=True, exist_ok=True)
+        mirrors = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+        mirror = next(uri for uri in subprocess.check_output(mirrors, text=True).split() if uri.endswith("/debian/"))
+        (home / "sources.list").write_text(f"deb [signed-by={DEBIAN_KEYS}] {mirror} {release} main\n")
+        (home / "status").touch()
+        places = {"Etc::SourceList": "sources.list", "Etc::SourceParts": "none", "Cache": ""}
+        places |= {"State::Lists": "lists", "State::Status": "status"}
+        apt_get = ["apt-get", "-qq", *(f"-oDir::{name}={home / place}" for name, place in places.items())]
+        subprocess.run([*apt_get, "update"], check=True)
+        subprocess.run([*apt_get, "install", "--download-only", "--no-install-recommends", package], check=True)
+        for archive in home.glob("archives/*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", archive, home / "root"], check=True)
+        (home / "installed").touch()
+    return home / "root"
 
 
 def minio():
@@ -104,3 +143,8 @@ def pip(package, *options):
 def version(path):
     output = subprocess.check_output([path, "--version"], text=True)
     return re.search(r"\s(\d+\.[\d.]+|RELEASE\S+)", output)[1]
+
+
+def _write_script(path, command):
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    path.chmod(0o755)

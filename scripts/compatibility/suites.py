@@ -38,6 +38,16 @@ def postgres():
     return f"PostgreSQL {programs.version(folder / 'postgres')}"
 
 
+def sqlite():
+    """The store's and the source's tests on Debian 11's SQLite."""
+    folder = programs.old_sqlite()
+    ask = [sys.executable, "-c", "import sqlite3; print(sqlite3.sqlite_version, end='')"]
+    version = subprocess.check_output(ask, text=True, env=os.environ | {"LD_LIBRARY_PATH": str(folder)})
+    files = ["tests/store", "tests/test_manager.py", "tests/exports"]
+    pytest(*files, "-k", f"sqlite and {NOT_BULK}", LD_LIBRARY_PATH=folder)
+    return f"SQLite {version}"
+
+
 def pytest(*arguments, **variables):
     """With CI set, a test whose server is missing fails and does not skip."""
     environment = os.environ | {name: str(value) for name, value in variables.items()} | {"CI": "true"}
