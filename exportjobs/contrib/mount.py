@@ -55,6 +55,8 @@ class Mount:
         reply = self.app.respond(Request({**environ, **as_wsgi, _HOST_REQUEST: host_request}, populate_request=False))
         response = Response(reply.body, reply.status_code, reply.headers) if isinstance(reply, Reply) else reply
         response.autocorrect_location_header = False  # Werkzeug 2.0 would make `Location` absolute.
+        if response.status_code == 304:  # Werkzeug drops the body only as it sends a reply, and here the host sends it.
+            response.set_data(b"")
         return response
 
 

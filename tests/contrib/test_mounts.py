@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from contextlib import closing
 from http.client import HTTPConnection
 from types import SimpleNamespace
@@ -100,6 +101,17 @@ def test_the_console_works_under_the_prefix_and_the_hosts_own_pages_stay(host):
     assert host.request("GET", f"{PREFIX}/v1/jobs/{job_id}", headers=WAIT).json()["status"] == "succeeded"
     for method, path, status in [("GET", "/v1/nothing", 404), ("PUT", "/v1/jobs", 405), ("GET", "/metrics", 403)]:
         assert host.request(method, PREFIX + path).json()["status"] == status
+
+
+def test_a_file_that_the_browser_has_already_is_not_sent_again(host):
+    script = f"{PREFIX}/console/button.js"
+    etag = host.request("GET", script).headers["ETag"]
+    with socket.create_connection(("127.0.0.1", host.port), 30) as client, client.makefile("rb") as reply:
+        head = f"Host: 127.0.0.1\r\nX-User: acme\r\nIf-None-Match: {etag}\r\nConnection: close"
+        client.sendall(f"GET {script} HTTP/1.1\r\n{head}\r\n\r\n".encode())
+        headers, _, body = reply.read().partition(b"\r\n\r\n")
+    assert (headers.split()[1], body) == (b"304", b"")
+    assert not re.search(rb"(?i)content-length: [1-9]", headers)  # Some servers drop the body, and others send it.
 
 
 def test_a_trusted_origin_gets_cors_headers_and_djangos_own_may_only_write(host):
