@@ -12,7 +12,8 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.workers.gthread import ThreadWorker
 
 from exportjobs.errors import ExportJobsError
-from exportjobs.hosts.gunicorn import APP_LOAD_ERROR, ClientTimeouts
+from exportjobs.hosts.gunicorn import APP_LOAD_ERROR
+from exportjobs.hosts.gunicorn_timeouts import ClientTimeouts
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import WSGIApplication

@@ -8,10 +8,10 @@ from typing import Any
 
 from exportjobs.errors import ConfigError
 from exportjobs.forks import on_fork
-from exportjobs.hosts import embedded, gunicorn, services, standalone
+from exportjobs.hosts import embedded, gunicorn, managers, standalone
 from exportjobs.hosts.base import Host
+from exportjobs.hosts.managers import HostedManager
 from exportjobs.hosts.script import Script
-from exportjobs.hosts.services import HostedManager
 
 _host: Host | None = None
 _deferred: set[HostedManager] = set()  # Keeps alive the managers that were started in a master.
@@ -24,33 +24,33 @@ def current() -> Host:
     return _host
 
 
-def attach(service: HostedManager) -> None:
-    """See that the service starts in each process that serves requests."""
-    services.waiting[service] = service.closing
+def attach(manager: HostedManager) -> None:
+    """See that the manager starts in each process that serves requests."""
+    managers.waiting[manager] = manager.closing
     # This is done now, since a request's thread cannot set a signal handler.
     current().watch_for_stop()
     current().start_when_serving()
 
 
-def defer_start(service: HostedManager) -> bool:
-    """In a server's master, leave the start to each of its workers, and say so."""
+def defer_start(manager: HostedManager) -> bool:
+    """In a server's master, leave the start to each of its workers, and return True."""
     if current().runs_jobs():
         return False
-    _deferred.add(service)
-    attach(service)
+    _deferred.add(manager)
+    attach(manager)
     return True
 
 
-def enroll(service: HostedManager) -> Host:
-    """Count a service among those that the host's `stop` and `finish` shut down."""
-    services.running.add(service)
+def enroll(manager: HostedManager) -> Host:
+    """Add a manager to those that the host's `stop` and `finish` shut down."""
+    managers.running.add(manager)
     return current()
 
 
-def forget(service: HostedManager) -> None:
-    """The service has shut down."""
-    services.running.discard(service)
-    _deferred.discard(service)
+def forget(manager: HostedManager) -> None:
+    """The manager has shut down."""
+    managers.running.discard(manager)
+    _deferred.discard(manager)
 
 
 def request_threads(environ: Mapping[str, Any]) -> int:
@@ -64,7 +64,7 @@ def post_worker_init(worker: Any) -> None:
     if not isinstance(_host, gunicorn.Worker):
         _host = gunicorn.Worker(worker)
     _host.watch_for_stop()
-    services.start_waiting()
+    managers.start_waiting()
 
 
 def worker_exit(server: Any, worker: Any) -> None:
@@ -75,20 +75,20 @@ def worker_exit(server: Any, worker: Any) -> None:
 
 def _before_fork() -> None:
     """A program that started its managers and then became gunicorn's master hands them to the workers."""
-    if services.running and isinstance(gunicorn.find(), gunicorn.Master):
-        for service in services.running.copy():
-            if not service.closing.is_set():
-                services.waiting[service] = threading.Event()
-                service.begin_shutdown(0, recycled=True)
+    if managers.running and isinstance(gunicorn.find(), gunicorn.Master):
+        for manager in managers.running.copy():
+            if not manager.closing.is_set():
+                managers.waiting[manager] = threading.Event()
+                manager.begin_shutdown(0, recycled=True)
 
 
 def _in_child() -> None:
     global _host
-    services.running.clear()
+    managers.running.clear()
     _host = None
     # A failure here must not keep the other fork hooks from running. The first request meets it again, and logs it.
     with contextlib.suppress(ConfigError):
-        _host = gunicorn.find() if services.waiting else None
+        _host = gunicorn.find() if managers.waiting else None
     if _host:
         _host.watch_for_stop()
 

@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Callable
 from types import FrameType
 
-from exportjobs.hosts import services
+from exportjobs.hosts import managers
 
 POLL = 0.1  # seconds between checks of a server's state
-_WINDING_UP = 1.5  # seconds that a shutdown and the interpreter's exit may take, past the deadline
+_EXIT_MARGIN = 1.5  # seconds that a shutdown and the interpreter's exit may take, past the deadline
 
 
 def callers(frame: FrameType | None = None) -> dict[str, FrameType]:
@@ -46,25 +46,25 @@ class Host:
         return False
 
     def start_when_serving(self) -> None:
-        """Start the waiting managers once the app has loaded. With no sign of that, their first request does it."""
+        """Start the waiting managers once the app has loaded. If the server does not show that, a request does it."""
 
     def watch_for_stop(self) -> None:
         """See that `stop` is called as soon as the process is told to end. Exit hooks may come much later."""
 
     def stop(self) -> None:
-        services.begin_shutdown(max(self.kill_timeout() - _WINDING_UP, 0), self.recycled())
+        managers.begin_shutdown(max(self.kill_timeout() - _EXIT_MARGIN, 0), self.recycled())
 
     def finish(self) -> None:
         """Stop, and wait for that. One more Ctrl-C brings the deadline forward to now."""
-        if services.running:
+        if managers.running:
             try:
                 self.stop()
-                services.await_shutdown()
+                managers.await_shutdown()
             except (KeyboardInterrupt, SystemExit):
-                services.await_shutdown(0)
+                managers.await_shutdown(0)
 
     def hook_early_exit(self) -> None:
-        """See that `finish` is also called at any point before atexit where it must be."""
+        """See that `finish` is called when the main thread ends, which is earlier than atexit."""
         if self._hooked:
             return
         self._hooked = True

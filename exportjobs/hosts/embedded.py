@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from exportjobs.hosts import services
+from exportjobs.hosts import managers
 from exportjobs.hosts.base import POLL, Host, in_background
 
 
@@ -20,7 +20,7 @@ def find() -> Host | None:
 
 
 class _Embedded(Host):
-    longest_wait = 2  # both wait for open requests before they give any sign of a stop
+    longest_wait = 2  # Both servers wait for open requests to end before they tell us of a stop.
     blocked: tuple[int, ...] = ()  # signals that our threads must not receive
 
     def __init__(self, api: Any) -> None:
@@ -30,20 +30,20 @@ class _Embedded(Host):
         loader = threading.get_ident()
 
         def await_load() -> None:
-            signal.pthread_sigmask(signal.SIG_BLOCK, self.blocked)  # the managers' threads inherit it
-            while services.waiting and loader in sys._current_frames():  # until it is back in the server's own code
+            signal.pthread_sigmask(signal.SIG_BLOCK, self.blocked)  # The managers' threads inherit the mask.
+            while managers.waiting and loader in sys._current_frames():  # until it is back in the server's own code
                 time.sleep(POLL)
-            services.start_waiting()
+            managers.start_waiting()
 
         in_background(await_load)
 
 
 class Uwsgi(_Embedded):
-    blocked = (signal.SIGINT, signal.SIGTERM)  # its handler exits on whichever thread takes the signal
+    blocked = (signal.SIGINT, signal.SIGTERM)  # uWSGI's handler exits on whichever thread takes the signal.
 
     def __init__(self, api: Any) -> None:
         super().__init__(api)
-        # It forks without running Python's at-fork hooks.
+        # uWSGI forks without running Python's at-fork hooks.
         self._earlier_hook = getattr(api, "post_fork_hook", lambda: None)
         api.post_fork_hook = self._after_fork
 
@@ -79,7 +79,7 @@ class ModWsgi(_Embedded):
         return int(self._api.threads_per_process)
 
     def kill_timeout(self) -> float:
-        return 3  # Apache's, which cannot be set
+        return 3  # This is fixed in Apache.
 
     def recycled(self) -> bool:
-        return True  # it does not tell a stop from `maximum-requests`, and a job is better kept than canceled
+        return True  # A stop looks the same as `maximum-requests`, and it is better to keep a job than to cancel it.

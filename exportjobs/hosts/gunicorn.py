@@ -1,24 +1,23 @@
-"""gunicorn. All that we use of its internals is in this file. We set no signal handler, and watch its worker."""
+"""gunicorn as a host. We set no signal handler, and watch its worker instead.
+
+All that we use of gunicorn's internals is here and in `gunicorn_timeouts`.
+"""
 
 import contextlib
 import math
 import os
 import signal
-import socket
 import threading
 import time
 from typing import Any
 
 from exportjobs.errors import ConfigError
-from exportjobs.hosts import services
+from exportjobs.hosts import managers
 from exportjobs.hosts.base import POLL, Host, callers, in_background
 
 WORKER_ATTRIBUTES = ("alive", "booted", "cfg", "max_requests", "nr", "pid", "PIPE", "ppid", "sockets")
 APP_LOAD_ERROR = 4  # A worker that exits with this status stops the master too.
-REQUEST_TIMEOUT = 20  # seconds in which a client must send its whole request
-SEND_TIMEOUT = 60  # seconds for which a client may read nothing of a reply
 
-_LINGER = 2  # seconds for which a client may keep a finished connection open
 _MASTER_REACTS = 0.25  # seconds; a signal to the whole process group may reach a worker first
 
 
@@ -42,14 +41,14 @@ def _is_worker(value: object) -> bool:
 
 
 def _role(worker: Any) -> Host | None:
-    _require(worker, *WORKER_ATTRIBUTES)
+    require_attributes(worker, *WORKER_ATTRIBUTES)
     if worker.ppid == os.getpid():
         return Master()
     forked_by_worker = isinstance(worker.pid, int) and worker.pid != os.getpid()
     return None if forked_by_worker else Worker(worker)
 
 
-def _require(worker: object, *names: str) -> None:
+def require_attributes(worker: object, *names: str) -> None:
     if missing := [name for name in names if not hasattr(worker, name)]:
         raise ConfigError(
             f"exportjobs cannot run under this version of gunicorn, whose worker has no {missing[0]!r};"
@@ -73,7 +72,7 @@ class Master(Host):
 
 class Worker(Host):
     def __init__(self, worker: Any) -> None:
-        _require(worker, *WORKER_ATTRIBUTES)
+        require_attributes(worker, *WORKER_ATTRIBUTES)
         _refuse_green_threads(worker.cfg)
         self.worker = worker
         self._watching = False
@@ -117,7 +116,7 @@ class Worker(Host):
         return bool(self.worker.alive and self.worker.ppid == os.getppid())
 
     def _master_listens(self) -> bool:
-        with contextlib.suppress(OSError):  # with no view of the master, the store's list of live workers decides
+        with contextlib.suppress(OSError):  # If the master cannot be seen, the store's list of live workers decides.
             return any(os.stat(f"/proc/{self.worker.ppid}/fd/{fd}").st_ino == ino for fd, ino in self._sockets.items())
         return False
 
@@ -130,61 +129,6 @@ class Worker(Host):
             # of a request, or itself: Ctrl-C brings both signals.
             pool._shutdown_lock = threading.RLock()
         while self._serving:
-            services.start_waiting()
+            managers.start_waiting()
             time.sleep(POLL)
         self.stop()
-
-
-class ClientTimeouts:
-    """A mixin for gunicorn's threaded worker, which alone would wait for a stalled client for ever."""
-
-    def __init__(self, *args: Any) -> None:
-        _require(super(), "handle", "handle_request", "notify")
-        super().__init__(*args)
-        self._request_deadlines: dict[Any, float] = {}  # by connection
-
-    def handle(self, connection: Any) -> Any:
-        """Read one request and answer it, on a thread of the pool."""
-        self._request_deadlines[connection] = time.monotonic() + REQUEST_TIMEOUT
-        try:
-            keep_open = super().handle(connection)  # type: ignore[misc]
-        finally:
-            self._request_deadlines.pop(connection, None)
-        if keep_open is False:
-            _linger(connection.sock)
-        return keep_open
-
-    def handle_request(self, request: Any, connection: Any) -> Any:
-        """Answer a request whose headers have arrived."""
-        if not any(name in ("CONTENT-LENGTH", "TRANSFER-ENCODING") for name, _ in request.headers):
-            self._request_deadlines.pop(connection, None)
-        connection.sock.settimeout(SEND_TIMEOUT)
-        try:
-            return super().handle_request(request, connection)  # type: ignore[misc]
-        except TimeoutError:
-            _stop_reading(connection.sock)
-            return False
-
-    def notify(self) -> None:
-        """The worker's main loop calls this every second. A read that is cut off sees the end of the stream."""
-        super().notify()  # type: ignore[misc]
-        now = time.monotonic()
-        for connection, deadline in self._request_deadlines.copy().items():
-            if now > deadline:
-                _stop_reading(connection.sock)
-
-
-def _linger(client: socket.socket) -> None:
-    """Wait for the client to close its end. gunicorn would do that in its main loop, and accept nothing meanwhile."""
-    deadline = time.monotonic() + _LINGER
-    with contextlib.suppress(OSError):
-        client.shutdown(socket.SHUT_WR)
-        client.settimeout(_LINGER)
-        while client.recv(1 << 16) and time.monotonic() < deadline:
-            pass
-    _stop_reading(client)
-
-
-def _stop_reading(client: socket.socket) -> None:
-    with contextlib.suppress(OSError):  # The connection has closed already.
-        client.shutdown(socket.SHUT_RD)

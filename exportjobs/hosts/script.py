@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-from exportjobs.hosts import services
+from exportjobs.hosts import managers
 from exportjobs.hosts.base import Host
 
 _TERMINATED = 128 + signal.SIGTERM
@@ -27,13 +27,13 @@ def chain(signum: int, handle: Callable[[FrameType | None, bool], None]) -> None
         if callable(previous):
             previous(signum, frame)
 
-    with contextlib.suppress(ValueError):  # only the main thread may
+    with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
         signal.signal(signum, handler)
 
 
 def from_handler(work: Callable[[], None]) -> None:
     """Hand work to a new thread without taking a lock, since the code that a signal interrupts may hold any."""
-    with contextlib.suppress(RuntimeError):  # the interpreter is exiting, so the exit hooks have it in hand
+    with contextlib.suppress(RuntimeError):  # The interpreter is exiting, and the exit hooks will do the work.
         _thread.start_new_thread(work, ())
 
 
@@ -41,7 +41,7 @@ class Script(Host):
     _terminated = False
 
     def watch_for_stop(self) -> None:
-        """Not for Ctrl-C, which a program may catch and go on from. If it does not, the exit hooks run."""
+        """Ctrl-C is left alone, since a program may catch it and go on. If it does not, the exit hooks run."""
         chain(signal.SIGTERM, self._on_term)
 
     def on_main_thread_end(self) -> None:
@@ -54,7 +54,7 @@ class Script(Host):
             from_handler(self.stop)
         elif self._terminated:
             return
-        elif services.running:
+        elif managers.running:
             self._terminated = True
             from_handler(self._finish_and_die)
             raise SystemExit(_TERMINATED)

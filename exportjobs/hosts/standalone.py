@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from exportjobs.hosts import services
+from exportjobs.hosts import managers
 from exportjobs.hosts.base import POLL, Host, callers, in_background
 from exportjobs.hosts.script import Script, chain, from_handler
 
@@ -31,10 +31,10 @@ def request_threads(environ: Mapping[str, Any]) -> int | None:
 
 
 class Standalone(Script):
-    """A program that shows signs of being about to serve."""
+    """A program that has loaded one of those servers, and so is likely to serve soon."""
 
     def recycled(self) -> bool:
-        return _reloaded()  # the reloader kills its child outright, unless it is to start another
+        return _reloaded()  # The reloader lets its child exit only for a reload. At a stop, it kills the child.
 
     def start_when_serving(self) -> None:
         in_background(self._await_server)
@@ -45,13 +45,13 @@ class Standalone(Script):
 
     def _await_server(self) -> None:
         deadline = time.monotonic() + _LONGEST_LOAD
-        while services.waiting and time.monotonic() < deadline:
+        while managers.waiting and time.monotonic() < deadline:
             if any(_SERVING.intersection(callers(frame)) for frame in sys._current_frames().values()):
-                services.start_waiting()
+                managers.start_waiting()
             time.sleep(POLL)
 
     def _on_interrupt(self, frame: FrameType | None, _: bool) -> None:
-        if _WAITRESS in callers(frame):  # it will wait for its requests, and streams end only when told to
+        if _WAITRESS in callers(frame):  # waitress waits for open requests, so event streams must be told to end.
             from_handler(self.stop)
 
 

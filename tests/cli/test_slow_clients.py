@@ -13,8 +13,8 @@ MEGABYTES = 32  # More than the kernel will buffer for one connection.
 HALF_A_HEAD = "GET /healthz HTTP/1.1\r\nHost: localhost\r\nX-Slow: "
 HALF_A_BODY = "POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n{"
 WITH_TIMEOUTS = """
-from exportjobs.hosts import gunicorn
-gunicorn.REQUEST_TIMEOUT = gunicorn.SEND_TIMEOUT = {}
+from exportjobs.hosts import gunicorn_timeouts
+gunicorn_timeouts.REQUEST_TIMEOUT = gunicorn_timeouts.SEND_TIMEOUT = {}
 from tests.hosts.site import api
 """
 

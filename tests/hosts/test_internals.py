@@ -10,7 +10,7 @@ from gunicorn.config import Config
 from gunicorn.workers.gthread import ThreadWorker
 
 from exportjobs import ConfigError, hosts
-from exportjobs.hosts import gunicorn
+from exportjobs.hosts import gunicorn, gunicorn_timeouts
 
 NO_THREADING_HOOK = """
 import concurrent.futures.thread, threading
@@ -56,7 +56,7 @@ def test_a_gunicorn_that_has_changed_is_named_with_the_cure(worker):
     with pytest.raises(ConfigError, match=r"whose worker has no 'booted'.*pip install"):
         hosts.post_worker_init(worker)
     with pytest.raises(ConfigError, match="whose worker has no 'handle'"):
-        gunicorn.ClientTimeouts()
+        gunicorn_timeouts.ClientTimeouts()
 
 
 def test_jobs_drain_at_exit_without_threadings_private_hook(stage):

@@ -23,7 +23,8 @@ class HostedManager(Protocol):
     def shutdown(self, deadline: float | None = None) -> None: ...
 
 
-# Each with its `closing` event of that moment. A fork gives a manager a new one, and this still tells of a shutdown.
+# Each manager is kept with the `closing` event that it had then. A fork gives it a new event, and the old one still
+# shows whether it was shut down before the fork.
 waiting: weakref.WeakKeyDictionary[HostedManager, threading.Event] = weakref.WeakKeyDictionary()
 running: set[HostedManager] = set()
 
@@ -31,12 +32,12 @@ running: set[HostedManager] = set()
 def start_waiting() -> None:
     while True:
         try:
-            service, closing = waiting.popitem()
+            manager, closing = waiting.popitem()
         except KeyError:
             return
         try:
-            if not (closing.is_set() or service.closing.is_set()):
-                service.start()
+            if not (closing.is_set() or manager.closing.is_set()):
+                manager.start()
         except Exception:
             log.exception("the manager could not start; each request will try again")
 
@@ -44,10 +45,10 @@ def start_waiting() -> None:
 def begin_shutdown(at_most: float, recycled: bool) -> None:
     """Start every manager's clock now, so that they shut down side by side."""
     waiting.clear()
-    for service in running.copy():
-        service.begin_shutdown(min(service.settings.shutdown_deadline, at_most), recycled=recycled)
+    for manager in running.copy():
+        manager.begin_shutdown(min(manager.settings.shutdown_deadline, at_most), recycled=recycled)
 
 
 def await_shutdown(deadline: float | None = None) -> None:
-    for service in running.copy():
-        service.shutdown(deadline)
+    for manager in running.copy():
+        manager.shutdown(deadline)
