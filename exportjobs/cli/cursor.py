@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from exportjobs.client.files import destination, held_beside, sync_to_disk
+from exportjobs.client.files import destination, held_beside
+from exportjobs.disk import sync_to_disk
 from exportjobs.errors import ConfigError
 from exportjobs.job import Job
 
@@ -24,7 +25,7 @@ class CursorFile:
         with held_beside(path, "lock", 0o600):
             state = cls(path)
             if path.exists():
-                with path.open(errors="replace") as file:
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
                     text = file.read(1000).strip()
                 if not re.fullmatch(r"[\w-]{0,500}", text, re.ASCII):
                     raise ConfigError(f"{given} holds no cursor; name a new file, or remove it to export every row")

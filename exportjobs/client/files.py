@@ -41,9 +41,8 @@ def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom
     It is left in place only if the next run can use it: after a kill, a timeout, an outage or a disk error.
     """
     path = target.with_name(f".{target.name}.{suffix}")
-    # The name can be guessed, so in a shared folder it may be someone else's link or file.
     with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | os.O_CREAT | os.O_NOFOLLOW, mode)) as file:
-        if path.parent.stat().st_mode & stat.S_ISVTX and os.fstat(file.fileno()).st_uid != os.geteuid():
+        if is_someone_elses(os.fstat(file.fileno()), path.parent):
             raise PermissionError(errno.EPERM, "it belongs to another user", str(path))
 
         def in_place() -> bool:
@@ -70,10 +69,6 @@ def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom
                 path.unlink()
 
 
-def sync_to_disk(path: Path) -> None:
-    """Flush a file or a folder, so that it survives a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def is_someone_elses(status: os.stat_result, folder: Path) -> bool:
+    """Whether this entry of a shared folder, such as /tmp, was put there by another user. Our names can be guessed."""
+    return bool(folder.stat().st_mode & stat.S_ISVTX) and status.st_uid != os.geteuid()

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from exportjobs.client.errors import CorruptFile
-from exportjobs.client.files import held_beside, plain_name, sync_to_disk
+from exportjobs.client.files import held_beside, is_someone_elses, plain_name
+from exportjobs.disk import sync_to_disk
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.job import JobFile
 
@@ -85,8 +86,7 @@ def _make_staging(staging: Path, like: Path) -> None:
     """A folder that is replaced keeps its permissions, so a private one stays private throughout."""
     mode = stat.S_IMODE(like.stat().st_mode) | 0o700 if like.exists() else None
     staging.mkdir(0o777 if mode is None else mode, exist_ok=True)
-    # The name can be guessed, so in a shared folder it may be someone else's link or folder.
-    if staging.is_symlink() or (staging.parent.stat().st_mode & stat.S_ISVTX and staging.stat().st_uid != os.geteuid()):
+    if staging.is_symlink() or is_someone_elses(staging.stat(), staging.parent):
         raise PermissionError(errno.EPERM, "it is a link, or belongs to another user", str(staging))
     if mode is not None:
         staging.chmod(mode)

@@ -30,13 +30,13 @@ class Files:
 
     @property
     def _prefix(self) -> str:
-        """It tells this store's files from anything else in the same place, another store's included."""
+        """The start of each key, which tells this store's files from any others in the same place."""
         # `cached_property` would not do: Python 3.11 holds a lock over the read, which a child forked then would keep.
         self._known_prefix = self._known_prefix or credentials.secret(self._store, credentials.FILES)[:12]
         return self._known_prefix
 
     def key(self, claim: JobRow) -> str:
-        """It holds the claim's token, so a worker that comes back from the dead cannot touch a later run's file."""
+        """The key holds the claim's token, so a frozen worker that wakes cannot touch a later attempt's file."""
         return self._attempt_key(claim.id, claim.token)
 
     def open(self, file: StoredFile) -> BinaryIO:

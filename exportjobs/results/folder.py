@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from exportjobs.disk import sync_to_disk
 from exportjobs.errors import Unavailable
 from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Results, Upload, copy_start
 from exportjobs.results.retry import NO_RETRY, Retry
@@ -26,7 +27,7 @@ def _writing() -> Iterator[None]:
 
 
 class _Upload(Upload):
-    """It holds a lock on its file, which tells a later attempt whether this one may still write to it."""
+    """An upload holds a lock on its file, which tells a later attempt whether this one may still write to it."""
 
     def __init__(self, folder: "Folder", key: str, file: BinaryIO) -> None:
         super().__init__(folder, key)
@@ -44,14 +45,14 @@ class _Upload(Upload):
     def keep(self) -> Bookmark:
         with _writing():
             self._sync_file()
-            self._sync_folder()
+            sync_to_disk(self._path.parent)
         return Bookmark([self.key], self.key)
 
     def commit(self) -> None:
         with _writing():
             self._sync_file()
             os.rename(self._file.name, self._path)
-            self._sync_folder()
+            sync_to_disk(self._path.parent)
             self._file.close()
 
     def close(self) -> None:
@@ -61,13 +62,6 @@ class _Upload(Upload):
     def _sync_file(self) -> None:
         self._file.flush()
         os.fsync(self._file.fileno())
-
-    def _sync_folder(self) -> None:
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def _private(name: str, flags: int) -> int:

@@ -17,8 +17,8 @@ PAUSE = 1  # seconds
 class Retry:
     """Runs a step that is safe to repeat, and repeats it for as long as it raises `Outage`, up to a timeout."""
 
-    timeout: Callable[[], float]  # It is asked at each failure, and gives 0 if the attempt should not wait.
-    sleep: Callable[[float], None]  # It raises if the job must stop.
+    timeout: Callable[[], float]  # This is called at each failure, and gives 0 if the attempt should not wait.
+    sleep: Callable[[float], None]  # This raises if the job must stop.
 
     def __call__(self, step: Callable[[], T]) -> T:
         since = None

@@ -110,7 +110,7 @@ class Context:
         self.checkpoint = value
 
     def on_cancel(self, callback: Callable[[], object]) -> Callable[[], object]:
-        """Have another thread call `callback` when the job must stop. Returns a function that takes it back."""
+        """Have another thread call `callback` when the job must stop. Returns a function that removes it."""
         handle = object()
         self._callbacks[handle] = callback
         if self.canceled.is_set():
@@ -127,7 +127,7 @@ class Context:
         with contextlib.ExitStack() as stack:
             yield stack.enter_context(self._open(name, resume))
             self.check()
-            # A text wrapper that the task never closes gives up its last lines only as the task returns.
+            # It stays open until the task returns, when an unclosed text wrapper writes its last lines.
             self._until_return.push(stack.pop_all())
 
     @contextlib.contextmanager
@@ -139,7 +139,7 @@ class Context:
                 yield file
         except BaseException as error:
             self._has_output, self.warnings = False, warnings
-            if isinstance(error, KeptBytesGone):  # The checkpoint is worth nothing without them.
+            if isinstance(error, KeptBytesGone):  # The checkpoint is of no use without the bytes that it kept.
                 outputs.start_over()
                 self.checkpoint = None
             raise

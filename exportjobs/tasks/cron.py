@@ -28,7 +28,7 @@ class Cron:
         except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
             raise ConfigError(f"no timezone {timezone!r}; use a name such as 'Europe/Paris'") from None
         fields = _NICKNAMES.get(self.line.lower(), self.line).split()
-        # The library minds the changes of clocks only in a line of five fields, so a fixed second is added afterwards.
+        # cronsim handles changes of the clocks only in a line of five fields, so a fixed second is added afterwards.
         self._offset = timedelta()
         if len(fields) == 6 and fields[0].isdecimal() and int(fields[0]) < 60:
             self._offset = timedelta(seconds=int(fields.pop(0)))

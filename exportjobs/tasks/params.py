@@ -36,8 +36,13 @@ def is_plain_text(text: str) -> bool:
     return "\0" not in text and (text.isascii() or not any("\ud800" <= char <= "\udfff" for char in text))
 
 
+def is_name(value: object, longest: int) -> bool:
+    """Whether this is plain text of 1 to `longest` characters."""
+    return isinstance(value, str) and 0 < len(value) <= longest and is_plain_text(value)
+
+
 def convert(value: object, kind: type, field: str) -> Any:
-    """Turn a JSON value, or its spelling on a command line, into `kind`. Refuse what would have to be bent."""
+    """Turn a JSON value, or its spelling on a command line, into `kind`. A value that would change is refused."""
     try:
         result = _convert(value, kind)
     except (ValueError, ArithmeticError, msgspec.ValidationError):
@@ -130,7 +135,7 @@ class Params(dict[str, Param]):
                 raise ConfigError(f"{title} must take {name!r} as a keyword-only argument: (ctx, *, {name}: ...)")
             if annotation is REQUIRED:
                 raise ConfigError(f"{title} must give {name!r} a type, such as {name}: str")
-            if isinstance(annotation, str):  # postponed; the context's own annotation need not resolve
+            if isinstance(annotation, str):  # Each is evaluated alone, since the context's own may not resolve.
                 annotation = eval(annotation, getattr(inspect.unwrap(function), "__globals__", {}))
             params[name] = Param.declared(name, annotation, argument.default)
         return params

@@ -24,10 +24,10 @@ class Registry:
     def __init__(self, lanes: Collection[str], secret: Callable[[], str]) -> None:
         self.tasks: dict[str, Task] = {}
         self.wrappers: list[Wrapper] = []  # A job's code runs inside what these return, the first outermost.
-        self.arounds: list[Around] = []  # It then runs inside what these return.
+        self.arounds: list[Around] = []  # Inside those, it runs inside what these return.
         self.hooks: dict[str, Hook] = {}
         self.schedules: dict[str, Schedule] = {}
-        self.secret = secret  # It keys the digest of a job's context.
+        self.secret = secret  # This gives the key for the digest of a job's context.
         self._lanes = lanes
 
     def add_task(self, task: Task) -> None:

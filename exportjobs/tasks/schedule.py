@@ -10,7 +10,7 @@ from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
 from exportjobs.tasks.context import Context
-from exportjobs.tasks.params import is_plain_text
+from exportjobs.tasks.params import is_name
 from exportjobs.tasks.submission import Submission, Tasks, fingerprint
 from exportjobs.tasks.task import MAX_NAME
 
@@ -19,7 +19,7 @@ class Schedule:
     def __init__(self, name: str, cron: str, timezone: str, submission: Submission, incremental: bool) -> None:
         from exportjobs.tasks.cron import Cron
 
-        if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and is_plain_text(name)):
+        if not is_name(name, MAX_NAME):
             raise ConfigError(f"its name must be text of 1 to {MAX_NAME} characters")
         self.name, self.task, self.cron = name, submission.task, Cron(cron, timezone)
         self._submission, self._incremental = submission, incremental

@@ -31,7 +31,7 @@ class ScheduleStatus(Struct, frozen=True):
 
 
 def schedule_statuses(reader: Reader, registry: Registry) -> list[ScheduleStatus]:
-    """The schedules that this code knows, or the service's."""
+    """The schedules that this process knows, and those that the service's other processes do."""
     names = {*registry.schedules, *(name for code in workers.current_code(reader) for name in code.schedules)}
     return [_status(reader, row) for row in schedules.read(reader, names)]
 

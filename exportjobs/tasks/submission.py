@@ -12,7 +12,7 @@ from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
 from exportjobs.store.rows import JobKind
 from exportjobs.tasks.context_digest import without_presentation
-from exportjobs.tasks.params import is_plain_text
+from exportjobs.tasks.params import is_name
 from exportjobs.tasks.task import PRIORITY_RULE, Task, is_priority
 from exportjobs.tasks.values import as_json
 
@@ -30,7 +30,7 @@ def owner_name(owner: object) -> str:
     if isinstance(owner, bool) or not isinstance(owner, str | int):
         raise InvalidRequest(f"an owner must be a string or an integer, not {type(owner).__name__}")
     name = str(owner)
-    if not (0 < len(name) <= MAX_OWNER and is_plain_text(name)):
+    if not is_name(name, MAX_OWNER):
         raise InvalidRequest(f"an owner must have 1 to {MAX_OWNER} characters, with no NUL or lone surrogate")
     return name
 
@@ -77,7 +77,7 @@ class Submission:
     ) -> None:
         if params is not None and not isinstance(params, Mapping):
             raise InvalidRequest("params must be an object of names and values", field="params")
-        if key is not None and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY and is_plain_text(key)):
+        if key is not None and not is_name(key, MAX_KEY):
             raise InvalidRequest(f"an idempotency key must be text of 1 to {MAX_KEY} characters, with no NUL")
         if not (priority is None or is_priority(priority)):
             raise InvalidRequest(PRIORITY_RULE)

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.tasks.context import Context
-from exportjobs.tasks.params import Params, is_plain_text
+from exportjobs.tasks.params import Params, is_name
 
 MAX_NAME = 200
 PRIORITY_RULE = "priority must be a whole number between -1000 and 1000"
@@ -40,7 +40,7 @@ class Task(ABC):
     params = Params()
 
     def __init__(self, name: str, **options: Unpack[TaskOptions]) -> None:
-        if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME and is_plain_text(name)):
+        if not is_name(name, MAX_NAME):
             raise ConfigError(f"a task's name must be text of 1 to {MAX_NAME} characters, not {name!r}")
         for option in options.keys() - TaskOptions.__annotations__:
             raise ConfigError(f"{name}: {unknown('option', option, TaskOptions.__annotations__)}")

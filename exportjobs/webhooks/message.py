@@ -17,7 +17,7 @@ def secret(store: Store, owner: str | None, rotate: bool = False) -> str:
 
 
 def signed(job: Record, key: str) -> tuple[dict[str, str], bytes]:
-    """The headers and body of one attempt. A job ends once, so its id gives the message's."""
+    """The headers and body of one attempt. A job ends only once, so the message's id is made from the job's."""
     data = msgspec.structs.replace(job.snapshot(), webhook=None)
     body = msgspec.json.encode({"type": f"job.{job.status}", "timestamp": job.finished_at, "data": data})
     message_id, now = job.id.replace("job_", "msg_"), datetime.now(UTC)

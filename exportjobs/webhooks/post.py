@@ -55,7 +55,7 @@ def post(target: Endpoint, headers: dict[str, str], body: bytes, guard: Guard) -
 
 
 def _connect(target: Endpoint, addresses: list[Any], deadline: float) -> socket.socket:
-    try:  # an address that is silent leaves time for the others
+    try:  # Each address gets only a share of the time, so that a silent one leaves some for the others.
         plain = socket.create_connection((addresses[0], target.port), _left(deadline) / min(len(addresses), 3))
     except OSError:
         if len(addresses) == 1:
@@ -63,26 +63,26 @@ def _connect(target: Endpoint, addresses: list[Any], deadline: float) -> socket.
         return _connect(target, addresses[1:], deadline)
     if target.url.scheme == "http":
         return plain
-    with plain:  # wrapping takes its descriptor
+    with plain:  # This closes it only if wrapping fails, since the TLS socket takes over its descriptor.
         plain.settimeout(_left(deadline))
         return _tls().wrap_socket(plain, server_hostname=target.host.removesuffix("."))
 
 
-def _exchange(line: "_Timed", target: Endpoint, headers: dict[str, str], body: bytes) -> http.client.HTTPResponse:
+def _exchange(timed: "_Timed", target: Endpoint, headers: dict[str, str], body: bytes) -> http.client.HTTPResponse:
     """Send the request, and read the answer as far as its headers."""
     url = target.url
     if url.username is not None:
         login = base64.b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}"))
         headers = headers | {"Authorization": f"Basic {login.decode()}"}
     connection = http.client.HTTPConnection(target.host, target.port)
-    connection.sock, connection.default_port = line, 443 if url.scheme == "https" else 80
+    connection.sock, connection.default_port = timed, 443 if url.scheme == "https" else 80
     path = quote((url.path or "/") + (url.query and f"?{url.query}"), safe=string.punctuation)
     connection.request("POST", path, body, headers | {"Connection": "close"})
     return connection.getresponse()
 
 
 class _Timed(io.RawIOBase):
-    """A socket whose reads and writes share a deadline. Its own timeout starts again with each byte that drips in."""
+    """A socket whose reads and writes share a deadline. Its own timeout would start again with each byte."""
 
     def __init__(self, connected: socket.socket, deadline: float) -> None:
         self._socket, self._deadline = connected, deadline

@@ -17,7 +17,7 @@ from exportjobs.webhooks.deliver import deliver
 from exportjobs.webhooks.guard import Guard
 
 _POLL_EVERY = 0.5  # seconds between polls for retries, and for what other processes have left
-_LAST_CHANCE = 1  # seconds that a shutdown waits for receivers
+_SHUTDOWN_WAIT = 1  # seconds that a shutdown waits for receivers
 
 
 class _Attempt(threading.Thread):
@@ -39,22 +39,22 @@ class Sender:
         self._store, self._guard, self._registry = store, guard, registry
         self._backlog = Backlog()
         self._attempts: list[_Attempt] = []
-        self._has_news = False
-        self._next_poll = self._rested_at = 0.0
+        self._has_new_deliveries = False
+        self._next_poll = self._earliest_poll = 0.0
 
     def wake(self) -> None:
         """A commit of this process has added deliveries, which should go at once."""
-        self._has_news = True
+        self._has_new_deliveries = True
         self.loop.wake()
 
     def finish(self, deadline: float) -> None:
         """Stop, after a short wait for what is under way. The rest stays in the store."""
-        deadline = min(deadline, time.monotonic() + _LAST_CHANCE)
+        deadline = min(deadline, time.monotonic() + _SHUTDOWN_WAIT)
         self.loop.end()
         self.loop.join(deadline - time.monotonic())
-        self._rested_at = 0
+        self._earliest_poll = 0
         with contextlib.suppress(Unavailable, RuntimeError):  # An interpreter that is exiting starts no thread.
-            while (self._has_news or self._backlog.items or self._attempts) and time.monotonic() < deadline:
+            while (self._has_new_deliveries or self._backlog.items or self._attempts) and time.monotonic() < deadline:
                 self._step()
                 time.sleep(0.01)
 
@@ -64,25 +64,27 @@ class Sender:
         ended = {attempt: attempt.result for attempt in self._attempts if attempt.result}
         under_way = [attempt for attempt in self._attempts if attempt not in ended]
         renew_before = time.monotonic() - 0.3 * deliveries.LEASE / SECOND
-        ageing = [attempt for attempt in under_way if attempt.renewed_at < renew_before]
+        to_renew = [attempt for attempt in under_way if attempt.renewed_at < renew_before]
         wanted = self._backlog.take([attempt.receiver for attempt in under_way])
 
         def write(tx: Transaction) -> list[Claimed]:
             for attempt, result in ended.items():
                 deliveries.report(tx, attempt.claimed, result)
-            for attempt in ageing:
+            for attempt in to_renew:
                 deliveries.renew(tx, attempt.claimed)
             return [claimed for owed in wanted if (claimed := deliveries.claim(tx, owed))]
 
-        claims = self._store.write(write) if ended or ageing or wanted else []
+        claims = self._store.write(write) if ended or to_renew or wanted else []
         self._attempts = under_way
-        for attempt in ageing:
+        for attempt in to_renew:
             attempt.renewed_at = time.monotonic()
         for claimed in claims:
             self._start(claimed)
         if len(claims) < len(wanted):
             return 0
-        return min(max(self._rested_at - time.monotonic(), 0), _POLL_EVERY) if self._has_news else None
+        if self._has_new_deliveries:
+            return min(max(self._earliest_poll - time.monotonic(), 0), _POLL_EVERY)
+        return None
 
     def _start(self, claimed: Claimed) -> None:
         attempt = _Attempt(
@@ -93,10 +95,10 @@ class Sender:
 
     def _poll(self) -> None:
         began = time.monotonic()
-        if began >= self._rested_at and (self._has_news or began >= self._next_poll):
-            self._has_news = False
+        if began >= self._earliest_poll and (self._has_new_deliveries or began >= self._next_poll):
+            self._has_new_deliveries = False
             for owed in deliveries.due(self._store, list(self._registry.hooks)):
                 self._backlog.add(owed)
             # A long backlog is slow to read, so reading it gets a tenth of the time at most.
-            self._rested_at = began + min(10 * (time.monotonic() - began), 5)
+            self._earliest_poll = began + min(10 * (time.monotonic() - began), 5)
             self._next_poll = began + _POLL_EVERY

@@ -74,6 +74,12 @@ def test_the_cursor_stays_unless_the_file_is_verified_and_saved(db, url, monkeyp
     assert ids("--url", url) == ["1", "2"]
 
 
+def test_a_state_file_that_a_windows_editor_has_saved_is_read(db):
+    assert ids("--config", "jobs.toml") == ["1", "2"]
+    Path("state").write_text(Path("state").read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert ids("--config", "jobs.toml") == []
+
+
 def test_misuse_is_refused_and_no_file_is_harmed(db, url):
     for words, options, message in [
         (["--rows", "5"], {}, "does not go with --incremental"),

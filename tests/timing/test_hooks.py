@@ -20,7 +20,7 @@ KILLED_BEFORE_THE_CALL = """
 import os, signal, time
 from exportjobs import Manager, webhooks
 from tests.support import tasks
-webhooks.Sender._poll = lambda self: self._has_news and os.kill(os.getpid(), signal.SIGKILL)
+webhooks.Sender._poll = lambda self: self._has_new_deliveries and os.kill(os.getpid(), signal.SIGKILL)
 jobs = tasks.register(Manager())
 @jobs.on_finish
 def mail(job):

@@ -35,7 +35,7 @@ class Download(io.RawIOBase):
         if position < 0:
             raise OSError("negative seek position")
         if position != self._position:
-            self._hang_up()
+            self._close_body()
         self._position = position
         return position
 
@@ -49,7 +49,7 @@ class Download(io.RawIOBase):
         return len(data)
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_body()
         super().close()
 
     @translated()
@@ -59,10 +59,10 @@ class Download(io.RawIOBase):
         try:
             return self._body.read(size)
         except BaseException:
-            self._hang_up()
+            self._close_body()
             raise
 
-    def _hang_up(self) -> None:
+    def _close_body(self) -> None:
         if self._body is not None:
             self._body.close()
         self._body = None
