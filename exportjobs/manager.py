@@ -387,7 +387,7 @@ class Manager:
                 dispatcher.attempts[threading.get_ident()] = attempt
                 if time.monotonic() >= shutdown.deadline:
                     attempt.stop(policy.SHUTDOWN)
-                attempt.run(self.registry.surround)
+                attempt.run(self.registry.enter)
                 if not attempt.keeps_thread():
                     dispatcher.finish_and_claim(attempt, None)
                     return

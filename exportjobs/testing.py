@@ -42,7 +42,7 @@ class Isolated:
         """
         jobs, ran = self.jobs, {}
         while attempt := _next_attempt(jobs):
-            attempt.run(jobs.registry.surround)
+            attempt.run(jobs.registry.enter)
             _record(jobs, attempt, attempt.outcome or policy.CRASHED)
             ran[attempt.job.id] = True
             self._call_hooks()
@@ -106,7 +106,7 @@ def run(
 def _next_attempt(jobs: Manager) -> Attempt | None:
     def claim(tx: Transaction) -> Claim | None:
         enqueue.promote(tx)
-        return Claimer(jobs.settings, jobs.registry.runnable).claim(tx, "test")
+        return next(Claimer(jobs.settings, jobs.registry.runnable).claims(tx, "test"), None)
 
     if (found := jobs.store.write(claim)) is None:
         return None

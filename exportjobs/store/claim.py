@@ -7,6 +7,7 @@ next, or from one owner to the next, so jobs that a worker cannot take cost it n
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -57,10 +58,10 @@ _OWNERS = f"""
     FROM owners WHERE head IS NOT NULL AND place <= {OWNERS_AT_ONCE}
     ORDER BY running, served, head LIMIT 16"""
 _OLDEST = f"""
-    SELECT {{job}}, (
-        SELECT context || '\n' || body FROM exportjobs_requests
+    SELECT {{job}} || coalesce((
+        SELECT '\n' || context || '\n' || body FROM exportjobs_requests
         WHERE job_id = id AND size < {_SMALL} AND checkpoint IS NULL AND kept IS NULL
-    ) {READY} AND kind = ? AND owner || '' = ? ORDER BY stamp LIMIT 1 {{lock}}"""
+    ), '') {READY} AND kind = ? AND owner || '' = ? ORDER BY stamp LIMIT {{count}} {{lock}}"""
 
 
 class Waiting(NamedTuple):
@@ -111,21 +112,38 @@ class Claimer:
         kinds = waiting_kinds(reader)
         return any(each.kind is None for each in kinds) or any(self._candidates(reader, kinds, advance=False))
 
-    def claim(self, tx: Transaction, worker: str) -> Claim | None:
-        kinds = tx.once(waiting_kinds)
+    def claims(self, tx: Transaction, worker: str, most: int = 1) -> Iterator[Claim]:
+        """Start up to `most` jobs. Each choice waits until the one before it has been taken, so `safe` can see that."""
+        kinds = waiting_kinds(tx)
         for damaged in (each for each in kinds if each.kind is None):
             for job in select(tx, f"status || '' = 'queued' AND kind = ? {tx.database.skip_locked}", [damaged.text]):
                 finish.fail(tx, job, finish.DAMAGED)
+        at_once = most if most > 1 and self._leaves_no_choice(kinds) else 1
+        for _ in range(most // at_once):
+            if not (claims := self._take_best(tx, kinds, worker, at_once)):
+                return
+            yield from claims
+
+    def _leaves_no_choice(self, kinds: list[Waiting]) -> bool:
+        """Whether age alone orders the waiting jobs and nothing limits them, so that several can start at once."""
+        if len(kinds) != 1 or self._owner_workers or kinds[0].only_owner is None:
+            return False
+        return all(each.kind and not each.kind.risk and not lane for each, lane in self._runnable(kinds).items())
+
+    def _take_best(self, tx: Transaction, kinds: list[Waiting], worker: str, count: int) -> list[Claim]:
         for waiting, lane, owner in self._candidates(tx, kinds, advance=True):
             if not (_has_room(tx, "lane", lane, self._lanes.get(lane or "")) and self._owner_has_room(tx, owner)):
                 continue
-            for packed, request in tx.run(_oldest(tx.database.pack, tx.database.skip_locked), [waiting.text, owner]):
+            if rows := tx.run(_oldest(tx.database.pack, tx.database.skip_locked, count), [waiting.text, owner]):
                 assert waiting.kind
-                context, _, body = (request or "").partition("\n")  # Our JSON has no line breaks.
-                payload = Payload(body, context, None, None) if request else None
-                job = _start(tx, unpack_job(packed), worker, lane)
-                return Claim(job, waiting.kind.task, payload, waiting.several or len(kinds) > 1)
-        return None
+                task, more = waiting.kind.task, waiting.several or len(kinds) > 1
+                found = [text.split("\n", 2) for (text,) in rows]  # Our JSON has no line breaks.
+                jobs = _start(tx, [unpack_job(packed) for packed, *_ in found], worker, lane)
+                return [
+                    Claim(job, task, Payload(request[1], request[0], None, None) if request else None, more)
+                    for job, (_, *request) in zip(jobs, found, strict=True)
+                ]
+        return []
 
     def _owner_has_room(self, tx: Transaction, owner: str) -> bool:
         return _has_room(tx, "owner", owner, self._owner_workers)
@@ -156,14 +174,16 @@ class Claimer:
             start, claims, rows = "", 0, reader.run(statement, ["", reader.database.many(kinds)])
         found = [(text, owner) for text, owner, _, _, running, _ in rows if running < limit or not owner]
         # A group has as many claims as it has owners, so that those of a small group get no more than the others.
-        stays = found and claims + advance < rows[0][3]
-        self._groups[_priority(first)] = (start, claims + advance) if stays else ((rows and rows[0][2]) or "", 0)
+        if not found or (advance and claims + 1 >= rows[0][3]):
+            self._groups[_priority(first)] = (rows and rows[0][2]) or "", 0
+        elif advance:  # A mere look runs beside the claims, and must not write back what they have changed since.
+            self._groups[_priority(first)] = start, claims + 1
         return found
 
 
 @functools.cache
-def _oldest(pack: str, lock: str) -> str:
-    return _OLDEST.format(job=pack.format(JOB_COLUMNS), lock=lock)
+def _oldest(pack: str, lock: str, count: int) -> str:
+    return _OLDEST.format(job=pack.format(JOB_COLUMNS), lock=lock, count=count)
 
 
 def _priority(waiting: Waiting) -> int:
@@ -177,15 +197,20 @@ def _has_room(tx: Transaction, column: str, name: str | None, limit: int | None)
     return tx.try_lock(column, name) and running_by(tx, column).get(name, 0) < limit
 
 
-def _start(tx: Transaction, job: JobRow, worker: str, lane: str | None) -> JobRow:
-    token = max(tx.next_stamp(), job.token + 1)
-    changes = {
-        "token": token,
-        "worker": worker,
-        "lane": lane,
-        "attempt": job.attempt + 1,
-        "started": job.started or tx.now,
-    }
-    move(tx, job, Transition.CLAIM, changes | {"rows_done": None, "waiting_for": None})
-    counters.observe(tx, "wait", tx.now - job.due)
-    return replace(job, status="running", **changes)
+def _start(tx: Transaction, jobs: list[JobRow], worker: str, lane: str | None) -> list[JobRow]:
+    """Jobs with the same past, such as all that have never run, get the same token from one statement."""
+    running = []
+    for (token, attempt, started), group in itertools.groupby(jobs, attrgetter("token", "attempt", "started")):
+        changes = {
+            "token": max(tx.next_stamp(), token + 1),
+            "worker": worker,
+            "lane": lane,
+            "attempt": attempt + 1,
+            "started": started or tx.now,
+        }
+        alike = list(group)
+        move(tx, alike, Transition.CLAIM, changes | {"rows_done": None, "waiting_for": None})
+        for job in alike:
+            counters.observe(tx, "wait", tx.now - job.due)
+            running.append(replace(job, status="running", **changes))
+    return running

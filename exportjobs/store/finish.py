@@ -80,7 +80,7 @@ def _end(
         trash.add_keys(tx, job.id, read.named_keys(tx, job.id))
         changes["kept"] = None
     changes |= {"finished": tx.now, "expires": tx.now + tx.store.retention, "result": to_json(result)}
-    if not move(tx, job, transition, changes | {"checkpoint": None, "waiting_for": None}, if_also):
+    if not move(tx, [job], transition, changes | {"checkpoint": None, "waiting_for": None}, if_also):
         return False
     state = TRANSITIONS[STATES[job.status], transition]
     tx.counts[f"finished {state!s} {job.task}"] += 1

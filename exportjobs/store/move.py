@@ -1,6 +1,6 @@
 """Changing a job's state. No other code does, so only the moves of the transition table can happen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exportjobs.job import TRANSITIONS, State, Transition
@@ -18,20 +18,28 @@ def unchanged(job: JobRow) -> dict[str, Any]:
 
 
 def move(
-    tx: Transaction, job: JobRow, transition: Transition, changes: dict[str, Any], if_also: Mapping[str, Any] = {}
+    tx: Transaction,
+    jobs: Sequence[JobRow],
+    transition: Transition,
+    changes: dict[str, Any],
+    if_also: Mapping[str, Any] = {},
 ) -> bool:
-    """Move a job whose row this transaction has locked; or else, with `if_also`, say whether the guard held."""
-    state = TRANSITIONS[STATES[job.status], transition]
+    """Move jobs that have the same status and token, and whose rows this transaction has locked.
+
+    With `if_also`, one job may be moved without that lock, and the answer says whether the guard held.
+    """
+    first, ids = jobs[0], tuple([job.id for job in jobs])
+    state = TRANSITIONS[STATES[first.status], transition]
     status = "delayed" if state is State.QUEUED and changes["due"] > tx.now else str(state)
-    changes = {"status": status, "worker": None, **changes}
+    guard, changes = {**unchanged(first), "id": ids, **if_also}, {"status": status, "worker": None, **changes}
     if not if_also:
-        tx.send_update("jobs", unchanged(job), **changes)
-    elif not tx.update("jobs", {**unchanged(job), **if_also}, **changes):
+        tx.send_update("jobs", guard, **changes)
+    elif not tx.update("jobs", guard, **changes):
         return False
-    tx.counts[counters.WAITING] += (status in _WAITING) - (job.status in _WAITING)
-    tx.made_ready += status == "queued"
-    tx.changed.add(job.id)
-    tx.state_changes.append(
-        StateChange(job.id, job.owner or None, job.task, state, changes.get("attempt", job.attempt))
-    )
+    tx.counts[counters.WAITING] += ((status in _WAITING) - (first.status in _WAITING)) * len(jobs)
+    tx.made_ready += (status == "queued") * len(jobs)
+    tx.changed.update(ids)
+    for job in jobs:
+        attempt = changes.get("attempt", job.attempt)
+        tx.state_changes.append(StateChange(job.id, job.owner or None, job.task, state, attempt))
     return True

@@ -24,8 +24,10 @@ _SHORT_COLUMNS = """
     id, task, owner, job.status, percent, attempt, restarts, rows_done, canceled_by, waiting_for, lane, schedule,
     job.created, run_at, started, finished, expires, erased, fingerprint, webhook_url, job.attempts, kind, worker,
     webhook.status, webhook.attempts, webhook.due, webhook.error"""
+# A job comes as one column, with a line for each piece of JSON, so that a damaged piece spoils only itself.
 _SELECT = """
-    SELECT {}, files, result, (SELECT body FROM exportjobs_requests WHERE job_id = id AND shown = 1)
+    SELECT {} || '\n' || coalesce(files, '') || '\n' || coalesce(result, '') || '\n'
+        || coalesce((SELECT body FROM exportjobs_requests WHERE job_id = id AND shown = 1), '')
     FROM exportjobs_jobs AS job LEFT JOIN exportjobs_deliveries AS webhook ON webhook.job_id = id AND webhook.hook = ''
     WHERE """
 
@@ -101,17 +103,18 @@ def stored_files(text: str | None) -> tuple[StoredFile, ...]:
 def decoded(text: str | None, kind: type[T], otherwise: T) -> T:
     """A JSON column's value. One that is damaged reads as empty, so that it cannot break a list of other jobs."""
     try:
-        return otherwise if text is None else msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind) if text else otherwise
     except msgspec.DecodeError:
         return otherwise
 
 
 def _records(reader: Reader, clause: str, params: Sequence[Any]) -> list[Record]:
     rows = reader.run(_SELECT.format(reader.database.pack.format(_SHORT_COLUMNS)) + clause, params)
-    return [_record(msgspec.json.decode(packed), *rest) for packed, *rest in rows]
+    return [_record(*lines.split("\n", 3)) for (lines,) in rows]
 
 
-def _record(row: Sequence[Any], files: str | None, result_json: str | None, request: str | None) -> Record:
+def _record(packed: str, files: str, result_json: str, request: str) -> Record:
+    row = msgspec.json.decode(packed)
     job_id, task, owner, status, percent, attempt, restarts, rows, canceled_by, waiting_for, lane, schedule = row[:12]
     created, run_at, started, finished, expires, erased = row[12:18]
     fingerprint, webhook_url, attempts, kind, worker, delivery, tries, next_try, delivery_error = row[18:]

@@ -18,7 +18,9 @@ from exportjobs.store.db.sqlite import Sqlite
 from exportjobs.store.transaction import Reader, Transaction
 
 T = TypeVar("T")
-TakeWrites = Callable[[], list[PendingWrite[Transaction]]]
+Item = TypeVar("Item")
+Work = tuple[Callable[..., Any], object]  # a verb, and its item if it is one for `write_together`
+TakeWrites = Callable[[], list[PendingWrite[Work]]]
 
 
 class Store:
@@ -73,22 +75,33 @@ class Store:
     def now(self) -> int:
         return self.database.now(self.run)
 
-    def write(self, verb: Callable[[Transaction], T], *, last: bool = False) -> T:
+    def write(self, verb: Callable[[Transaction], T]) -> T:
         """Run `verb` in a transaction, perhaps shared, and return once that is synced.
 
-        If the transaction fails, `verb` may be run again in another. `last` puts it after the other verbs.
+        If the transaction fails, `verb` may be run again in another.
         """
-        return self._committer.write(verb, last)
+        result: T = self._committer.write((verb, None))
+        return result
 
     def write_submit(self, verb: Callable[[Transaction], T]) -> T:
         """Like `write`, for a verb that may take the lock that submits share."""
-        return self._submit_committer.write(verb)
+        result: T = self._submit_committer.write((verb, None))
+        return result
+
+    def write_together(self, verb: Callable[[Transaction, list[Item]], Sequence[T]], item: Item) -> T:
+        """Like `write`, for a verb that takes the items of all who share its transaction and gives each a result.
+
+        It runs after the transaction's other verbs.
+        """
+        result: T = self._committer.write((verb, item))
+        return result
 
     def write_with(self, connection: object, verb: Callable[[Transaction], T]) -> T:
         """Run `verb` in the host's own transaction."""
         hosts = HostConnection(connection, self.database, self.run)
-        result = verb(Transaction(self, hosts, is_hosts=True))
-        self.database.notify(hosts, always=True)
+        tx = Transaction(self, hosts, is_hosts=True)
+        result = verb(tx)
+        self.database.notify(tx.flushed(), always=True)
         return result
 
     def check_writable(self) -> None:
@@ -120,18 +133,12 @@ class Store:
         connection.send(self.database.begin)
         tx = Transaction(self, connection)
         try:
-            for write in sorted(take(), key=lambda write: write.last):
-                try:
-                    write.result, write.error = write.verb(tx), None
-                except ConfigError:
-                    raise
-                except ExportJobsError as refusal:
-                    write.error = refusal
+            _apply(tx, take())
             counters.flush(tx, self._shard)
             if tx.state_changes or tx.canceled or tx.made_ready:
                 self.database.notify(connection)
             with self.cache.changing(tx.changed):
-                connection.run("COMMIT")
+                tx.run("COMMIT")
             try:
                 self._on_commit(tx)
             except Exception:  # If this were raised, the committed verbs would be run again.
@@ -139,6 +146,24 @@ class Store:
         finally:
             if not tx.visible.is_set():
                 tx.visible.set()
+
+
+def _apply(tx: Transaction, writes: list[PendingWrite[Work]]) -> None:
+    together: dict[Callable[..., Any], list[PendingWrite[Work]]] = {}
+    for write in writes:
+        verb, item = write.work
+        if item is not None:
+            together.setdefault(verb, []).append(write)
+            continue
+        try:
+            write.result, write.error = verb(tx), None
+        except ConfigError:
+            raise
+        except ExportJobsError as refusal:
+            write.error = refusal
+    for verb, group in together.items():
+        for write, result in zip(group, verb(tx, [write.work[1] for write in group]), strict=True):
+            write.result = result
 
 
 def _database(url: str) -> Database:

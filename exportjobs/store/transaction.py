@@ -3,8 +3,9 @@
 import functools
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from exportjobs.job import State
@@ -12,6 +13,7 @@ from exportjobs.store.db.database import Connection, Database, ResultSet
 
 T = TypeVar("T")
 
+_MOST_PARAMS = 999  # in one statement, before SQLite 3.32
 _ALWAYS = threading.Event()
 _ALWAYS.set()
 
@@ -48,7 +50,8 @@ class Transaction:
     def __init__(self, store: StoreLike, connection: Connection, is_hosts: bool = False) -> None:
         self.store, self.database = store, store.database
         self.is_hosts = is_hosts  # If so, the host commits it later, and nothing here hears of that.
-        self.run, self.change, self.send = connection.run, connection.change, connection.send
+        self._connection = connection
+        self._new_rows: defaultdict[tuple[str, tuple[str, ...]], list[Iterable[Any]]] = defaultdict(list)
         self.now = self.database.now(self.run)
         self.counts: defaultdict[str, int] = defaultdict(int)  # to add to the counters
         # This is set once any transaction that begins later is sure to see what this one wrote.
@@ -60,6 +63,22 @@ class Transaction:
         self.made_ready = 0  # how many stored jobs became free to start
         self.added_deliveries = self.added_trash = False
         self._memo: dict[object, Any] = {}
+
+    def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:
+        return self.flushed().run(statement, params)
+
+    def send(self, statement: str, params: Sequence[Any] = ()) -> None:
+        self.flushed().send(statement, params)
+
+    def flushed(self) -> Connection:
+        """The connection, once it has been given the rows that `insert` holds back."""
+        while self._new_rows:
+            (table, columns), rows = self._new_rows.popitem()
+            at_once = _MOST_PARAMS // len(columns)
+            for start in range(0, len(rows), at_once):
+                some = rows[start : start + at_once]
+                self._connection.send(_insert(table, columns, len(some)), list(chain.from_iterable(some)))
+        return self._connection
 
     def next_stamp(self) -> int:
         return self.store.next_stamp(self.now)
@@ -85,11 +104,15 @@ class Transaction:
         return self.database.one_writer or bool(self.run(statement, [_number(name)])[0][0])
 
     def insert(self, table: str, **columns: Any) -> None:
-        self.send(_insert(table, tuple(columns)), tuple(columns.values()))
+        """Add a row. It waits for the next statement of any other kind, so that rows which are alike can share one."""
+        self._new_rows[table, tuple(columns)].append(columns.values())
 
     def update(self, table: str, guard: Mapping[str, Any], **changes: Any) -> bool:
-        """Change the row that matches `guard`, and say whether one did. In a guard, None matches NULL."""
-        return self.change(*_update(table, guard, changes)) > 0
+        """Change the rows that match `guard`, and say whether any did.
+
+        In a guard, None matches NULL, and a tuple matches each of its values.
+        """
+        return self.flushed().change(*_update(table, guard, changes)) > 0
 
     def send_update(self, table: str, guard: Mapping[str, Any], **changes: Any) -> None:
         """Like `update`, where the answer is not needed."""
@@ -101,17 +124,25 @@ def _number(name: tuple[str, ...]) -> int:
 
 
 @functools.cache
-def _insert(table: str, columns: tuple[str, ...]) -> str:
-    return f"INSERT INTO exportjobs_{table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+def _insert(table: str, columns: tuple[str, ...], rows: int) -> str:
+    return f"INSERT INTO exportjobs_{table} ({', '.join(columns)}) VALUES {', '.join([_marks(len(columns))] * rows)}"
 
 
 def _update(table: str, guard: Mapping[str, Any], changes: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    wanted = [value for value in guard.values() if value is not None]
-    tests = tuple([(column, value is None) for column, value in guard.items()])
-    return _update_statement(table, tuple(changes), tests), [*changes.values(), *wanted]
+    params, counts = [*changes.values()], []
+    for wanted in guard.values():
+        values = wanted if type(wanted) is tuple else () if wanted is None else (wanted,)
+        params += values
+        counts.append(len(values))
+    return _update_statement(table, (*changes,), (*guard,), (*counts,)), params
 
 
 @functools.cache
-def _update_statement(table: str, columns: tuple[str, ...], tests: tuple[tuple[str, bool], ...]) -> str:
-    guard = " AND ".join(f"{column} IS NULL" if is_null else f"{column} = ?" for column, is_null in tests)
+def _update_statement(table: str, columns: tuple[str, ...], tested: tuple[str, ...], counts: tuple[int, ...]) -> str:
+    tests = ("IS NULL" if not count else "= ?" if count == 1 else f"IN {_marks(count)}" for count in counts)
+    guard = " AND ".join(f"{column} {test}" for column, test in zip(tested, tests, strict=True))
     return f"UPDATE exportjobs_{table} SET {', '.join(f'{column} = ?' for column in columns)} WHERE {guard}"
+
+
+def _marks(count: int) -> str:
+    return f"({', '.join('?' * count)})"

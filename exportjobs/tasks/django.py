@@ -5,7 +5,7 @@ Django is imported here only after the host has imported it.
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
@@ -56,45 +56,45 @@ def in_tenant_schema() -> bool:
     return bool(tenants and _tenant_connection(tenants).schema_name != tenants.get_public_schema_name())
 
 
-@contextlib.contextmanager
-def around(ctx: Context) -> Iterator[None]:
-    """Run a job's code on new connections, in the language, zone and tenant that `with_caller` recorded."""
-    with _new_connections(), contextlib.ExitStack() as stack:
-        if is_set_up():
-            from django.utils import timezone, translation
+def enter(ctx: Context, stack: contextlib.ExitStack) -> None:
+    """Give a job's code new connections, and the language, zone and tenant that `with_caller` recorded."""
+    _set_connections_aside(stack)
+    if is_set_up():
+        from django.utils import timezone, translation
 
-            if isinstance(language := ctx.context.get("language"), str):
-                stack.enter_context(translation.override(language))
-            if zone := ctx.context.get("timezone") or _zone_name():
-                stack.enter_context(timezone.override(ZoneInfo(ctx.context.setdefault("timezone", zone))))
-        if schema := ctx.context.get(SCHEMA):
-            stack.enter_context(_in_schema(schema))
-            ctx.owner = without_schema(ctx.owner, ctx.context)
-        yield
+        if isinstance(language := ctx.context.get("language"), str):
+            stack.enter_context(translation.override(language))
+        if zone := ctx.context.get("timezone") or _zone_name():
+            stack.enter_context(timezone.override(ZoneInfo(ctx.context.setdefault("timezone", zone))))
+    if schema := ctx.context.get(SCHEMA):
+        stack.enter_context(_in_schema(schema))
+        ctx.owner = without_schema(ctx.owner, ctx.context)
 
 
-@contextlib.contextmanager
-def _new_connections() -> Iterator[None]:
+def _set_connections_aside(stack: contextlib.ExitStack) -> None:
     """No job meets a stale connection, or another's session state. Only a test's own connections are kept."""
+    if not (connections := _connections()):
+        stack.callback(_restore_connections, {}, ())  # The job itself may set Django up.
+        return
     earlier = {each.alias: each for each in _opened()}
     kept = {alias for alias, each in earlier.items() if each.in_atomic_block or _is_in_memory(each)}
-    connections = _connections()
+    stack.callback(_restore_connections, earlier, kept)
     for alias in earlier.keys() - kept:
         del connections[alias]
-    for alias, settings in connections.settings.items() if connections else ():
+    for alias, settings in connections.settings.items():
         if alias not in kept and settings["OPTIONS"].get("pool"):  # The pool would hand the session to another user.
             unpooled = {name: value for name, value in settings["OPTIONS"].items() if name != "pool"}
             connections[alias].settings_dict = settings | {"OPTIONS": unpooled}
-    try:
-        yield
-    finally:
-        for connection in _opened():
-            if connection.alias not in kept:
-                del _connections()[connection.alias]
-                with contextlib.suppress(Exception):  # A connection that cannot be closed is gone all the same.
-                    connection.close()
-        for alias, connection in earlier.items():
-            connections[alias] = connection
+
+
+def _restore_connections(earlier: Mapping[str, Any], kept: Collection[str]) -> None:
+    for connection in _opened():
+        if connection.alias not in kept:
+            del _connections()[connection.alias]
+            with contextlib.suppress(Exception):  # A connection that cannot be closed is gone all the same.
+                connection.close()
+    for alias, connection in earlier.items():
+        _connections()[alias] = connection
 
 
 def _connections() -> Any:

@@ -11,7 +11,7 @@ from exportjobs.store.claim import Waiting
 from exportjobs.store.workers import Code
 from exportjobs.tasks import django
 from exportjobs.tasks.context import Context
-from exportjobs.tasks.context_digest import keyed_by
+from exportjobs.tasks.context_digest import digest_secret
 from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.task import Task
 
@@ -76,17 +76,25 @@ class Registry:
         return task
 
     def validate(self, task: Task, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any]) -> object:
-        with keyed_by(self.secret):
+        before = digest_secret.set(self.secret)
+        try:
             return task.validate(request, owner, context)
+        finally:
+            digest_secret.reset(before)
+
+    def enter(self, ctx: Context, stack: contextlib.ExitStack) -> None:
+        """Enter what the host and `around` put around a job's code, until the stack closes."""
+        stack.callback(digest_secret.reset, digest_secret.set(self.secret))
+        django.enter(ctx, stack)
+        for wrapper in self.wrappers:
+            stack.enter_context(wrapper())
+        for around in self.arounds:
+            stack.enter_context(around(ctx))
 
     @contextlib.contextmanager
     def surround(self, ctx: Context) -> Iterator[None]:
-        """Enter what the host and `around` put around a job's code."""
-        with keyed_by(self.secret), django.around(ctx), contextlib.ExitStack() as stack:
-            for wrapper in self.wrappers:
-                stack.enter_context(wrapper())
-            for around in self.arounds:
-                stack.enter_context(around(ctx))
+        with contextlib.ExitStack() as stack:
+            self.enter(ctx, stack)
             yield
 
 

@@ -37,7 +37,7 @@ def owner_name(owner: object) -> str:
 
 def trusted_context(context: Mapping[str, Any] | None) -> dict[str, Any]:
     """A job's context as it will read back from the store."""
-    if context is None:
+    if context is None or context == {}:
         return {}
     if not isinstance(context, Mapping):
         raise ConfigError(f"context must be a dict, not {type(context).__name__}")
@@ -91,9 +91,11 @@ class Submission:
     @property
     def fingerprint(self) -> str | None:
         """What a repeat of the idempotency key must match. With another context, its job may hold another's rows."""
+        if self.key is None:
+            return None
         trusted = without_presentation(self.context)
         asked = [self.task, dict(self.params), self.webhook_url]
-        return self.key and fingerprint([*asked, trusted] if trusted else asked)
+        return fingerprint([*asked, trusted] if trusted else asked)
 
     def new_job(
         self, tasks: Tasks, settings: Settings, admin: bool = False, extra: Mapping[str, Any] | None = None

@@ -1,6 +1,7 @@
 """The WSGI application: it finds the route, checks who is calling, and turns any error into a problem document."""
 
 import contextlib
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,8 @@ class App:
         self.jobs, self.auth = jobs, auth
         rules = [Rule(route.path, methods=[route.method], endpoint=route, strict_slashes=False) for route in ROUTES]
         self.url_map = Map(rules, merge_slashes=False)
-        self._match = self.url_map.bind("").match  # bound once: no route depends on the host
+        # No route depends on the host, and most requests repeat a recent path.
+        self._match = functools.lru_cache(maxsize=512)(self.url_map.bind("").match)
 
     def __call__(self, environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
         return self.respond(Request(environ, populate_request=False))(environ, start_response)

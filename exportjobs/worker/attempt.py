@@ -6,6 +6,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,13 +21,14 @@ from exportjobs.store import Store, progress, read
 from exportjobs.store.claim import Claim
 from exportjobs.store.rows import JobResult, Kept
 from exportjobs.tasks.context import Context
-from exportjobs.tasks.registry import Around
 from exportjobs.tasks.task import Task
 from exportjobs.tasks.values import as_json, storable
 from exportjobs.worker import policy
 from exportjobs.worker.policy import Cause, Outcome
 
 MAX_VALUE = 256 << 10
+
+Enter = Callable[[Context, contextlib.ExitStack], None]  # such as `Registry.enter`
 
 log = logging.getLogger("exportjobs")
 
@@ -66,18 +68,20 @@ class Attempt:
         """Decide that the thread goes on to other jobs, unless it has been replaced."""
         return self._fate.acquire(blocking=False)
 
-    def run(self, surround: Around) -> None:
+    def run(self, enter: Enter) -> None:
         """Run the task and set `outcome`. Nothing that it raises gets out, and no context variable that it sets."""
         try:
-            outcome = self.returned(contextvars.Context().run(self.call, surround))
+            outcome = self.returned(contextvars.Context().run(self.call, enter))
         except BaseException as error:
             outcome = self.stopped or self._failed(error)
         self.context._callbacks.clear()
         self.outcome = outcome if not self.context._wrote else replace(outcome, wrote=True)
 
-    def call(self, surround: Around = contextlib.nullcontext) -> Any:
+    def call(self, enter: Enter | None = None) -> Any:
         request = self._load()
-        with surround(self.context), self.context._until_return:
+        with self.context._until_return as stack:
+            if enter:
+                enter(self.context, stack)
             self.context.check()
             return self.task.run(self.context, request)
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from exportjobs.errors import Unavailable
@@ -14,10 +15,19 @@ from exportjobs.tasks.registry import Registry
 from exportjobs.worker import policy
 from exportjobs.worker.attempt import Attempt
 from exportjobs.worker.lease import Lease
-from exportjobs.worker.policy import Risk
+from exportjobs.worker.policy import Outcome, Risk
 from exportjobs.worker.tickets import Ticket, TicketQueue
 
 log = logging.getLogger("exportjobs")
+
+
+class _Turn(Struct):
+    """What one thread has to write."""
+
+    thread: int
+    ended: Attempt | None
+    outcome: Outcome | None
+    has_ticket: bool
 
 
 class Dispatcher:
@@ -46,24 +56,14 @@ class Dispatcher:
 
     def finish_and_claim(self, ended: Attempt | None, ticket: Ticket | None) -> Claim | None:
         """Record how an attempt ended, and spend a ticket on a claim. This waits out an outage of the store."""
-        thread, outcome = threading.get_ident(), ended and ended.outcome
-
-        def verb(tx: Transaction) -> Claim | None:
-            self._claims.pop(thread, None)
-            if ended and outcome:
-                policy.record(tx, ended.job, outcome, self._settings)
-            claim = self._claimer.claim(tx, self._lease.id) if ticket and not self._tickets.closed else None
-            if claim:
-                self._claims[thread] = claim.job
-            return claim
-
+        thread, outcome = threading.get_ident(), ended.outcome if ended else None
         if ticket:
             ticket.wait()
         while True:
             try:
                 if ticket and not self._lease.valid and not self._tickets.closed:
                     self._lease.renew()
-                claim = self._store.write(verb, last=True)
+                claim = self._store.write_together(self._write, _Turn(thread, ended, outcome, bool(ticket)))
                 break
             except Unavailable:
                 pause = 0.2
@@ -96,10 +96,21 @@ class Dispatcher:
         self._store.write(verb)
         self._lease.lock_files.remove(self._lease.id)
 
+    def _write(self, tx: Transaction, turns: list[_Turn]) -> list[Claim | None]:
+        for turn in turns:
+            self._claims.pop(turn.thread, None)
+            if turn.ended and turn.outcome:
+                policy.record(tx, turn.ended.job, turn.outcome, self._settings)
+        claims = {}
+        if not self._tickets.closed and (free := [turn.thread for turn in turns if turn.has_ticket]):
+            for thread, claim in zip(free, self._claimer.claims(tx, self._lease.id, len(free)), strict=False):
+                claims[thread], self._claims[thread] = claim, claim.job
+        return [claims.get(turn.thread) for turn in turns]
+
     def _safe_to_start(self, lanes: Lanes) -> Lanes:
         """Of those kinds, the ones that may run beside the jobs that this process has now."""
-        abandoned = {attempt.job.token for attempt in self.running() if attempt.abandoned}
-        beside = [job for job in self._claims.copy().values() if job.token not in abandoned]
+        abandoned = [attempt.job for attempt in self.running() if attempt.abandoned]
+        beside = [job for job in self._claims.copy().values() if job not in abandoned]
         risks = [kind.risk for job in beside if (kind := kind_of(job.kind))]
         for each in lanes if beside else ():
             # A job that must run alone waits unseen for those that were here before it, then holds the others back.

@@ -151,7 +151,7 @@ def _requeue(tx: Transaction, job: JobRow, transition: Transition, pause: float,
         changes["kind"] = to_json(replace(kind, risk=_risk(after, attempt)))
     move(
         tx,
-        job,
+        [job],
         transition,
         {"attempt": attempt, "due": tx.now + int(pause * SECOND), "restarts": job.restarts + 1} | changes,
     )

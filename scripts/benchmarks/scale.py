@@ -45,7 +45,7 @@ class Subject:
         """A worker's commit: it claims a job and records an end."""
 
         def change(tx):
-            job = Claimer(self.jobs.settings, self.jobs.registry.runnable).claim(tx, "worker").job
+            job = next(Claimer(self.jobs.settings, self.jobs.registry.runnable).claims(tx, "worker")).job
             policy.record(tx, job, policy.Outcome(policy.Cause.RETURNED), self.jobs.settings)
             return job
 

@@ -59,7 +59,7 @@ def test_a_node_that_freezes_among_its_large_running_jobs_stops_no_other(manager
 def test_a_claim_passes_a_job_that_another_claim_has_locked(manager, frozen):
     jobs = manager()
     first, second = jobs.submit("echo"), jobs.submit("echo")
-    frozen(lambda tx: jobs._dispatcher._claimer.claim(tx, "other"))
+    frozen(lambda tx: list(jobs._dispatcher._claimer.claims(tx, "other")))
     with jobs:
         assert (jobs.wait(second.id, 30).status, jobs.get(first.id).status) == ("succeeded", "queued")
 

@@ -47,6 +47,15 @@ def test_one_bad_write_does_not_fail_those_that_share_its_commit(manager):
     assert {job.id for job in jobs.list()} == {future.result().id for future in good}
 
 
+def test_a_transaction_reads_the_rows_that_it_has_added_however_many(manager):
+    def add_and_sum(tx):
+        for number in range(20_000):
+            tx.insert("counters", name="added", shard=str(number), value=number)
+        return tx.run("SELECT CAST(sum(value) AS BIGINT) FROM exportjobs_counters WHERE name = 'added'")
+
+    assert manager().store.write(add_and_sum) == [(sum(range(20_000)),)]
+
+
 def test_the_schema_refuses_a_state_that_cannot_be(manager):
     jobs = manager()
     jobs.submit("echo")

@@ -77,9 +77,9 @@ def test_time_in_the_queue_between_two_outages_does_not_count_as_outage(manager)
 
 def test_an_error_in_the_next_claim_does_not_fail_the_job_that_shares_its_commit(manager, monkeypatch):
     jobs = manager(workers=1)
-    made, claim, calls = [jobs.submit("echo") for _ in range(2)], jobs._dispatcher._claimer.claim, itertools.count()
+    made, claim, calls = [jobs.submit("echo") for _ in range(2)], jobs._dispatcher._claimer.claims, itertools.count()
     monkeypatch.setattr(
-        jobs._dispatcher._claimer, "claim", lambda *args: 1 / 0 if next(calls) in (1, 2) else claim(*args)
+        jobs._dispatcher._claimer, "claims", lambda *args: 1 / 0 if next(calls) in (1, 2) else claim(*args)
     )
     with jobs:
         assert [jobs.wait(job.id, 30).status for job in made] == ["succeeded"] * 2
@@ -113,7 +113,7 @@ class Process:
         def take(tx):
             tx.send("UPDATE exportjobs_jobs SET due = ? WHERE status = 'delayed'", [due])
             enqueue.promote(tx)
-            return self.jobs._dispatcher._claimer.claim(tx, self.jobs._lease.id)
+            return next(self.jobs._dispatcher._claimer.claims(tx, self.jobs._lease.id), None)
 
         if found := self.jobs.store.write(take):
             self.jobs._dispatcher._claims[found.job.token] = found.job

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, Manager, QueueFull
-from exportjobs.store import claim
+from exportjobs.store import claim, counters, rows
 from exportjobs.worker.tickets import TicketQueue
 from tests.support import tasks
 from tests.support.processes import eventually
@@ -60,6 +60,38 @@ def test_the_owner_with_fewer_jobs_running_goes_first(manager, tmp_path):
         (tmp_path / "go").touch()
         eventually(lambda: jobs.get(newer.id).status == "running")
         assert jobs.get(older.id).waiting_for == "no worker is free yet"
+
+
+def claim_together(jobs, most):
+    return [each.job for each in jobs.store.write(lambda tx: list(jobs._dispatcher._claimer.claims(tx, "w", most)))]
+
+
+def test_jobs_that_are_claimed_together_are_the_oldest_and_keep_their_own_pasts(manager):
+    jobs = manager()
+    ids = [jobs.submit("echo").id for _ in range(6)]
+    jobs.store.run(f"UPDATE exportjobs_jobs SET attempt = 1, started = 7, token = {2**62} WHERE id = ?", [ids[2]])
+    claims = claim_together(jobs, 5)
+    assert [(job.id, job.attempt) for job in claims] == list(zip(ids, [1, 1, 2, 1, 1], strict=False))
+    assert (claims[2].token, claims[2].started) == (2**62 + 1, 7)
+    assert claims == rows.select(jobs.store, rows.having_status("running"))
+    assert counters.waiting(jobs.store) == 1
+    assert [job.id for job in claim_together(jobs, 5)] == ids[5:]
+
+
+@pytest.mark.parametrize(
+    ("settings", "submits", "claimed"),
+    [
+        ({}, ["a", "a", "a", "b"], "aba"),
+        ({"owner_workers": 2}, ["a"] * 4, "aa"),
+        ({"lanes": {"heavy": 1}}, ["a"] * 4, "a"),
+    ],
+)
+def test_claims_in_one_commit_respect_fairness_and_limits(manager, settings, submits, claimed):
+    jobs = manager(**settings)
+    jobs.task(tasks.sleep, name="work", lane=next(iter(settings.get("lanes", [None]))))
+    for owner in submits:
+        jobs.submit("work", owner=owner)
+    assert "".join(job.owner for job in claim_together(jobs, 3)) == claimed
 
 
 def test_other_jobs_pass_a_full_lane_and_the_waiting_one_says_why(manager):

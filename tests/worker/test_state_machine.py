@@ -114,7 +114,7 @@ def test_every_history_follows_the_transition_table(manager):
             def take(tx):
                 tx.send("UPDATE exportjobs_jobs SET due = 0 WHERE status = 'delayed'")
                 enqueue.promote(tx)
-                return jobs._dispatcher._claimer.claim(tx, jobs._lease.id)
+                return next(jobs._dispatcher._claimer.claims(tx, jobs._lease.id), None)
 
             busy = list(jobs._dispatcher._claims.values())
             if found := jobs.store.write(take):

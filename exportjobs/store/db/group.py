@@ -10,16 +10,15 @@ from exportjobs.errors import Unavailable
 from exportjobs.store.db.database import LOCK_TIMEOUT
 
 B = TypeVar("B")
-T = TypeVar("T")
 
 
 class PendingWrite(Generic[B]):
-    """One thread's verb, and then its result or error. `last` puts it after the others in its transaction."""
+    """What one thread wants written, and then the result or error."""
 
-    __slots__ = ("awaited", "done", "error", "last", "result", "verb")
+    __slots__ = ("awaited", "done", "error", "result", "work")
 
-    def __init__(self, verb: Callable[[B], Any], last: bool) -> None:
-        self.verb, self.last = verb, last
+    def __init__(self, work: B) -> None:
+        self.work = work
         self.awaited = True
         self.result: Any = None
         self.error: Exception | None = None
@@ -48,8 +47,8 @@ class GroupCommitter(Generic[B]):
         self._has_thread = False
         self._calls.put(False)
 
-    def write(self, verb: Callable[[B], T], last: bool = False) -> T:
-        write = PendingWrite(verb, last)
+    def write(self, work: B) -> Any:
+        write = PendingWrite(work)
         try:
             self._waiting.append(write)
             if self._has_thread:
@@ -62,8 +61,7 @@ class GroupCommitter(Generic[B]):
             write.awaited = False
         if write.error:
             raise write.error
-        result: T = write.result
-        return result
+        return write.result
 
     def _serve(self) -> None:
         while self._calls.get():
