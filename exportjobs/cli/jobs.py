@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import click
 import msgspec
 
+from exportjobs.cli.logs import log_to_stderr
 from exportjobs.cli.tables import json_option, print_json, print_table
-from exportjobs.cli.target import existing, log_to_stderr, on_store
+from exportjobs.cli.target import existing, on_store
 from exportjobs.job import Job
 from exportjobs.manager import Manager
 from exportjobs.store import Record

@@ -1,25 +1,23 @@
 """`exportjobs serve`."""
 
 import contextlib
-import os
 import re
-import sys
-import threading
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from exportjobs.cli import at_most_one, config
+from exportjobs.cli.first_key import ensure_first_key
+from exportjobs.cli.logs import log_to_stderr
 from exportjobs.cli.loopback import is_loopback, local_only
 from exportjobs.cli.server import Server
-from exportjobs.cli.target import app_option, config_option, import_app, log_to_stderr
+from exportjobs.cli.target import app_option, config_option, data_folder, import_app
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.exports import tables_of
 from exportjobs.exports.demo import demo_dataset
 from exportjobs.manager import Manager
-from exportjobs.store import counters, credentials
+from exportjobs.store import counters
 from exportjobs.web import App, api_keys, create_app, open_access
 
 if TYPE_CHECKING:
@@ -64,7 +62,7 @@ def serve(
     # Made here too, so that a mistake is one line and not a worker that fails to boot.
     jobs, is_open = _configured(config_path, bind) if config_path else (Manager(), demo and is_loopback(bind))
     if demo:
-        jobs.register(demo_dataset(_data_folder(jobs)))
+        jobs.register(demo_dataset(data_folder(jobs)))
     for dataset in tables_of(source, allow=allow) if source else ():
         jobs.register(dataset)
     if not app:
@@ -96,40 +94,5 @@ def _application(found: Manager | App, is_open: bool, bind: str) -> "WSGIApplica
             raise ConfigError(f"open access is refused, because {bind} is not a loopback address")
         return local_only(app)
     if app.auth == api_keys(app.jobs):
-        _ensure_first_key(app.jobs)
+        ensure_first_key(app.jobs)
     return app
-
-
-def _ensure_first_key(jobs: Manager) -> None:
-    def make() -> bool:
-        """Say whether the store could be reached."""
-        with contextlib.suppress(Unavailable):
-            if key := credentials.create_key(jobs.store, "admin", admin=True, only_first=True):
-                _hand_over(key, jobs)
-            return True
-        return False
-
-    def keep_trying() -> None:
-        while not make():
-            time.sleep(1)
-
-    if not make():
-        threading.Thread(target=keep_trying, name="exportjobs-first-key", daemon=True).start()
-
-
-def _hand_over(key: str, jobs: Manager) -> None:
-    if sys.stderr.isatty():
-        click.echo(f"\nYour admin key, shown only now:\n\n    {key}\n", err=True)
-        return
-    path = _data_folder(jobs) / "admin.key"  # not the log, which other people read
-    path.unlink(missing_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        print(key, file=file)
-    click.echo(f"Your admin key is in {path}", err=True)
-
-
-def _data_folder(jobs: Manager) -> Path:
-    place = jobs.store.database.path or jobs.files.results.path
-    folder = place.parent if place else Path("exportjobs-data").absolute()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder

@@ -1,7 +1,6 @@
 """Which manager a command works on."""
 
 import functools
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -74,12 +73,9 @@ def store_place(jobs: Manager) -> str:
     return str(jobs.store.database.path or "that database")
 
 
-def log_to_stderr(name: str = "exportjobs") -> None:
-    """Show our log lines, unless the user's own code has set logging up."""
-    logger = logging.getLogger(name)
-    if not logger.hasHandlers():
-        handler = logging.StreamHandler()
-        layout = "[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s"
-        handler.setFormatter(logging.Formatter(layout, "%Y-%m-%d %H:%M:%S %z"))
-        logger.addHandler(handler)
-        logger.setLevel(logger.level or logging.INFO)
+def data_folder(jobs: Manager) -> Path:
+    """The folder beside the store or the results, for the commands' own files. It is made if need be."""
+    place = jobs.store.database.path or jobs.files.results.path
+    folder = place.parent if place else Path("exportjobs-data").absolute()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from exportjobs.cli.target import app_option, config_option, load_manager, log_to_stderr
+from exportjobs.cli.logs import log_to_stderr
+from exportjobs.cli.target import app_option, config_option, load_manager
 from exportjobs.errors import ConfigError
 from exportjobs.settings import Settings
 

@@ -1,4 +1,4 @@
-"""Datasets: tasks that write rows to a file. Follow one through `dataset`, `pipeline`, a source and a format."""
+"""Datasets: tasks that write rows to a file. Follow one through `datasets`, a source, `exporter` and a format."""
 
 from exportjobs.exports.datasets.base import Dataset, DatasetInfo
 from exportjobs.exports.datasets.bundle import Bundle

@@ -36,9 +36,9 @@ def _cast(table: pl.DataFrame, field: Field, declared: SourceColumn, timezone: s
     values = table.select(_as_type(field, declared, timezone)).to_series()
     if declared.kind is Kind.JSON and (field.column.kind is not Kind.JSON or field.has_misfits):
         values = valid_json(values)
-    is_given = (
-        field.value.is_not_null() | field.misfit.is_not_null() if field.has_misfits else field.value.is_not_null()
-    )
+    is_given = field.value.is_not_null()
+    if field.has_misfits:
+        is_given |= field.misfit.is_not_null()
     if (lost := (table.select(is_given).to_series() & values.is_null()).arg_true()).len():
         text = table.slice(lost[0], 1).select(field.text(timezone).str.head(50)).item()
         size = f"({declared.precision},{declared.scale})" if declared.precision else ""
@@ -71,9 +71,8 @@ def _as_type(field: Field, declared: SourceColumn, timezone: str) -> pl.Expr:
         case Kind.TIMESTAMP:
             return checked(_local(text, own).str.replace(f"^{DAY}$", "${0}T00:00:00"), Kind.TIMESTAMP)
         case Kind.TIMESTAMPTZ:
-            zoned = pl.when(field.text("UTC").str.contains(f"^{DAY}[ T]{CLOCK}(Z|[+-][0-9:]+)$")).then(
-                field.text("UTC")
-            )
+            in_utc = field.text("UTC")
+            zoned = pl.when(in_utc.str.contains(f"^{DAY}[ T]{CLOCK}(Z|[+-][0-9:]+)$")).then(in_utc)
             spelled = zoned.str.replace(" ", "T", literal=True)
             return spelled.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", time_zone="UTC", strict=False)
         case Kind.BYTES if own is Kind.BYTES:

@@ -68,7 +68,7 @@ def scope_of(
     """
     zone = request.options.timezone if request.where or params else None  # It decides what a time in them means.
     trusted = context_digest.digest(context_digest.without_presentation(context, bound))
-    owner = django.without_schema(owner, context)  # It has its schema when a job is checked, but not when it runs.
+    owner = django.without_schema(owner, context)  # An owner has its prefix at submit, but not in the job.
     chosen = msgspec.json.encode([dataset, request.where, params, zone, owner, trusted], order="deterministic")
     return hashlib.sha256(chosen).digest()[:12]
 
@@ -78,7 +78,7 @@ def query_digests(definition: object, moments: Sequence[float], context: Mapping
 
     Their times must be equal, or be equally far from the present, to the minute, as readings of the clock are.
     """
-    key = context_digest.digest(context_digest.without_presentation(context))  # The query may hold its values.
+    key = context_digest.digest(context_digest.without_presentation(context))  # The query may quote the context.
     distances = [round((moment - time.time()) / 60) for moment in moments]
     texts = dict.fromkeys(repr((definition, times)) for times in (list(moments), distances))
     return tuple(hashlib.sha256(key + text.encode()).digest()[:12] for text in texts)

@@ -65,7 +65,7 @@ def flagged(table: pl.DataFrame, names: Sequence[str], test: pl.Expr) -> set[str
     """The names of the text columns in which a test of `pl.first()` holds for any row."""
     if not names:
         return set()
-    stacked = pl.concat([table.get_column(name) for name in names])  # one search costs less than hundreds
+    stacked = pl.concat([table.get_column(name) for name in names])  # One search costs less than one for each column.
     positions = stacked.to_frame().select((test.arg_true() // table.height).unique()).to_series()
     return {names[position] for position in positions}
 
@@ -118,7 +118,7 @@ def trim_fraction(text: pl.Expr, whole: int | None = None) -> pl.Expr:
 
 def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:
     local = instant.dt.convert_time_zone(timezone)
-    offset = local.dt.to_string("%::z").str.strip_suffix(":00")  # old offsets have seconds, which `%:z` would round
+    offset = local.dt.to_string("%::z").str.strip_suffix(":00")  # `%:z` would round an old offset's seconds.
     zoned = text_form(local.dt.replace_time_zone(None), Kind.TIMESTAMP) + offset
     return pl.when(local.dt.year().is_between(1, 9999)).then(zoned).otherwise(text_form(instant, Kind.TIMESTAMPTZ))
 

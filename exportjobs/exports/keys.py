@@ -68,7 +68,7 @@ def check_key(key: SourceColumn, dialect: Dialect) -> None:
 
 
 def is_integer(key: SourceColumn) -> bool:
-    """Whether the database itself takes the key for an integer."""
+    """Whether the database itself knows that the key is an integer."""
     return key.kind is Kind.INTEGER and not isinstance(key, UntypedColumn)
 
 
@@ -125,7 +125,7 @@ def _with_keys(frame: "Frame", key: SourceColumn, is_hidden: bool) -> "Frame":
 
 
 def _checked(frames: Iterator["Frame"], key: SourceColumn, dialect: Dialect, start: Start | None) -> Iterator["Frame"]:
-    # Any other key may not read back as it is stored. That it does is proved by finding its row again.
+    # A key that is no integer or UUID may not read back as it is stored, so its row must be found again.
     is_exact = isinstance(key, UuidColumn) or is_integer(key)
     must_begin_with = start.key if start and not is_exact else None
     last, count = None, 0

@@ -18,7 +18,7 @@ _probes: dict[int, threading.Thread] = {}
 def require_working_polars() -> None:
     """Raise `JobError` if a query would hang for ever, where no cancel could reach it."""
     pid = os.getpid()
-    if pid in _working or "polars" not in sys.modules:  # If this process is to load polars itself, all is well.
+    if pid in _working or "polars" not in sys.modules:  # polars works if it is loaded after the fork.
         _working.add(pid)
         return
     import polars  # noqa: F401  # Another thread may still be loading it, which must not count as the probe's time.

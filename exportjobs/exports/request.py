@@ -22,9 +22,16 @@ MAX_FILTERS = 100
 UNCOMPRESSED = "none"  # It turns off a dataset's default compression, for clients that cannot send a null.
 LIST_OPERATORS = ("in", "not_in")
 
+# Our words for the types that msgspec's errors name.
+_WANTED = {"bool": "true or false", "str": "text", "str | null": "text", "array": "a list"}
+
 S = TypeVar("S", bound=msgspec.Struct)
 # The JSON Schema of a list's items, without which generators of clients drop the operation.
 Operands = Annotated[list[Any], Meta(extra_json_schema={"items": {}})]
+_PartSize = Annotated[
+    int, Meta(ge=1, le=MOST_PART_MB, description="Split the result into files of about this many MiB.")
+]
+_Since = Annotated[str, Meta(description="An earlier job's next_since, for only the rows changed since.")]
 
 
 class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,13 +62,8 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_COLUMNS)] | None = None
     where: Annotated[dict[str, Filter], Meta(max_length=MAX_FILTERS)] = {}
     options: Options = Options()
-    part_mb: (
-        Annotated[int, Meta(ge=1, le=MOST_PART_MB, description="Split the result into files of about this many MiB.")]
-        | None
-    ) = None
-    since: Annotated[str, Meta(description="An earlier job's next_since, for only the rows changed since.")] | None = (
-        None
-    )
+    part_mb: _PartSize | None = None
+    since: _Since | None = None
 
 
 def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:
@@ -145,7 +147,7 @@ def _check_operand(operand: object, field: str) -> None:
         raise invalid(field, 'must not be null; to find NULLs, use {"null": true}')
     if not isinstance(operand, str | int | float | Decimal | date | time | UUID):
         raise invalid(field, "must be text, a number, true or false")
-    if isinstance(operand, str | float):  # what JSON could not store
+    if isinstance(operand, str | float):  # This refuses a NUL, a lone surrogate, NaN and the infinities.
         convert(operand, str if isinstance(operand, str) else float, field)
 
 
@@ -166,6 +168,3 @@ def _struct(kind: type[S], given: object, field: str) -> S:
         inner = re.search(r"`\$(.*)`$", str(error))
         wanted = _WANTED.get(str(error).split("`")[1], "an object")
         raise invalid(f"{field}{inner[1] if inner else ''}".lstrip("."), f"must be {wanted}") from None
-
-
-_WANTED = {"bool": "true or false", "str": "text", "str | null": "text", "array": "a list"}

@@ -26,7 +26,7 @@ class DatasetOptions(TaskOptions, total=False):
     defaults: Mapping[str, Any] | None  # The fields of a request that the caller may leave out.
     filename: str | None  # The file's name, with `{date}` and params in braces.
     max_rows: int | None  # A larger `rows` is refused, and a larger result fails.
-    admins: bool  # Admins may use it, whatever `allow` says
+    admins: bool  # Admins may use it, whatever `allow` says.
 
 
 class ParamInfo(msgspec.Struct, frozen=True):

@@ -67,7 +67,7 @@ class Binds:
         return self._values({**trusted, **self._params.parse({**self._defaults, **params})}, owner, dialect)
 
     def sample(self, dialect: Dialect) -> dict[str, Value]:
-        """A name with no default is NULL here, but for a number, which may be a LIMIT: MySQL takes no NULL there."""
+        """Stand-ins for a job's values. With no default, a name is NULL, or 1 if it is an int that may be a LIMIT."""
         numbers = {name: 1 for name, param in (self._params | self._context).items() if param.type_name == "int"}
         return self._values(numbers | self._context_defaults | self._defaults, None, dialect)
 

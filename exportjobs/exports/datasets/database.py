@@ -64,7 +64,7 @@ class DatabaseDataset(Dataset):
         self._changes = None if self.changed_by is None else Changes(name, self.changed_by, overlap)
         self._order_by = list(order_by)
         if resume_by is not None:
-            if not (isinstance(resume_by, str) and resume_by.strip()) or re.search(r"(?i)\sdesc\s*$", resume_by):
+            if not (isinstance(resume_by, str) and resume_by.strip()) or _is_descending(resume_by):
                 raise ConfigError(f"{name}: resume_by must be the name of one column")
             if self._order_by not in ([], [resume_by]):
                 raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
@@ -92,7 +92,7 @@ class DatabaseDataset(Dataset):
 
     @abstractmethod
     def definition(self, ctx: Context, request: ExportRequest) -> tuple[object, Sequence[float]]:
-        """Return all that chooses a job's rows, and apart from it `Plan.moments`. A change starts the job again."""
+        """Return what chooses a job's rows, and separately its `Plan.moments`. A change starts the job again."""
 
     @abstractmethod
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
@@ -206,17 +206,22 @@ class DatabaseDataset(Dataset):
                 raise bad_query() from ConfigError(f"{option}: {unknown('column', name, (c.name for c in columns))}")
             if self.resume_by:
                 check_key(column, dialect)
-            order.append((column, bool(re.search(r"(?i)\sdesc\s*$", term))))
+            order.append((column, _is_descending(term)))
         return tuple(order)
 
 
+def _is_descending(term: str) -> bool:
+    return bool(re.search(r"(?i)\sdesc\s*$", term))
+
+
 def named(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
+    """Return the columns, with a suffix on each name that repeats."""
     names = unique_names([column.name for column in columns])
     return tuple(c if c.name == name else replace(c, name=name) for c, name in zip(columns, names, strict=True))
 
 
 def estimate_of(session: Session, select: Select) -> int | None:
-    """A user may have the right to read and not to explain. A real fault will show when the statement runs."""
+    """Errors are dropped, since a user may read without the right to EXPLAIN. A real fault shows later."""
     with suppress(JobError):
         return session.estimate(select)
     return None
