@@ -13,8 +13,8 @@ _WAITING = ("delayed", "queued")
 
 def unchanged(job: JobRow) -> dict[str, Any]:
     """The guard that holds while a job is as it was read. For a running job, that means the claim is still its own."""
-    # The expression keeps the planner on the primary key.
-    return {"id": job.id, "token": job.token, "status || ''": job.status}
+    # These expressions match no partial index, which keeps the planner on the primary key.
+    return {"id": job.id, "token + 0": job.token, "'' || status": job.status}
 
 
 def move(

@@ -63,3 +63,15 @@ def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners, 
 
     compared = 10 * 2 * min(owners, OWNERS_AT_ONCE)  # Each claim reads two rows for each owner that it compares.
     assert rows_read(sql) - before < MANY / 10 + compared
+
+
+def test_starting_many_jobs_at_once_does_not_read_through_the_backlog(manager, sql):
+    jobs = manager()
+    waiting = jobs.submit("echo", owner="owner0")
+    sql.execute("ALTER TABLE exportjobs_jobs SET (autovacuum_enabled = off)")
+    sql.execute("ANALYZE")
+    copy_job(jobs, jobs.cancel(jobs.submit("echo").id), MANY, 1, 0.2)
+    copy_job(jobs, waiting, MANY, 1, 0.1)
+    before = rows_read(sql)
+    assert len(jobs.store.write(lambda tx: list(jobs._dispatcher._claimer.claims(tx, "worker", 32)))) == 32
+    assert rows_read(sql) - before < MANY / 10
