@@ -143,6 +143,7 @@ def _retry(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
 
 
 def _requeue(tx: Transaction, job: JobRow, transition: Transition, pause: float, **changes: Any) -> None:
+    changes.setdefault("outage_since", None)  # An attempt that ends in any other way ends the wait for an outage.
     attempt = job.attempt - (transition is Transition.RELEASE)
     after = replace(job, losses=changes.get("losses", job.losses), pardons=changes.get("pardons", job.pardons))
     if reason := changes.get("waiting_for"):

@@ -75,6 +75,18 @@ def test_time_in_the_queue_between_two_outages_does_not_count_as_outage(manager)
     assert process.jobs.get(job.id).waiting_for == "away"
 
 
+@pytest.mark.parametrize("between", [policy.SHUTDOWN, policy.LOST], ids=["shutdown", "crash"])
+def test_a_long_run_between_two_outages_does_not_count_as_outage(manager, between):
+    process, outage = Process(manager), policy.failure(policy.Cause.OUTAGE, "away", "unavailable")
+    job = process.jobs.submit("echo")
+    process.end(process.claim(), outage)
+    long_run = process.claim()
+    move_clock(2 * process.jobs.settings.outage_timeout, process.jobs)
+    process.end(long_run, between)
+    process.end(process.claim(due=process.jobs.store.now() - 1000), outage)
+    assert process.jobs.get(job.id).waiting_for == "away"
+
+
 def test_an_error_in_the_next_claim_does_not_fail_the_job_that_shares_its_commit(manager, monkeypatch):
     jobs = manager(workers=1)
     made, claim, calls = [jobs.submit("echo") for _ in range(2)], jobs._dispatcher._claimer.claims, itertools.count()
