@@ -42,14 +42,21 @@ def add(tx: Transaction, job: JobRow) -> None:
         tx.added_deliveries = True
 
 
-def due(reader: Reader, hooks: Collection[str]) -> list[Owed]:
-    """The webhooks, and the calls of those hooks, that are due, longest due first."""
+def due(reader: Reader, hooks: Collection[str], after: int = -1, most: int = 2**62) -> dict[Owed, int]:
+    """The webhooks, and the calls of those hooks, that have fallen due since `after`, with their times, oldest first.
+
+    It stops after `most`, but never between two that have the same time.
+    """
     database = reader.database
+    now = f"(SELECT {database.clock} + 1000)"
+    wanted = f"delivery.due > ? AND hook {database.among} AND delivery.due <="
+    last = f"SELECT due FROM exportjobs_deliveries AS delivery WHERE {wanted} {now} ORDER BY due LIMIT 1 OFFSET ?"
     statement = f"""
-        SELECT job_id, hook, owner, webhook_url FROM exportjobs_deliveries AS delivery CROSS JOIN exportjobs_jobs
-        WHERE id = job_id AND delivery.due <= (SELECT {database.clock} + 1000) AND hook {database.among}
-        ORDER BY delivery.due"""
-    return [Owed(*row) for row in reader.run(statement, [database.many([WEBHOOK, *hooks])])]
+        SELECT job_id, hook, owner, webhook_url, delivery.due
+        FROM exportjobs_deliveries AS delivery CROSS JOIN exportjobs_jobs
+        WHERE id = job_id AND {wanted} coalesce(({last}), {now}) ORDER BY delivery.due"""
+    params = [after, database.many([WEBHOOK, *hooks])]
+    return {Owed(*owed): time for *owed, time in reader.run(statement, [*params, *params, most - 1])}
 
 
 def claim(tx: Transaction, owed: Owed) -> Claimed | None:

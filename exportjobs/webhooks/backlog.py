@@ -8,6 +8,7 @@ from exportjobs.store.deliveries import WEBHOOK, Owed
 from exportjobs.webhooks.guard import Endpoint
 
 PER_RECEIVER, PER_OWNER, IN_ALL = 8, 64, 256  # attempts under way in one process
+MOST_HELD = 10_000  # for one receiver; the rest wait in the store until it is read again
 
 
 class Receiver(NamedTuple):
@@ -32,8 +33,10 @@ class Backlog:
 
     def add(self, owed: Owed) -> None:
         if owed not in self.items:
-            self._queues.setdefault(Receiver.of(owed), deque()).append(owed)
-            self.items.add(owed)
+            waiting = self._queues.setdefault(Receiver.of(owed), deque())
+            if len(waiting) < MOST_HELD:
+                waiting.append(owed)
+                self.items.add(owed)
 
     def take(self, under_way: Collection[Receiver]) -> list[Owed]:
         """Remove the deliveries that there is room to send, and put their receivers at the back."""

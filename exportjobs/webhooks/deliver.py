@@ -26,8 +26,12 @@ def deliver(owed: Owed, store: Store, guard: Guard, registry: Registry) -> Deliv
         return DeliveryResult()
     except BaseException:
         with contextlib.suppress(Exception):  # One of the host's log filters may raise.
-            log.exception("%s of %s failed", f"the hook {owed.hook}" if owed.hook else "the webhook", owed.job_id)
+            log.exception("%s of %s failed", name_of(owed), owed.job_id)
         return DeliveryResult("the service met an unexpected error; its log has it")
+
+
+def name_of(owed: Owed) -> str:
+    return f"the hook {owed.hook}" if owed.hook else "the webhook"
 
 
 def _post(job: Record, store: Store, guard: Guard) -> DeliveryResult:

@@ -11,6 +11,8 @@ from exportjobs import ConfigError, Manager, testing
 from exportjobs.contrib.flask import blueprint
 from exportjobs.store import deliveries
 from exportjobs.upkeep.janitor import Janitor
+from exportjobs.webhooks import sender
+from exportjobs.webhooks.backlog import PER_RECEIVER
 from tests.support import tasks
 from tests.support.clock import move_clock
 from tests.support.processes import Process, eventually
@@ -76,6 +78,35 @@ def test_a_slow_or_failing_hook_holds_up_no_job_and_no_other_hook(manager, caplo
             release.set()
         eventually(lambda: deliveries.pending(jobs.store) == (0, 0))
     assert "the hook failing of" in caplog.text and "the mail server is away" in caplog.text
+
+
+def test_calls_that_hang_are_made_again_and_hold_up_no_later_call(manager, monkeypatch, caplog):
+    monkeypatch.setattr(sender, "_CALL_TIMEOUT", 0.1)
+    jobs, release, places, mailed = manager(), threading.Event(), threading.Semaphore(PER_RECEIVER), set()
+    jobs.on_finish(lambda job: release.wait() if places.acquire(blocking=False) else mailed.add(job.id))
+    made = {jobs.cancel(jobs.submit("echo").id).id for _ in range(PER_RECEIVER + 1)}
+    with jobs:
+        try:
+            eventually(lambda: mailed == made and "did not return within 0.1 seconds" in caplog.text)
+        finally:
+            release.set()
+
+
+def test_a_hook_that_always_hangs_takes_only_so_many_threads(manager, monkeypatch):
+    monkeypatch.setattr(sender, "_CALL_TIMEOUT", 0)
+    monkeypatch.setattr(sender, "_SPARE_THREADS", 3)
+    jobs, release = manager(), threading.Event()
+    jobs.on_finish(lambda job: release.wait())
+    for _ in range(20):
+        jobs.cancel(jobs.submit("echo").id)
+    try:
+        for _ in range(5):
+            jobs._sender._step()
+        assert jobs.store.run("SELECT sum(attempts) FROM exportjobs_deliveries") == [(PER_RECEIVER + 3,)]
+    finally:
+        release.set()
+        for thread in jobs._sender._stuck:
+            thread.join()
 
 
 def test_a_hook_is_called_after_a_sigkill_between_the_jobs_end_and_the_call(manager, store_url, tmp_path):

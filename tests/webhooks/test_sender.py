@@ -14,7 +14,7 @@ from exportjobs.job import Delivery
 from exportjobs.store import deliveries
 from exportjobs.store.clock import SECOND, to_micros
 from exportjobs.store.deliveries import WEBHOOK, DeliveryResult, Owed
-from exportjobs.webhooks import post, sender
+from exportjobs.webhooks import backlog, post, sender
 from exportjobs.webhooks.backlog import PER_RECEIVER
 from exportjobs.webhooks.guard import REFUSED
 from tests.support.processes import eventually
@@ -115,6 +115,23 @@ def test_a_slow_receivers_backlog_holds_up_neither_jobs_nor_other_receivers(jobs
         eventually(lambda: slow.received.qsize() >= PER_RECEIVER)
         assert settled(jobs, jobs.submit("echo", owner="acme", webhook_url=quick.url)) == Delivery("delivered", 1)
         assert slow.received.qsize() == PER_RECEIVER
+
+
+def test_a_long_backlog_is_read_in_pages_and_only_its_start_is_held(manager, monkeypatch):
+    monkeypatch.setattr(sender, "_PAGE", 3)
+    monkeypatch.setattr(backlog, "MOST_HELD", 5)
+    with Receiver() as busy, Receiver() as other:
+        jobs = manager(**LOOPBACK)
+        made = [canceled(jobs, receiver) for receiver in [busy] * 12 + [other]]
+        ids = [job.id for job in made]
+        jobs.store.run("UPDATE exportjobs_deliveries SET due = 1 WHERE job_id <= ?", [ids[3]])
+        held = []
+        for _ in range(4):
+            jobs._sender._poll()
+            held.append(sorted(owed.job_id for owed in jobs._sender._backlog.items))
+        assert held == [ids[:4], ids[:5], ids[:5], [*ids[:5], ids[-1]]]
+        with jobs:
+            assert {settled(jobs, job) for job in made} == {Delivery("delivered", 1)}
 
 
 def test_retries_back_off_for_a_day(manager):
