@@ -80,11 +80,12 @@ def postgres():
 
 
 def old_sqlite():
-    """Return a folder for LD_LIBRARY_PATH that holds only Debian 11's SQLite."""
-    [library] = debian("bullseye", "libsqlite3-0").glob("usr/lib/*/libsqlite3.so.0")
-    (folder := CACHE / "sqlite").mkdir(exist_ok=True)
-    shutil.copy(library, folder)
-    return folder
+    """Return an LD_PRELOAD with which Python uses Debian 11's SQLite.
+
+    The system's own comes second, since Python's module names a few newer functions, which we never call.
+    """
+    roots = (debian("bullseye", "libsqlite3-0"), Path("/"))
+    return " ".join(str(next(root.glob("usr/lib/*/libsqlite3.so.0"))) for root in roots)
 
 
 def debian(release, package):

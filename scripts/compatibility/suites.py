@@ -40,11 +40,11 @@ def postgres():
 
 def sqlite():
     """The store's and the source's tests on Debian 11's SQLite."""
-    folder = programs.old_sqlite()
+    libraries = programs.old_sqlite()
     ask = [sys.executable, "-c", "import sqlite3; print(sqlite3.sqlite_version, end='')"]
-    version = subprocess.check_output(ask, text=True, env=os.environ | {"LD_LIBRARY_PATH": str(folder)})
+    version = subprocess.check_output(ask, text=True, env=os.environ | {"LD_PRELOAD": libraries})
     files = ["tests/store", "tests/test_manager.py", "tests/exports"]
-    pytest(*files, "-k", f"sqlite and {NOT_BULK}", LD_LIBRARY_PATH=folder)
+    pytest(*files, "-k", f"sqlite and {NOT_BULK}", LD_PRELOAD=libraries)
     return f"SQLite {version}"
 
 

@@ -113,6 +113,13 @@ def test_a_value_that_does_not_fit_is_text_in_every_format(db, declared, fitting
         assert cells(SqlDataset("t", source=db.url, table="t"), format)[1:] == list(misfits.values())
 
 
+def test_text_with_a_nul_is_whole_on_a_version_that_cannot_join_it(db, t, monkeypatch):
+    monkeypatch.setattr(sqlite_blocks, "_cuts_at_nul", lambda: True)
+    for values in (["a\0b"], ["a\0b", None, "", "\x1f", "é\0"]):
+        fill(db, "TEXT", values)
+        assert first_column(t) == values
+
+
 def test_doubles_come_back_bit_for_bit(db, t):
     draw = random.Random(1)
     doubles = [value for (value,) in struct.iter_unpack("d", draw.randbytes(40_000)) if not math.isnan(value)]

@@ -119,6 +119,7 @@ def test_the_demos_times_move(tmp_path, monkeypatch):
     assert (utc, paris) == ("2024-01-01T00:01:45+00:00", "2024-01-01T01:01:45+01:00")
 
 
+MATERIALIZED = "materialized" if sqlite3.sqlite_version_info >= (3, 35) else ""
 QUERIES = [
     "select * from t",
     "select * from t where a % 3 <> 0",
@@ -130,7 +131,7 @@ QUERIES = [
     "select id, b from t union all select a, b from t",
     "select a from t union select id from t",
     "select id, sum(a) over (order by id) from t",
-    "with u as materialized (select * from t) select u.* from u where id in (select a from u)",
+    f"with u as {MATERIALIZED} (select * from t) select u.* from u where id in (select a from u)",
     "select * from t order by a, id limit 700 offset 3",
 ]
 

@@ -7,7 +7,8 @@ SQLite joins each column of a range of rows into one string, and Python sees one
 import secrets
 import sqlite3
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from exportjobs.exports.columns import Kind, SourceColumn
@@ -81,9 +82,17 @@ class Scan:
 
     def _pack(self, tokens: list[str], first: int, last: int, rows: int) -> list[bytes]:
         longest = max(SURPRISE_BYTES // len(tokens), 2 * self._widest * rows) if rows > 1 else None
+        block = f"{self._rows} _rowid_ BETWEEN ? AND ?"
+        nuls = ", ".join(f"max(typeof({cell}) = 'text' AND instr({cell}, char(0)))" for cell in self._cells)
+        joins_here = _cuts_at_nul() and any(self._run(f"SELECT {nuls} {block}", first, last)[0])
         while True:
-            joins = ", ".join(f"group_concat({each}, '{self._separator}')" for each in tokens)
-            [joined] = self._run(f"SELECT {joins} {self._rows} _rowid_ BETWEEN ? AND ?", first, last, longest=longest)
+            if joins_here:
+                texts = ", ".join(f"CAST({each} AS TEXT)" for each in tokens)
+                found = self._run(f"SELECT {texts} {block}", first, last)
+                joined = [self._separator.encode().join(column) for column in zip(*found, strict=True)]
+            else:
+                joins = ", ".join(f"group_concat({each}, '{self._separator}')" for each in tokens)
+                [joined] = self._run(f"SELECT {joins} {block}", first, last, longest=longest)
             packed = [data or b"" for data in joined]
             if all(data.count(self._separator.encode()) == rows - 1 for data in packed):
                 return packed
@@ -101,6 +110,13 @@ class Scan:
             if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' COLLATE BINARY LIMIT 1"):
                 self._cells[cell] = SourceColumn(self._cells[cell].name, Kind.FLOAT)
                 self._whole.remove(cell)
+
+
+@cache
+def _cuts_at_nul() -> bool:
+    """Whether `group_concat` ends its result at the first NUL, as it does in older versions of SQLite."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        return bool(connection.execute("SELECT group_concat(char(97, 0, 98))").fetchone() == ("a",))
 
 
 def _decode(*block: Any) -> "Frame":
