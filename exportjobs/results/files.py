@@ -1,5 +1,6 @@
 """Jobs' files: their keys, the deletion of dead ones, and the disk's reserve."""
 
+import contextlib
 import shutil
 import time
 from pathlib import Path
@@ -26,6 +27,7 @@ class Files:
         self._places = [path for path in (self.results.path, store.database.path) if path]
         self._room_until = 0.0
         self._owners_limit: int | None = None  # in bytes; None while the disk is too empty for anyone to be near it
+        self._sums: dict[str, tuple[float, int]] = {}  # by owner: the time until which its bytes are known, and those
         self._known_prefix = ""
 
     @property
@@ -70,13 +72,15 @@ class Files:
             raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
 
     def _held(self, owner: str) -> int:
-        def read_held() -> int:
-            try:
-                return retention.bytes_held(self._store, owner)
-            except Unavailable:  # A job that is writing goes on through an outage of the store.
-                return 0
-
-        return self._store.cache.get(("bytes", owner), read_held)
+        """The sum is slow for an owner with very many jobs, so it then stands for ten times as long as it took."""
+        began, (until, held) = time.monotonic(), self._sums.get(owner, (0.0, 0))
+        if began >= until:
+            with contextlib.suppress(Unavailable):  # A job that is writing goes on through an outage of the store.
+                held = retention.bytes_held(self._store, owner)
+            now = time.monotonic()
+            fresh = {name: entry for name, entry in self._sums.items() if now < entry[0]}
+            self._sums = fresh | {owner: (now + max(_RECHECK, 10 * (now - began)), held)}
+        return held
 
     def troubles(self) -> list[str]:
         """What keeps new files from being stored now."""

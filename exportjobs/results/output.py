@@ -61,9 +61,15 @@ class Outputs:
         self._open: tuple[io.BufferedWriter, Writer] | None = None
         self._has_dropped_bytes = self._is_checked = False
         self.opened = 0  # How many files this attempt has begun or taken up.
+        self._created: list[list[str]] = []  # For each of those that began well, the keys of what it has made.
         self.files = list(self._saved.files)  # These are finished, and are published if the attempt succeeds.
         self.unfinished = self._saved.unfinished  # This is where the next file that is opened with `resume` goes on.
         self.notes = self._saved.notes
+
+    @property
+    def has_written(self) -> bool:
+        """Whether anything of this attempt's own may have reached the results."""
+        return self.opened > len(self._created) or any(self._created)
 
     def check(self) -> None:
         """Learn of an outage, or of the loss of kept files, before any work is done."""
@@ -84,6 +90,7 @@ class Outputs:
 
         finished = sum(file.bytes for file in self.files)
         writer = self._begin(_safe_name(name), resume, check_write)
+        self._created.append(writer.upload.created)
         file: io.BufferedWriter[Any] = io.BufferedWriter(writer, 256 << 10)
         self._open, self._has_dropped_bytes = (file, writer) if resume else None, False
         try:

@@ -30,9 +30,14 @@ def add_attempt(tx: Transaction, claim: JobRow, *, may_be_alive: bool) -> None:
     _add(tx, claim.id, claim.token, (), tx.now + DAY * may_be_alive)
 
 
-def notes(reader: Reader, after: str, limit: int, *, swept: bool) -> list[Note]:
-    statement = "SELECT id, job_id, token, keys FROM exportjobs_trash WHERE id > ? AND swept = ? ORDER BY id LIMIT ?"
-    rows = reader.run(statement, [after, int(swept), limit])
+def note_ids(reader: Reader, after: str, limit: int, *, swept: bool) -> list[str]:
+    statement = "SELECT id FROM exportjobs_trash WHERE id > ? AND swept = ? ORDER BY id LIMIT ?"
+    return [note_id for (note_id,) in reader.run(statement, [after, int(swept), limit])]
+
+
+def notes(reader: Reader, ids: Collection[str], *, swept: bool) -> list[Note]:
+    statement = f"SELECT id, job_id, token, keys FROM exportjobs_trash WHERE id {reader.database.among} AND swept = ?"
+    rows = reader.run(statement, [reader.database.many(ids), int(swept)])
     return [Note(note_id, job_id, token, msgspec.json.decode(keys)) for note_id, job_id, token, keys in rows]
 
 

@@ -38,7 +38,7 @@ class Context:
         self.rows: int | None = None
         self.warnings: dict[str, JobWarning] = {}
         self._in_parts = False
-        self._wrote = False  # whether anything may have reached the results
+        self._took_outputs = False  # whether it has asked for a file, even one that it then discarded
         self._resumable = False  # whether it saves its place when it is stopped
 
         self._stage = (0.0, 100.0, 100.0)  # In percent: where the present stage stands, where it ends, and its size.
@@ -161,7 +161,7 @@ class Context:
     def _take_outputs(self, *, parts: bool = False, resumable: bool = False) -> Outputs:
         if self._has_output:
             raise RuntimeError("a job has one file, and ctx.output was already called")
-        self._has_output = self._wrote = True
+        self._has_output = self._took_outputs = True
         self._in_parts, self._resumable = parts, resumable
         return self._outputs
 
@@ -171,7 +171,7 @@ class Context:
 
     def _published(self) -> tuple[tuple[StoredFile, ...], bool]:
         """The files of a task that has returned, and whether they are parts."""
-        if (kept := self._outputs.unfinished) and not self._wrote:  # The task had nothing to add to its file.
+        if (kept := self._outputs.unfinished) and not self._took_outputs:  # The task had nothing to add to its file.
             with self._open(kept.name, resume=True):
                 pass
         return tuple(self._outputs.files) if self._has_output else (), self._in_parts

@@ -1,6 +1,7 @@
 """Retention: removing expired jobs and dead files, and failing the jobs that no process can run."""
 
 import logging
+import random
 import time
 
 from exportjobs.errors import Outage, Unavailable
@@ -12,6 +13,7 @@ from exportjobs.store.rows import JobResult, select
 
 _BATCH = 100  # small, so that other writes never wait long
 _NOTES_AT_ONCE = 10  # few, so that a process which is stopped loses little of its sweep
+_NOTES_SHUFFLED = 5000
 _FULL_SWEEP_EVERY = 3600
 _UNKNOWN_TASK = JobResult(
     error="for a day, no process of the service has known this job's task and params", error_code="unknown_task"
@@ -58,10 +60,13 @@ class Janitor:
             raise faults[0]
 
     def _sweep_all(self, swept: bool) -> list[Unavailable]:
+        """Each process takes the notes in an order of its own, so that several share the work and do not repeat it."""
         after, faults = "", []
-        while notes := trash.notes(self._store, after, _NOTES_AT_ONCE, swept=swept):
-            faults += self._sweep_notes(notes)
-            after = notes[-1].id
+        while ids := trash.note_ids(self._store, after, _NOTES_SHUFFLED, swept=swept):
+            after = ids[-1]
+            random.SystemRandom().shuffle(ids)  # uWSGI's workers would all draw the same from the usual generator.
+            for start in range(0, len(ids), _NOTES_AT_ONCE):
+                faults += self._sweep_notes(trash.notes(self._store, ids[start : start + _NOTES_AT_ONCE], swept=swept))
         return faults
 
     def _sweep_notes(self, notes: list[trash.Note]) -> list[Unavailable]:

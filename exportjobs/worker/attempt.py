@@ -75,7 +75,8 @@ class Attempt:
         except BaseException as error:
             outcome = self.stopped or self._failed(error)
         self.context._callbacks.clear()
-        self.outcome = outcome if not self.context._wrote else replace(outcome, wrote=True)
+        wrote = self.context._took_outputs and self.context._outputs.has_written
+        self.outcome = replace(outcome, wrote=True) if wrote else outcome
 
     def call(self, enter: Enter | None = None) -> Any:
         request = self._load()

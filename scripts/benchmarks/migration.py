@@ -21,7 +21,7 @@ with Manager() as jobs:
 _COPIES = """
     WITH RECURSIVE stamps (n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM stamps WHERE n < {count})
     INSERT INTO exportjobs_jobs (id, stamp, task, owner, idempotency_key, status, due, alone, finished, record)
-    SELECT 'job_' || {hex}, n, task, 'owner' || n % 100, 'key' || n, status, due, alone, finished, record
+    SELECT 'job_' || {hex}, n, task, 'owner' || (n % 100), 'key' || n, status, due, alone, finished, record
     FROM stamps CROSS JOIN (SELECT * FROM exportjobs_jobs LIMIT 1) AS model"""
 
 

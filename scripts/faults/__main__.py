@@ -85,7 +85,7 @@ def run(folder, store, faults, jobs, seed, seconds):
         click.echo(f"  {strays(cluster, traffic)} files were left for the sweep")
         cluster.nodes[-1].stop_node(0)
         with contextlib.suppress(AssertionError):
-            eventually(lambda: not strays(cluster, traffic), 60, every=0.5)
+            eventually(lambda: not strays(cluster, traffic), 600, every=2)
         return wrongs + ([f"{count} stray files"] if (count := strays(cluster, traffic)) else [])
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from exportjobs import Caller, Manager, RowsDataset
 from tests.support.django import database, in_own_process, set_up
+from tests.support.processes import eventually
 
 urlpatterns = []
 
@@ -35,7 +36,7 @@ def sessions(url, pool):
         assert run("select 1").value == 1
 
 
-def test_a_job_runs_in_the_language_and_zone_of_whoever_submitted_it(tmp_path):
+def test_a_job_and_its_hook_run_in_the_language_and_zone_of_whoever_submitted_it(tmp_path):
     in_own_process(language_and_zone, tmp_path)
 
 
@@ -49,11 +50,19 @@ def language_and_zone():
     def where(ctx):
         return [translation.gettext("July"), timezone.get_current_timezone_name()]
 
+    hooked = []
+
+    @jobs.on_finish
+    def after(job):
+        hooked.append((where(None), job.value))
+
     with jobs:
         with translation.override("fr"), timezone.override("Asia/Tokyo"):
             assert jobs.wait(jobs.submit(where).id).value == ["juillet", "Asia/Tokyo"]
             assert jobs.wait(jobs.submit(where, context={"language": "de"}).id).value == ["Juli", "Asia/Tokyo"]
         assert jobs.wait(jobs.submit(where).id).value == ["July", "Europe/Berlin"]
+        eventually(lambda: len(hooked) == 3)
+    assert all(seen == value for seen, value in hooked)
 
 
 def test_under_django_tenants_owners_are_apart_and_jobs_run_in_their_schema(postgres, tmp_path):

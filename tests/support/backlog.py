@@ -26,7 +26,7 @@ def copy_job(jobs, model, count, owners=100, days_ago=1):
             "jobs",
             "id",
             f"stamp, owner, idempotency_key, token, {_COPIED}",
-            f"n, 'owner' || n % {owners}, 'key' || n, CASE WHEN token > 0 THEN n ELSE 0 END, {_COPIED}",
+            f"n, 'owner' || (n % {owners}), 'key' || n, CASE WHEN token > 0 THEN n ELSE 0 END, {_COPIED}",
         ),
         ("requests", "job_id", "shown, size, body, context", "shown, size, body, context"),
     ):

@@ -77,7 +77,35 @@ def test_a_new_process_sweeps_new_notes_first_and_keeps_its_progress_through_an_
     for _ in range(2):
         with pytest.raises(Outage):
             Janitor(jobs.store, jobs.files).sweep()
-    assert seen == [2, "away", 3, "away"]
+    assert seen in ([2, "away", 3, "away"], [3, "away", 2, "away"])
+
+
+def test_a_sweep_passes_over_the_notes_that_another_process_has_swept_meanwhile(manager, monkeypatch):
+    ours, theirs, seen = manager(), manager(), []
+    ours.store.write(lambda tx: [trash.add_keys(tx, "job", [str(number)]) for number in range(100)])
+
+    def let_the_other_finish(note):
+        seen.append(note)
+        Janitor(theirs.store, theirs.files).sweep()
+        return []
+
+    monkeypatch.setattr(ours.files, "delete_trash", let_the_other_finish)
+    Janitor(ours.store, ours.files).sweep()
+    assert len(seen) == 10
+    assert ours.store.run("SELECT count(*) FROM exportjobs_trash") == [(0,)]
+
+
+def test_an_attempt_that_never_reached_the_results_leaves_nothing_to_sweep(manager, monkeypatch):
+    def away():
+        raise Outage("away")
+
+    jobs = manager()
+    monkeypatch.setattr(jobs.files.results, "check", away)
+    monkeypatch.setattr(jobs.files, "delete_trash", lambda note: away())
+    with jobs:
+        job = jobs.submit("write")
+        eventually(lambda: jobs.get(job.id).waiting_for == "away")
+        assert jobs.store.run("SELECT count(*) FROM exportjobs_trash") == [(0,)]
 
 
 def test_a_restored_copy_of_the_store_deletes_none_of_the_originals_later_files(tmp_path):
