@@ -15,7 +15,7 @@ from isal import isal_zlib
 from exportjobs.exports.formats import Pause
 from exportjobs.exports.frames import OVERSIZE_BYTES
 
-BLOCK_BYTES = 3 << 20
+BLOCK_BYTES = 1 << 20
 GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # Deflated, with no name, time or operating system.
 
 T = TypeVar("T")
@@ -151,8 +151,8 @@ def formatted(start: str, pieces: Sequence[Piece], end: str) -> pl.Expr:
 
 
 def lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
-    """Yield blocks with a line for each row. Markup can far outweigh the values, so it bounds a block's rows."""
+    """Yield blocks with a line for each row. Markup can far outweigh the values, so both bound a block's rows."""
     joined = formatted(start, pieces, end + "\n").str.join().cast(pl.Binary)
-    markup = sum(len(template) for template, _ in pieces)
-    for block in table.iter_slices(max(1, BLOCK_BYTES // (markup + 1))):
+    row_bytes = sum(len(template) for template, _ in pieces) + int(table.estimated_size()) // (table.height or 1)
+    for block in table.iter_slices(max(1, BLOCK_BYTES // (row_bytes + 1))):
         yield block.select(joined).item()
