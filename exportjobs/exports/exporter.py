@@ -153,8 +153,9 @@ class _Export:
                 file.weight += weight(frame) if size else 0
                 self._place.rows += frame.height if self._place.rewriting is None else 0
                 self._has_unsaved_rows = True
-                yield frame
-                del frame  # It may be very large, and the next is about to be read.
+                handed = [frame]
+                del frame  # It may be very large, so the writer must be able to free it.
+                yield handed.pop()
         except (Exception, Canceled) as error:
             will_run_again = isinstance(error, Unavailable) or self._ctx.canceled.is_set()
             if not (self._can_pause and self._has_unsaved_rows and will_run_again):

@@ -83,7 +83,9 @@ class Progress:
                 raise JobError(f"{message}; narrow it, or set rows", code="too_many_rows")
             detail = r"Bytes of text that are not UTF-8 were spelled out, as in caf\xe9."
             ctx.warn("invalid_utf8", detail, frame.bad_bytes)
-            yield frame
+            handed = [frame]
+            del frame  # It may be very large, so the writer must be able to free it.
+            yield handed.pop()
             # An estimate that the count has passed was wrong, and says nothing more.
             total = min((n for n in (rows.estimate, plan.request.rows) if n and n >= done), default=None)
             ctx.progress(total and self._percent + 100 * share * done / total, rows=self._rows + done)

@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+import weakref
 
 import pytest
 
@@ -10,7 +11,9 @@ from exportjobs import SqlDataset, testing
 from exportjobs.errors import JobError
 from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats import FORMATS, long_values
+from exportjobs.exports.formats.parquet.rowgroups import RowGroups
 from exportjobs.exports.frames import OVERSIZE_BYTES
+from exportjobs.exports.sources.sqlite import frames as sqlite_frames
 from exportjobs.exports.sources.streams import fetched
 from tests.support.databases import Database
 from tests.support.frames import Misfit, export, frame
@@ -52,6 +55,26 @@ def test_a_value_of_17_mb_goes_from_sqlite_to_each_format(tmp_path):
         ]
     with pytest.raises(JobError, match="row 3, column 'body'"):
         testing.run(dataset, {"format": "xlsx"})
+
+
+def test_a_very_long_value_is_freed_before_parquet_copies_it(tmp_path, monkeypatch):
+    with Database("sqlite", None, tmp_path) as db:
+        db.create("t", "body text", [["x" * (OVERSIZE_BYTES + 1)]])
+    decoded, alive, decode, add = [], [], sqlite_frames.decode, RowGroups.add
+
+    def watched_decode(*block):
+        decoded.append(weakref.ref(result := decode(*block)))
+        return result
+
+    def watched_add(self, group):
+        alive.append([each for each in decoded if each()])
+        add(self, group)
+
+    monkeypatch.setattr(sqlite_frames, "decode", watched_decode)
+    monkeypatch.setattr(RowGroups, "add", watched_add)
+    testing.run(SqlDataset("t", source=db.url, table="t"), {"format": "parquet"})
+    assert decoded
+    assert alive == [[]]
 
 
 def test_very_long_values_are_not_fetched_ahead_of_the_writer():

@@ -98,7 +98,9 @@ class _Reader:
                     frame = frame.slice(0, left) if frame.height > left else frame
                     left -= frame.height
                     self._has_more &= left > 0
-                yield frame
+                handed = [frame]
+                del frame  # It may be very large, so the writer must be able to free it.
+                yield handed.pop()
                 self._is_writing = False
             self._room.release()
         self._is_drawn = True

@@ -8,8 +8,9 @@ does not point to, and `tables_in` can read the row groups back in order, even i
 """
 
 import io
+import tempfile
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from exportjobs.exports.frames import OVERSIZE_BYTES
 
 MAGIC = b"PAR1"
 LENGTH_BYTES = 8
+CHUNK_BYTES = 4 << 20
 UNKNOWN = pl.Boolean()  # its pages of nulls have no dictionary, which makes them valid for any type
 
 # Field numbers from parquet.thrift.
@@ -49,23 +51,27 @@ class RowGroups:
 
     def add(self, rows: Group) -> None:
         table, unknown = rows
-        data, footer = _encode(
-            table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown) if unknown else table
-        )
         self._types |= {(name, str(type)) for name, type in table.schema.items() if name not in unknown}
-        self._write(len(data).to_bytes(LENGTH_BYTES, "little"))
+        if unknown:
+            table = table.with_columns(pl.lit(None, UNKNOWN).alias(name) for name in unknown)
+        # Very long values go through a file, since polars copies what it writes to memory.
+        with tempfile.TemporaryFile() if table.estimated_size() > OVERSIZE_BYTES else io.BytesIO() as file:
+            size, footer = _encode(table, file)
+            self._write(size.to_bytes(LENGTH_BYTES, "little"))
+            file.seek(0)
+            while chunk := file.read(CHUNK_BYTES):
+                self._write(chunk)
         self._written += LENGTH_BYTES
         for group in footer[ROW_GROUPS]:
             group.pop(ORDINAL, None)
             self._move(group, GROUP_OFFSET)
-            for chunk in group[COLUMNS]:
-                for number in chunk.keys() - {CHUNK_OFFSET, METADATA}:
-                    del chunk[number]
-                self._move(chunk, CHUNK_OFFSET)
-                self._move(chunk[METADATA], DATA_OFFSET, DICTIONARY_OFFSET)
+            for column in group[COLUMNS]:
+                for number in column.keys() - {CHUNK_OFFSET, METADATA}:
+                    del column[number]
+                self._move(column, CHUNK_OFFSET)
+                self._move(column[METADATA], DATA_OFFSET, DICTIONARY_OFFSET)
             self._groups.append((thrift.encode(group), bool(unknown)))
-        self._write(data)
-        self._written += len(data)
+        self._written += size
         self._rows += table.height
 
     def has_only(self, schema: dict[str, pl.DataType]) -> bool:
@@ -73,7 +79,7 @@ class RowGroups:
         return self._types <= {(name, str(type)) for name, type in schema.items()}
 
     def finish(self, schema: dict[str, pl.DataType]) -> None:
-        _, footer = _encode(pl.DataFrame(schema=schema))
+        _, footer = _encode(pl.DataFrame(schema=schema), io.BytesIO())
         types = [element[TYPE] for element in footer[SCHEMA][1:]]
         footer[NUM_ROWS] = self._rows
         footer.pop(KEY_VALUES, None)  # polars' in-memory types, which other readers are better off without
@@ -102,16 +108,16 @@ def tables_in(file: BinaryIO) -> Iterator[pl.DataFrame]:
         yield pl.read_parquet(file.read(length))
 
 
-def _encode(table: pl.DataFrame) -> tuple[bytes, thrift.Struct]:
-    buffer = io.BytesIO()
+def _encode(table: pl.DataFrame, file: IO[bytes]) -> tuple[int, thrift.Struct]:
+    """Write the table to an empty file, and return the file's size and its footer."""
     # A wide table has many small row groups, whose statistics would swell the footer. Those of long values copy them.
     statistics = table.width <= 100 and table.estimated_size() < OVERSIZE_BYTES
     table.write_parquet(
-        buffer, compression="zstd", compression_level=1, statistics=statistics, row_group_size=table.height or None
+        file, compression="zstd", compression_level=1, statistics=statistics, row_group_size=table.height or None
     )
-    data = buffer.getvalue()
-    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-    return data, thrift.decode(data[footer:])
+    end = file.seek(-8, io.SEEK_END)
+    file.seek(end - int.from_bytes(file.read(4), "little"))
+    return end + 8, thrift.decode(file.read())
 
 
 def _retyped(encoded: bytes, types: list[int]) -> bytes:

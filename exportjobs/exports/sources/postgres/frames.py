@@ -14,7 +14,14 @@ from exportjobs.exports.sources.texts import valid_json
 
 
 def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
-    """The block `is_final` if the server has written each value as a CSV file has it."""
+    """The block `is_final` if the server has written each value as a CSV file has it. This empties `data`."""
+    try:
+        return _decoded(columns, data, rows, codec, is_final)
+    finally:
+        data.clear()  # The thread that fetched it still refers to it.
+
+
+def _decoded(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
     parse = partial(_parsed, columns, is_final)
     if codec == "utf-8":
         with suppress(pl.exceptions.ComputeError):  # The block holds bytes that are not UTF-8.
