@@ -15,7 +15,8 @@ from isal import isal_zlib
 from exportjobs.exports.formats import Pause
 from exportjobs.exports.frames import OVERSIZE_BYTES
 
-BLOCK_BYTES = 1 << 20
+MARKUP_BYTES = 3 << 20  # Lines are made in batches with this much markup, since each batch has a cost for each column.
+BLOCK_BYTES = 1 << 20  # They leave polars in smaller blocks, which are copied several times on the way to the file.
 GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # Deflated, with no name, time or operating system.
 
 T = TypeVar("T")
@@ -151,8 +152,10 @@ def formatted(start: str, pieces: Sequence[Piece], end: str) -> pl.Expr:
 
 
 def lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
-    """Yield blocks with a line for each row. Markup can far outweigh the values, so both bound a block's rows."""
-    joined = formatted(start, pieces, end + "\n").str.join().cast(pl.Binary)
-    row_bytes = sum(len(template) for template, _ in pieces) + int(table.estimated_size()) // (table.height or 1)
-    for block in table.iter_slices(max(1, BLOCK_BYTES // (row_bytes + 1))):
-        yield block.select(joined).item()
+    """Yield blocks with a line for each row. Markup can far outweigh the values, so it bounds a batch's rows."""
+    line, joined = formatted(start, pieces, end + "\n"), pl.first().str.join().cast(pl.Binary)
+    markup = sum(len(template) for template, _ in pieces)
+    for batch in table.iter_slices(max(1, MARKUP_BYTES // (markup + 1))):
+        texts = batch.select(line)
+        for block in texts.iter_slices(max(1, texts.height * BLOCK_BYTES // int(texts.estimated_size()))):
+            yield block.select(joined).item()
