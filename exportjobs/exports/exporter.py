@@ -15,6 +15,7 @@ from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.cursors import earlier
 from exportjobs.exports.feed import Feed, weight
 from exportjobs.exports.keys import CannotResume, ResumedRequest, Start
+from exportjobs.exports.memory import memory_returned
 from exportjobs.exports.parts import PartSize, part_name
 from exportjobs.exports.pipeline import Plan, Progress, Rows
 from exportjobs.exports.place import Checkpoints, OpenFile, Place, fingerprint
@@ -34,6 +35,7 @@ SNAPSHOTS = (
 )
 
 
+@memory_returned()
 def export(ctx: Context, plan: Plan, read: Read) -> None:
     """Write the job's files, going on from its checkpoint if that can be done."""
     outputs = ctx._take_outputs(parts=bool(plan.request.part_mb), resumable=bool(plan.resumes))
