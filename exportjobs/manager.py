@@ -49,7 +49,7 @@ _SPARE_THREADS = 8  # the most threads that are started in place of stuck ones
 
 
 class Manager:
-    """Takes jobs, runs them, and answers for them. Any number of processes may share its store."""
+    """Accepts jobs, runs them, and reports on them. Any number of processes may share its store."""
 
     closing: threading.Event  # It is set once a shutdown has begun.
 
@@ -264,7 +264,7 @@ class Manager:
             admin=admin,
         )
 
-    # Answering for them, which needs no workers
+    # Reading and changing jobs, which needs no workers
 
     def record(self, job_id: str) -> Record:
         """The job, with the fields that only the service may see."""
@@ -310,7 +310,7 @@ class Manager:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self.waiters.watch(job_id) as changed:
             while not (job := self.get(job_id)).finished and (left := deadline - time.monotonic()) > 0:
-                changed.wait(min(left, LAG / 2))  # A manager that has not started hears of no other's changes.
+                changed.wait(min(left, LAG / 2))  # Until it starts, a manager is not woken by other processes.
                 changed.clear()
         return job
 
@@ -350,7 +350,7 @@ class Manager:
         """The secret that signs an owner's webhooks. `rotate` first replaces it with a new one."""
         return webhooks.secret(self.store, None if owner is None else owner_name(owner), rotate)
 
-    # Running them
+    # Running jobs
 
     def start(self) -> None:
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""

@@ -69,5 +69,5 @@ def _body() -> bytes:
         return request.get_data()
     except HTTPException:
         raise
-    except Exception:  # each server has its own kinds
+    except Exception:  # Each server raises errors of its own here.
         raise BadRequest("the body's chunks are malformed") from None

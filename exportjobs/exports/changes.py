@@ -49,9 +49,8 @@ class Changes:
                 f"changed_by: {unknown('column', self.name, (c.name for c in available))}"
             )
         if dialect is SQLITE and (column.kind is Kind.TEXT or isinstance(column, UntypedColumn)):
-            return SourceColumn(
-                column.name, Kind.TIMESTAMP
-            )  # SQLite has no type for times, so many are declared as text.
+            # SQLite has no type for times, so many are declared as text.
+            return SourceColumn(column.name, Kind.TIMESTAMP)
         if column.kind not in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.DATE):
             raise bad_query(f"the dataset's changed_by column {column.name!r} must be a timestamp or a date")
         return column

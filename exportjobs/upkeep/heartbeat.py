@@ -38,7 +38,7 @@ class Heartbeat:
                 if not self._dispatcher.owns_claim(job):
                     policy.record(tx, job, policy.Outcome(policy.Cause.NEVER_STARTED), self._settings)
             elif lease.trusts_expiries or job.worker in dead:
-                # The original of a copied store may yet publish this attempt's file, so that is not known to be dead.
+                # If this store is a copy, the original may still publish the attempt's file, so it is not deleted.
                 is_ours = job.worker not in tx.once(workers.of_another_store)
                 outcome = replace(policy.LOST, abandoned=is_ours, had_company=jobs_on[job.worker] > 1)
                 policy.record(tx, job, outcome, self._settings)

@@ -29,7 +29,7 @@ class Janitor:
         self._next_full_sweep = 0.0
 
     def tidy(self) -> float | None:
-        """Do a little, and return no pause if more is waiting."""
+        """Do one batch of work, and return a pause of 0 if more is waiting."""
         if self.prune():
             return 0
         # This waits for the second round. After a long outage, the process that knows a task may start a moment later.

@@ -52,7 +52,7 @@ def _read(request: Request) -> bytes:
     if (length or 0) <= MAX_REQUEST:
         try:
             data = read_up_to(request.stream, MAX_REQUEST + 1 if length is None else length)
-        except Exception:  # each server has its own kinds
+        except Exception:  # Each server raises errors of its own here.
             raise InvalidRequest("the body was cut short, or its chunks are malformed") from None
     if max(length or 0, len(data)) > MAX_REQUEST:
         raise RequestEntityTooLarge(f"the body must be at most {MAX_REQUEST >> 20} MiB")

@@ -113,7 +113,7 @@ class Dispatcher:
         beside = [job for job in self._claims.copy().values() if job not in abandoned]
         risks = [kind.risk for job in beside if (kind := kind_of(job.kind))]
         for each in lanes if beside else ():
-            # A job that must run alone waits unseen for those that were here before it, then holds the others back.
+            # Once a job that must run alone has waited since before all of these began, no other may start.
             if each.kind and each.kind.risk == Risk.ALONE and each.due <= min(job.token for job in beside):
                 return {}
         return {each: lane for each, lane in lanes.items() if each.kind and policy.can_share(each.kind.risk, risks)}

@@ -65,7 +65,7 @@ class Database(ABC):
 
     @abstractmethod
     def outage(self, error: Exception) -> str | None:
-        """Say what is wrong, safely, if this is a passing fault of the database and not of the statement."""
+        """Say what is wrong, safely, if this is a transient fault of the database and not of the statement."""
 
     @abstractmethod
     def begin_migration(self, connection: Connection) -> None:

@@ -44,7 +44,7 @@ class PgNotify:
         """Wait that long, or until another process's hint, and say whether one came."""
         listener = self._take()
         if listener and time.monotonic() - self._heard > _WITHIN:
-            seconds *= 2  # No process is holding a hint back, since only one that has just sent some does that.
+            seconds *= 2  # It has been quiet, so no process is at its limit, and any change will bring a hint.
         deadline, hinted = time.monotonic() + min(seconds, at_most), False
         try:
             if listener is None and time.monotonic() >= self._listen_at:

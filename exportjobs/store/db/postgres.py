@@ -28,7 +28,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 2000 * LOCK_TIMEOUT,
 }
 _SILENT = "the job store does not answer"
-_REST = 0.5  # seconds after a silence, in which the requests that have piled up are refused
+_REST = 0.5  # After the server has failed to answer, requests are refused at once for this many seconds.
 _OUTAGES: dict[type[Exception], str] = {  # The first that fits counts.
     psycopg.errors.DeadlockDetected: "the job store is busy",
     psycopg.errors.ConnectionTimeout: _SILENT,

@@ -35,7 +35,7 @@ log = logging.getLogger("exportjobs")
 
 _readers: dict[threading.Thread, tuple[str | None, str | None]] = {}  # each with its owner and its lane
 _starting = threading.Lock()
-_rested_at = 0.0  # when a server's only thread will have been free of previews for as long as they have held it
+_rested_at = 0.0  # On a server with one thread, this is when it will have had as much time for other requests.
 
 
 class Preview(msgspec.Struct):

@@ -19,7 +19,7 @@ from exportjobs.web.replies import PRIVATE
 from exportjobs.web.slots import wait_slot
 
 MAX_WAIT = 30
-HEARTBEAT = 5  # a client that has gone shows only at a write
+HEARTBEAT = 5  # seconds; only a write shows that a client has gone
 
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 _FINAL_EVENT = "end"

@@ -21,7 +21,7 @@ from exportjobs.exports.frames import OVERSIZE_BYTES
 MAGIC = b"PAR1"
 LENGTH_BYTES = 8
 CHUNK_BYTES = 4 << 20
-UNKNOWN = pl.Boolean()  # its pages of nulls have no dictionary, which makes them valid for any type
+UNKNOWN = pl.Boolean()  # A boolean's pages of nulls have no dictionary, so they are valid for any type.
 
 # Field numbers from parquet.thrift.
 SCHEMA, NUM_ROWS, ROW_GROUPS, KEY_VALUES = 2, 3, 4, 5  # of FileMetaData

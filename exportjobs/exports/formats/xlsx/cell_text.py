@@ -59,7 +59,7 @@ def _escaped(name: str, has_lookalike: bool) -> pl.Expr:
     if not has_lookalike:
         return text.str.replace_many(MARKUP | CONTROLS)
     text, end = text.str.replace_many(MARKUP), f"[_\r{''.join(CONTROLS)}]"
-    for _ in range(2):  # two can share an underscore
-        text = text.str.replace_all(f"_(x[0-9A-Fa-f]{{4}}{end})", "\r$1")  # a mark: the real returns are gone by now
+    for _ in range(2):  # Two lookalikes can share an underscore.
+        text = text.str.replace_all(f"_(x[0-9A-Fa-f]{{4}}{end})", "\r$1")  # `\r` is free for use as a mark.
         text = text.str.replace_all(f"_(x[0-9A-Fa-f]{{1,3}}{end})", f"_</t></r><r>{TEXT_TAG}$1")
     return text.str.replace_many({"\r": "_x005F_"} | CONTROLS)

@@ -103,11 +103,11 @@ def _too_fine(field: Field) -> pl.Expr:
 
 def _serial(field: Field) -> pl.Expr:
     clock = pl.col(f"clock {field.key}")
-    fits = clock % DAY < DAY - 500  # any later, and rounding would move it to the next day
+    fits = clock % DAY < DAY - 500  # Rounding would move a later time to the next day.
     if field.column.kind is not Kind.TIME:
         clock += EPOCH * DAY
         fits &= clock.is_between(FIRST_DAY * DAY, END_DAY * DAY, closed="left")
-    return pl.when(fits).then(clock // DAY + clock % DAY / DAY)  # apart, so that midnight is a whole number
+    return pl.when(fits).then(clock // DAY + clock % DAY / DAY)  # In two terms, midnight is a whole number.
 
 
 @lru_cache(4096)

@@ -76,7 +76,7 @@ class MysqlSql(Sql):
         cell = self.column(select, column)
         if operator == "null":  # IS NULL also holds for a zero date
             return f"{cell} <=> NULL" if operand.value else self.compare(cell, operator, operand)
-        if isinstance(column, MysqlColumn) and column.is_year:  # or 26 would be 2026, and 9999 no year at all
+        if isinstance(column, MysqlColumn) and column.is_year:  # As a year, 26 would be 2026 and 9999 invalid.
             cell += " + 0"
         given = operand.value
         stored = [_stored(column, item) for item in given] if operator == "in" else _stored(column, given)
@@ -102,7 +102,7 @@ def _escaped(value: object) -> str:
 
 def _stored(column: SourceColumn, value: Any) -> Any:
     """An operand as its column would hold it."""
-    if isinstance(column, MysqlColumn) and column.is_single:  # no FLOAT equals the double 0.1
+    if isinstance(column, MysqlColumn) and column.is_single:  # No FLOAT equals the double 0.1.
         [narrowed] = array("f", [value])
         return narrowed if math.isfinite(narrowed) else value
     return column.stored(value) if isinstance(column, Char32Column) else value

@@ -9,7 +9,7 @@ from exportjobs.exports.sources.base import Char32Column, ChoiceColumn, FlagColu
 from exportjobs.exports.sources.mysql.wire import Field
 
 BINARY_CHARSET = 63
-ANY_PLACES = 31  # or more, as the scale of a float that is not printed to a fixed number of places
+ANY_PLACES = 31  # A float with this scale or more is not printed to a fixed number of places.
 SORTED_BYTES = 1024  # By default the server sorts a value by no more of it than this.
 CHOICES = FLAG.ENUM | FLAG.SET
 KINDS = {

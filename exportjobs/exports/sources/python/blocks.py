@@ -33,7 +33,7 @@ class Choice:
 
     positions: Sequence[int]
     tests: Sequence[tuple[int, Callable[[Any], bool]]] = ()
-    check: Callable[[], object] = lambda: None  # It raises to stop a filter that lets nothing through.
+    check: Callable[[], object] = lambda: None  # It raises at a cancel, even while no row passes the tests.
 
 
 def most_rows(width: int) -> int:

@@ -46,7 +46,8 @@ def plain(value: Any) -> Any:
         if isinstance(value, number):
             return number(value)
     if type(value).__module__ == "numpy" and hasattr(value, "dtype") and value.dtype.char not in "gGmM":
-        return plain(value.tolist())  # which would turn a fine time into a bare integer, and leave a long double be
+        # Times and long doubles are left out, since `tolist` makes an integer of one and does not convert the other.
+        return plain(value.tolist())
     return "".join([str(value), ""])  # a subclass of str, such as Django's SafeString, may be its own `str()`
 
 
@@ -55,7 +56,7 @@ def not_unicode(where: str) -> JobError:
 
 
 def json_text(value: Any) -> str:
-    try:  # most are plain JSON already, which a round trip proves sooner than a walk would
+    try:  # Most values are plain JSON already, and a round trip shows that faster than a walk through them.
         if msgspec.json.decode(encoded := msgspec.json.encode(value)) == value:
             return encoded.decode()
     except (TypeError, ValueError, msgspec.MsgspecError):
