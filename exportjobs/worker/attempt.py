@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +26,10 @@ from exportjobs.tasks.values import as_json, storable
 from exportjobs.worker import policy
 from exportjobs.worker.policy import Cause, Outcome
 
+T = TypeVar("T")
+
 MAX_VALUE = 256 << 10
+_MISSING = read.Payload("", "", None, None)  # It fails the job as damaged.
 
 Enter = Callable[[Context, contextlib.ExitStack], None]  # such as `Registry.enter`
 
@@ -102,11 +105,7 @@ class Attempt:
 
     def _load(self) -> Any:
         """Give the context what the store has for it, and return the request."""
-        while (payload := self._payload) is None:
-            try:
-                self._payload = read.payload(self._store, self.job.id) or read.Payload("", "", None, None)
-            except Unavailable:
-                self.context.sleep(0.2)
+        payload = self._payload or self._patiently(read.payload, self._store, self.job.id) or _MISSING
         try:
             request, self.context.context = msgspec.json.decode(payload.request), msgspec.json.decode(payload.context)
             checkpoint = payload.checkpoint and msgspec.json.decode(payload.checkpoint)
@@ -115,7 +114,8 @@ class Attempt:
             raise JobError("the job's row in the store is damaged", code="internal_error") from error
         files, job = self._files, self.job
         retry = Retry(self._time_to_wait, self.context.sleep)
-        storage = Storage(files.results, self._key, kept, self._save, partial(files.check_room, job.owner), retry)
+        key = partial(self._patiently, files.key, job)  # A process reads the start of its keys from the store, once.
+        storage = Storage(files.results, key, kept, self._save, partial(files.check_room, job.owner), retry)
         self.context._attach(storage, job.attempt, checkpoint)
         return request
 
@@ -145,21 +145,15 @@ class Attempt:
         """A job that may run again waits for the results in the queue, where it holds no thread."""
         return self._files.outage_timeout if self.job.attempts == 1 and not self._is_harmless() else 0
 
-    def _key(self) -> str:
-        """A process reads the start of its keys from the store, the first time."""
-        while True:
-            try:
-                return self._files.key(self.job)
-            except Unavailable:
-                self.context.sleep(0.2)
-
     def _save(self, checkpoint: Any, kept: Kept | None) -> None:
-        """An outage of the store is waited out, as it is for a job that writes nothing to it."""
+        if not self._patiently(self._store.write, lambda tx: progress.save_checkpoint(tx, self.job, checkpoint, kept)):
+            self.revoke()
+            raise Canceled
+
+    def _patiently(self, use_store: Callable[..., T], *args: Any) -> T:
+        """An outage of the store is waited out, so that it stops this job no more than one that never uses it."""
         while True:
             try:
-                if self._store.write(lambda tx: progress.save_checkpoint(tx, self.job, checkpoint, kept)):
-                    return
-                self.revoke()
-                raise Canceled
+                return use_store(*args)
             except Unavailable:
                 self.context.sleep(0.2)
