@@ -1,6 +1,9 @@
 """What the formats share: a frame's columns as polars expressions, in whichever form is wanted."""
 
+from calendar import isleap
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from functools import cache
 from typing import NamedTuple
 
 import polars as pl
@@ -10,6 +13,7 @@ from exportjobs.exports.frames import Frame
 
 UTC_SUFFIX = "+00:00"
 EXACT_FLOAT = 2**53  # a float holds every integer up to this
+LAST_KNOWN_YEAR = 2099  # polars knows no summer time after this year.
 
 
 class Field(NamedTuple):
@@ -32,7 +36,7 @@ class Field(NamedTuple):
     def text(self, timezone: str) -> pl.Expr:
         """The text form of each value or misfit, with zoned timestamps in `timezone`."""
         if self.column.kind is Kind.TIMESTAMPTZ and timezone != "UTC":
-            text = _zoned(self.native(), timezone)
+            text = _zoned(self.native(), timezone).alias(self.key)
         else:
             text = text_form(self.value, self.column.kind) if self.is_native else self.value
         return text.fill_null(self.misfit) if self.has_misfits else text
@@ -116,11 +120,34 @@ def trim_fraction(text: pl.Expr, whole: int | None = None) -> pl.Expr:
     return trimmed if whole is None else pl.when(text.str.len_bytes() > whole).then(trimmed).otherwise(text)
 
 
+def in_zone(instant: pl.Expr, timezone: str) -> pl.Expr:
+    """A struct of the `instant`, what the zone's `clock` then shows, and a zoned time that is `alike` in its offset."""
+    at, shift, alike = pl.field("instant"), pl.field("shift"), pl.field("alike")
+    moment = pl.struct(instant=instant).struct.with_fields(shift=calendar_shift(at))
+    moment = moment.struct.with_fields(alike=(at - shift).dt.convert_time_zone(timezone))
+    return moment.struct.with_fields(clock=alike.dt.replace_time_zone(None) + shift)
+
+
+def calendar_shift(moment: pl.Expr) -> pl.Expr:
+    """How far back a moment must move to be in a year that has the same calendar, and whose summer time is known."""
+    shifts = _calendar_shifts()
+    return pl.lit(shifts).gather((moment.dt.year() - LAST_KNOWN_YEAR).clip(0, len(shifts) - 1))
+
+
+@cache
+def _calendar_shifts() -> pl.Series:
+    def calendar(year: int) -> tuple[bool, int]:
+        return isleap(year), date(year, 1, 1).weekday()
+
+    known = {calendar(year): date(year, 1, 1) for year in range(2000, LAST_KNOWN_YEAR + 1)}
+    return pl.Series([date(year, 1, 1) - known[calendar(year)] for year in range(LAST_KNOWN_YEAR, 10_000)])
+
+
 def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:
-    local = instant.dt.convert_time_zone(timezone)
-    offset = local.dt.to_string("%::z").str.strip_suffix(":00")  # `%:z` would round an old offset's seconds.
-    zoned = text_form(local.dt.replace_time_zone(None), Kind.TIMESTAMP) + offset
-    return pl.when(local.dt.year().is_between(1, 9999)).then(zoned).otherwise(text_form(instant, Kind.TIMESTAMPTZ))
+    clock, in_utc = pl.field("clock"), text_form(pl.field("instant"), Kind.TIMESTAMPTZ)
+    offset = pl.field("alike").dt.to_string("%::z").str.strip_suffix(":00")  # `%:z` would round an old one's seconds.
+    text = pl.when(clock.dt.year().is_between(1, 9999)).then(text_form(clock, Kind.TIMESTAMP) + offset)
+    return in_zone(instant, timezone).struct.with_fields(text=text.otherwise(in_utc)).struct.field("text")
 
 
 def _native_form(text: pl.Expr, column: SourceColumn) -> pl.Expr:

@@ -60,7 +60,7 @@ def zoned_rows(ctx: Context, rows: Rows, source_timezone: str | None, timezone: 
 def _zoned(ctx: Context, frame: "Frame", names: list[str], zone: str) -> "Frame":
     import polars as pl
 
-    from exportjobs.exports.fields import UTC_SUFFIX, Field
+    from exportjobs.exports.fields import UTC_SUFFIX, Field, calendar_shift
 
     values, misfits = frame.values, dict(frame.misfits)
     for name in names:
@@ -70,8 +70,10 @@ def _zoned(ctx: Context, frame: "Frame", names: list[str], zone: str) -> "Frame"
             values = values.with_columns((values[name] + UTC_SUFFIX).alias(name))
             continue
         local = stored.select(field.native()).to_series()
+        shift = local.to_frame().select(calendar_shift(pl.first())).to_series()
+        alike = (local - shift).dt
         earlier, later = (
-            local.dt.replace_time_zone(zone, ambiguous=choice, non_existent="null").dt.convert_time_zone("UTC")
+            alike.replace_time_zone(zone, ambiguous=choice, non_existent="null").dt.convert_time_zone("UTC") + shift
             for choice in ("earliest", "latest")
         )
         ctx.warn("ambiguous_times", REPEATED.format(zone), int((earlier != later).sum()))

@@ -242,6 +242,12 @@ def test_source_timezone_makes_timestamps_zoned_in_the_file_in_filters_and_in_pa
     assert not testing.run(tokyo, request).job.warnings
 
 
+def test_source_timezone_knows_summer_time_in_any_year():
+    rows = [(datetime(year, month, 1, 12),) for year in (2099, 2100, 9999) for month in (1, 7)]
+    paris = RowsDataset("t", rows=lambda ctx: [*rows, (None,)], columns=["at"], source_timezone="Europe/Paris")
+    assert first_column(paris) == [*(f"{at:%F}T{11 - (at.month == 7)}:00:00+00:00" for (at,) in rows), None]
+
+
 @sql_sources
 def test_a_timezone_that_cannot_move_a_timestamp_is_reported(db):
     [warning] = testing.run(dataset(db, None), {"columns": ["at"], "options": PARIS}).job.warnings

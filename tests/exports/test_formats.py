@@ -176,6 +176,9 @@ def test_compression_changes_nothing_else(format, compression, count):
     [
         ("Europe/Paris", datetime(2026, 7, 1, 10), "2026-07-01T12:00:00+02:00"),
         ("Europe/Paris", datetime(2026, 10, 25, 1, 30, 0, 120), "2026-10-25T02:30:00.00012+01:00"),
+        ("Europe/Paris", datetime(2100, 3, 28, 0, 59), "2100-03-28T01:59:00+01:00"),
+        ("Europe/Paris", datetime(2100, 3, 28, 1), "2100-03-28T03:00:00+02:00"),
+        ("Australia/Sydney", datetime(2400, 7, 1), "2400-07-01T10:00:00+10:00"),
         ("Europe/London", datetime(2026, 1, 1), "2026-01-01T00:00:00+00:00"),
         ("Africa/Monrovia", datetime(1970, 1, 1, 12), "1970-01-01T11:15:30-00:44:30"),
         ("Europe/Paris", datetime(9999, 12, 31, 23, 59, 59), "9999-12-31T23:59:59+00:00"),

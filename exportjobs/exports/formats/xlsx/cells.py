@@ -6,7 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.exports.columns import CLOCK_KINDS, Kind
-from exportjobs.exports.fields import Field, decimal_places, unpack
+from exportjobs.exports.fields import Field, decimal_places, in_zone, unpack
 from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.streams import Piece, formatted
 from exportjobs.exports.formats.xlsx.cell_text import to_xml
@@ -91,7 +91,7 @@ def _microseconds(field: Field, timezone: str) -> pl.Expr:
     """On the wall clock, since 1970 or since midnight."""
     value = field.native()
     if field.column.kind is Kind.TIMESTAMPTZ and timezone != "UTC":
-        value = value.dt.convert_time_zone(timezone).dt.replace_time_zone(None)
+        value = in_zone(value, timezone).struct.field("clock")
     count = value.to_physical() // 1000 if field.column.kind is Kind.TIME else value.to_physical()
     return count.alias(f"clock {field.key}")
 
