@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.columns import Kind, SourceColumn, column_named
 from exportjobs.exports.cursors import Cursor
 from exportjobs.exports.sources.base import Block, Horizon, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.sql import SQLITE, AnyOf, Condition, Dialect, Select, Value
@@ -43,8 +43,7 @@ class Changes:
         self.name, self._overlap = changed_by, timedelta(seconds=DEFAULT_OVERLAP if seconds is None else seconds)
 
     def column(self, available: Sequence[SourceColumn], dialect: Dialect) -> SourceColumn:
-        by_name = {column.name.casefold(): column for column in available} | {c.name: c for c in available}
-        if not (column := by_name.get(self.name) or by_name.get(self.name.casefold())):
+        if not (column := column_named(self.name, available)):
             raise bad_query() from ConfigError(
                 f"changed_by: {unknown('column', self.name, (c.name for c in available))}"
             )

@@ -35,6 +35,12 @@ class SourceColumn:
     unsigned: bool = False  # an integer that may need all 64 bits
 
 
+def column_named(name: str, columns: Sequence[SourceColumn]) -> SourceColumn | None:
+    """The column with that very name, or else with that name in another letter case."""
+    by_name = {column.name.casefold(): column for column in columns} | {column.name: column for column in columns}
+    return by_name.get(name) or by_name.get(name.casefold())
+
+
 def unique_names(names: Sequence[str], fold: Callable[[str], str] = str) -> list[str]:
     """Give each repeat of a name the first free suffix: `id`, `id_2`, `id_3`. Names repeat if they `fold` alike."""
     keys = [fold(name) for name in names]

@@ -62,8 +62,16 @@ def test_letter_case_tells_owners_apart_in_any_expression(db):
         assert where(db, test) == ids, test
 
 
-def test_an_owner_that_passes_through_a_subquery_is_exact_or_fails(db):
-    query = "with me as (select :owner as name) select id from t, me where t.name = me.name"
+@pytest.mark.parametrize(
+    "query",
+    [
+        "with me as (select :owner as name) select id from t, me where t.name = me.name",
+        "with me as (select trim(:owner) as name) select id from t, me where t.name = me.name and lower(plain) > ''",
+        "select id from t join (values (:owner)) as me (who) on name = who where plain ilike '%'",
+        "select id from t, unnest(array[:owner]) as who where name = who and plain ilike '%'",
+    ],
+)
+def test_an_owner_that_passes_through_a_subquery_is_exact_or_fails(db, query):
     if "loose" in db.type:
         with pytest.raises(JobError):
             found(db, query)
@@ -75,6 +83,7 @@ def test_an_owner_still_meets_other_types_and_may_be_made_loose(db):
     assert where(db, "id = :owner or name = :owner or id in :names", "2") == [2]
     assert where(db, "key = :owner and coalesce(key) = any(:names)", str(UUID(int=3))) == [3]
     assert where(db, "lower(plain) = lower(:owner)", "É") == [4]
+    assert where(db, "id in (select id from t where lower(plain) = lower(:owner))", "É") == [4]
     assert where(db, "name = :owner collate loose" if "loose" in db.type else "name = :owner::citext") == [1, 2]
 
 

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from exportjobs.errors import ConfigError, JobError, unknown
 from exportjobs.exports.changes import Changes
-from exportjobs.exports.columns import Kind, SourceColumn, unique_names
+from exportjobs.exports.columns import Kind, SourceColumn, column_named, unique_names
 from exportjobs.exports.cursors import Cursor, query_digests, scope_of
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
 from exportjobs.exports.defaults import with_host_zone
@@ -197,11 +197,10 @@ class DatabaseDataset(Dataset):
         return {name: by_name[name] for name in self.declared or by_name}
 
     def _order(self, columns: Sequence[SourceColumn], dialect: Dialect) -> tuple[tuple[SourceColumn, bool], ...]:
-        by_name = {column.name.casefold(): column for column in columns} | {column.name: column for column in columns}
         order = []
         for term in self._order_by:
             name = unquoted(re.sub(r"(?i)\s+(asc|desc)\s*$", "", term))
-            if not (column := by_name.get(name) or by_name.get(name.casefold())):
+            if not (column := column_named(name, columns)):
                 option = "resume_by" if self.resume_by else "order_by"
                 raise bad_query() from ConfigError(f"{option}: {unknown('column', name, (c.name for c in columns))}")
             if self.resume_by:

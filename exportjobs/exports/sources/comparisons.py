@@ -34,6 +34,7 @@ from exportjobs.exports.sources.sql import (
 TIMESTAMPS = (Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 OPERATORS = {sign: operator for operator, sign in COMPARISONS.items()} | {"==": "eq", "!=": "ne"}
 MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
+CLAUSES = {"select", "values", "from", "join", "on", "where", "group", "having", "order", "limit", "window"}
 STARTS = {"select", "on", "when"}
 ENDS = {"then", "group", "order", "limit", "offset", "fetch", "window", "union", "except", "intersect", ";"}
 ENDS |= {"join", "left", "right", "inner", "full", "cross"}
@@ -77,6 +78,14 @@ def with_comparisons(session: Session, dialect: Dialect, relation: Relation, zon
 def plain_equalities(dialect: Dialect, query: str) -> dict[int, range]:
     """Find each `column = :name` and `column in :name`. Return its tokens' places, by the place of its param."""
     return dict(_Query(dialect, Relation(query=query), Zones("UTC", None)).equalities())
+
+
+def passed_on(owner: str) -> JobError:
+    """The refusal of a query in which an owner would lose its exact collation on the way to a comparison."""
+    return bad_query(
+        f"the database might compare {owner} inexactly, since a subquery of this dataset's query returns it;"
+        f" write {owner} itself wherever that result is used"
+    )
 
 
 def _needs_column(value: Value, dialect: Dialect, zones: Zones) -> bool:

@@ -8,10 +8,11 @@ accepts that in its place. A plain comparison keeps its first form beside the ex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 from exportjobs.errors import JobError
 from exportjobs.exports.sources.base import bad_query
-from exportjobs.exports.sources.comparisons import plain_equalities
+from exportjobs.exports.sources.comparisons import CLAUSES, passed_on, plain_equalities
 from exportjobs.exports.sources.postgres.errors import ServerError
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
 from exportjobs.exports.sources.sql import POSTGRES, Owner, Relation, Value
@@ -49,10 +50,12 @@ class Owners:
 
     def _rewritten(self, relation: Relation, names: set[str]) -> Relation:
         tokens, params = list(POSTGRES.tokens(relation.query)), dict(relation.params)
-        plain = plain_equalities(POSTGRES, relation.query)
+        plain, words = plain_equalities(POSTGRES, relation.query), [token.lower() for token in tokens]
         # After a subquery, the default collation gives way to a column's, whereas "C" has the comparison refused.
-        collation = "default" if BY_LOCALE.intersection(map(str.lower, tokens)) else "C"
+        collation = "default" if BY_LOCALE.intersection(words) else "C"
         for at in [at for at, token in enumerate(tokens) if token[0] == ":" and token[1:] in names]:
+            if collation == "default" and self._loose[1] and at not in plain and _is_in_a_result(words[:at]):
+                raise passed_on(tokens[at])
             name, span = tokens[at][1:], plain.get(at, range(at, at + 1))
             typed, tokens[at] = tokens[span.start : span.stop], f":exportjobs_owner_{at}"
             if at in plain:  # The planner expects nearly every row to pass `<> 0`, so its estimates stay as they were.
@@ -94,3 +97,16 @@ class Owners:
                 return False
             raise
         return True
+
+
+def _is_in_a_result(before: list[str]) -> bool:
+    """Whether what follows these words goes into the rows of a subquery, or of a function that is read as a table."""
+    clauses = [""]  # the latest clause within each open parenthesis
+    for previous, word in pairwise(["", *filter(str.strip, before)]):
+        if word == "(":
+            clauses.append(clauses[-1] if len(clauses) > 1 or clauses[-1] != "select" else "")
+        elif word == ")" and len(clauses) > 1:
+            clauses.pop()
+        elif word in CLAUSES and previous != "distinct":
+            clauses[-1] = word
+    return len(clauses) > 1 and clauses[-1] in ("select", "values", "from", "join")

@@ -7,10 +7,8 @@ A subquery's result has no collation that could overrule a column's.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from exportjobs.exports.sources.base import bad_query
+from exportjobs.exports.sources.comparisons import CLAUSES, passed_on
 from exportjobs.exports.sources.sql import SQLITE, Owner, Relation
-
-CLAUSES = {"select", "values", "from", "join", "on", "where", "group", "having", "order", "limit", "window"}
 
 
 @dataclass
@@ -47,10 +45,7 @@ def with_exact_owners(relation: Relation, has_collations: Callable[[], bool]) ->
             for part in enclosing:
                 part.has_owner = True
             if _is_passed_on(enclosing, before) and has_collations():
-                raise bad_query(
-                    f"the database might compare {tokens[at]} inexactly, since a subquery of this dataset's query"
-                    f" returns it; write {tokens[at]} itself wherever that result is used"
-                )
+                raise passed_on(tokens[at])
     for at in {part.in_at for part in parts if part.has_owner and part.in_at and not part.clause}:
         tokens[at] = f" COLLATE BINARY {tokens[at]}"
     for at in (at for part in parts if part.has_owner for at in part.ors):
