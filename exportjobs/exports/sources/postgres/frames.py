@@ -14,11 +14,12 @@ from exportjobs.exports.sources.texts import valid_json
 
 
 def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
-    """The block `is_final` if the server has written each value as a CSV file has it. This empties `data`."""
+    """The block `is_final` if the server has written each value as a CSV file has it. Oversize `data` is emptied."""
     try:
         return _decoded(columns, data, rows, codec, is_final)
     finally:
-        data.clear()  # The thread that fetched it still refers to it.
+        if len(data) > OVERSIZE_BYTES:
+            data.clear()  # The thread that fetched it still refers to it.
 
 
 def _decoded(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
