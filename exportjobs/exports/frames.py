@@ -53,10 +53,6 @@ class Frame:
         """About how many bytes the values take."""
         return self.values.estimated_size() + sum(series.estimated_size() for series in self.misfits.values())
 
-    @property
-    def is_oversize(self) -> bool:
-        return self.size > OVERSIZE_BYTES
-
     def only(self, positions: Sequence[int]) -> "Frame":
         """Return a frame of the columns at these positions, which must be in order."""
         columns = tuple(self.columns[position] for position in positions)

@@ -13,10 +13,12 @@ from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.formats import FORMATS, long_values
 from exportjobs.exports.formats.parquet.rowgroups import RowGroups
 from exportjobs.exports.frames import OVERSIZE_BYTES
+from exportjobs.exports.sources.base import Block
 from exportjobs.exports.sources.sqlite import frames as sqlite_frames
 from exportjobs.exports.sources.streams import fetched
-from tests.support.databases import Database
+from tests.support.databases import Database, exported
 from tests.support.frames import Misfit, export, frame
+from tests.support.mariadb import MariaDB
 from tests.support.readers import read
 
 
@@ -57,6 +59,13 @@ def test_a_value_of_17_mb_goes_from_sqlite_to_each_format(tmp_path):
         testing.run(dataset, {"format": "xlsx"})
 
 
+def test_a_value_of_17_mb_comes_whole_from_mariadb(tmp_path):
+    text = 'é "x",\n' * (OVERSIZE_BYTES // 8 + 1)
+    with MariaDB("--max-allowed-packet=64M") as server, Database("mariadb", server, tmp_path) as db:
+        db.create("t", "id int, body longtext, day date", [[1, text, None]])
+        assert exported(SqlDataset("t", source=db.url, table="t"), format="parquet")[1:] == [[1, text, None]]
+
+
 def test_a_very_long_value_is_freed_before_parquet_copies_it(tmp_path, monkeypatch):
     with Database("sqlite", None, tmp_path) as db:
         db.create("t", "body text", [["x" * (OVERSIZE_BYTES + 1)]])
@@ -78,22 +87,20 @@ def test_a_very_long_value_is_freed_before_parquet_copies_it(tmp_path, monkeypat
 
 
 def test_very_long_values_are_not_fetched_ahead_of_the_writer():
-    columns, drawn, ahead, began = [SourceColumn("a", Kind.TEXT)], [], [], threading.Event()
+    columns, drawn, ahead = [SourceColumn("a", Kind.TEXT)], [], []
     oversize = frame(columns, [["x" * OVERSIZE_BYTES], ["x"]])
 
     class Session:
         def fetch(self, select, emit):
             for number in range(6):
                 ahead.append(number - len(drawn))
-                emit(lambda: oversize)
-                began.wait()
+                emit(Block(lambda: oversize, oversize.size))
 
     class Select:
         limit = None
 
     with fetched(Session(), Select()) as frames:
         for each in frames:
-            began.set()
             threading.Event().wait(0.01)
             drawn.append(each)
     assert (len(drawn), max(ahead)) in [(6, 0), (6, 1)]

@@ -22,8 +22,16 @@ RANGE_BYTES = 7 << 19  # A range of this size is usually one block of rows.
 BLOCK_SECONDS = 0.25  # A block is sent on after this long, so that a slow source still shows progress.
 NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
 
-# Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this one.
-Block = Callable[[], "Frame"]
+
+@dataclass(frozen=True)
+class Block:
+    """Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this."""
+
+    decode: Callable[[], "Frame"]
+    size: float  # About how many bytes the rows take.
+
+    def __call__(self) -> "Frame":
+        return self.decode()
 
 
 @dataclass(frozen=True)

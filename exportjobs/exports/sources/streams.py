@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     Blocks = queue.Queue[Block | Frame | BaseException | None]  # One range's blocks, and then an error or None.
 
 BLOCKS_AHEAD = 2
+MOST_BYTES_AHEAD = 15 << 20  # A larger block takes several times its size to write, so nothing is fetched meanwhile.
 RANGE_BLOCKS = 2  # A slow link cuts blocks short, and a range of many would have to wait for the writer.
 
 # Returns the next range, or None after the last. It gets a session that is free, and the size of the range that this
@@ -79,7 +80,7 @@ class _Reader:
         self._unwanted, self._stopped = threading.Event(), threading.Event()
         self._stops: list[Callable[[], object]] = []
         self._is_drawn = False
-        self._is_oversize = self._is_writing = False  # Whether the latest frame was, and the writer is still on it.
+        self._is_writing = False  # Whether the writer is still on the latest frame.
         self._finishes: list[threading.Event] = []
 
     def frames(self, limit: int | None) -> Iterator["Frame"]:
@@ -92,7 +93,6 @@ class _Reader:
                     continue
                 self._is_writing = True
                 frame = block() if callable(block) else block
-                self._is_oversize = frame.is_oversize
                 del block
                 if left is not None:
                     frame = frame.slice(0, left) if frame.height > left else frame
@@ -165,10 +165,10 @@ class _Reader:
         def emit(block: Block) -> None:
             nonlocal count
             count += 1
+            is_oversize = block.size > MOST_BYTES_AHEAD
             # A thread that would have to wait for the writer takes some of its work.
-            self._put(blocks, block() if blocks.full() and not self._is_oversize else block)
-            # Very long values are not fetched ahead, since each takes several times its size in memory.
-            while self._is_oversize and (self._is_writing or not blocks.empty()):
+            self._put(blocks, block() if blocks.full() and not is_oversize else block)
+            while is_oversize and (self._is_writing or not blocks.empty()):
                 if self._unwanted.wait(INTERRUPT_EVERY):
                     raise Canceled
 

@@ -132,7 +132,7 @@ class _OrmSession(Session):
         if all(self._backend.can_sort_by(column.name) for column, _ in select.order):
             with self._backend.frames(select) as frames:
                 for frame in frames:
-                    emit(partial(replace, frame))
+                    emit(Block(partial(replace, frame), frame.size))
 
     def interrupt(self) -> None:
         pass

@@ -10,7 +10,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.mysql.types import MysqlColumn
 from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 
@@ -20,6 +20,9 @@ CELL = pl.col("row").bin.slice(pl.col("at"), pl.col("length"))
 
 
 def decode(columns: tuple[SourceColumn, ...], rows: list[bytes]) -> Frame:
+    if len(rows) == 1 and len(rows[0]) > OVERSIZE_BYTES:
+        # polars copies the values of a table with one row in every operation, so a row of NULLs goes beside it.
+        return decode(columns, [*rows, bytes([NULL]) * len(columns)]).slice(0, 1)
     cells, bad_bytes = {}, 0
     for position, (column, data) in enumerate(zip(columns, _cells(pl.Series(rows, dtype=pl.Binary)), strict=False)):
         cells[str(position)], bad = (data, 0) if column.kind is Kind.BYTES else as_text(data)

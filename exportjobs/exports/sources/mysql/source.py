@@ -121,14 +121,14 @@ class MysqlSession(Session):
                 block += rows
                 size += more
                 if size > most_bytes or len(block) * len(select.columns) > BLOCK_CELLS or time.monotonic() > deadline:
-                    emit(partial(decode, select.columns, block))
+                    emit(Block(partial(decode, select.columns, block), size))
                     block, size, deadline = [], 0, time.monotonic() + BLOCK_SECONDS
         if self._connection.wire.warning_count:
             check_warnings(self._run(f"SHOW WARNINGS LIMIT {2**16}"), self._connection.texts)
         if select.limit is not None:
             self._run(f"SET sql_select_limit = {NO_LIMIT}")
         if block:
-            emit(partial(decode, select.columns, block))
+            emit(Block(partial(decode, select.columns, block), size))
 
     def interrupt(self) -> None:
         self._connection.interrupt()

@@ -170,7 +170,7 @@ class PostgresSession(Session):
         most_bytes = MOST_BLOCK_BYTES if select.pages or select.is_one_block else block_bytes(width)
         for data, rows in self._wire.copy(statement, width, most_bytes):
             size += len(data)
-            emit(partial(_decode, select.columns, data, rows, encoding, is_final))
+            emit(Block(partial(_decode, select.columns, data, rows, encoding, is_final), len(data)))
         # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
         if select.relation is not self._checked and select.offset is None:
             self._transaction.check_late_tables()

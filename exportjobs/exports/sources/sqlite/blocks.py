@@ -66,10 +66,11 @@ class Scan:
                     raise
                 self._wanted = max(1, rows // 8)
                 continue
-            if self._wanted:
-                emit(partial(_decode, columns, packed, self._separator))
-                first, left = last + 1, left - rows
             sizes = list(map(len, packed))
+            if self._wanted:
+                emit(Block(partial(_decode, columns, packed, self._separator), sum(sizes)))
+                first, left = last + 1, left - rows
+            del packed  # It may be very large, and the next block is about to be read.
             grown = self._wanted * 8 or self.most_rows // 4
             self._wanted = max(1, min(self.most_rows, grown, rows * most_bytes // (sum(sizes) + 1)))
             self._widest = max(sizes) // rows
