@@ -220,5 +220,5 @@ def test_it_loads_nothing_of_the_server():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     ours = {name.split(".")[1] for name in loaded if name.startswith("exportjobs.")}
-    assert ours == {"backoff", "cli", "client", "errors", "job", "versions"}
+    assert ours == {"backoff", "cli", "client", "disk", "errors", "job", "versions"}
     assert not loaded & {"werkzeug", "polars", "sqlite3", "gunicorn", "tqdm"}
