@@ -170,9 +170,18 @@ class SqliteSession(Session):
         return self._has_rowids(select.relation.table[-1]) and (not select.order or plan == [b"SCAN q"])
 
     def _has_rowids(self, table: str) -> bool:
-        shapes = [(row[2], row[4]) for row in self._run(f"PRAGMA table_list({SQLITE.quote(table)})")]
-        names = [row[1].lower() for row in self._run(f"PRAGMA table_xinfo({SQLITE.quote(table)})")]
-        return shapes == [(b"table", 0)] and b"_rowid_" not in names
+        """Whether this names one ordinary table with rowids. `PRAGMA table_list` would say, but needs SQLite 3.37."""
+        stored = "SELECT rootpage > 0 FROM {}.sqlite_master WHERE type IN ('table', 'view') AND name = ? COLLATE NOCASE"
+        databases = [SQLITE.quote(name.decode()) for _, name, _ in self._run("PRAGMA database_list")]
+        if [row for database in databases for row in self._run(stored.format(database), table)] != [(1,)]:
+            return False
+        try:
+            self._run(f"SELECT _rowid_ FROM {SQLITE.quote(table)} LIMIT 0")
+        except sqlite3.OperationalError as error:
+            if "_rowid_" not in str(error):
+                raise
+            return False
+        return b"_rowid_" not in [row[1].lower() for row in self._run(f"PRAGMA table_xinfo({SQLITE.quote(table)})")]
 
     def _run(self, statement: str, *given: Any, longest: int | None = None) -> list[Any]:
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(longest or self._longest, self._longest))
