@@ -17,6 +17,7 @@ from exportjobs.exports.frames import OVERSIZE_BYTES
 
 MARKUP_BYTES = 3 << 20  # Lines are made in batches with this much markup, since each batch has a cost for each column.
 BLOCK_BYTES = 1 << 20  # They leave polars in smaller blocks, which are copied several times on the way to the file.
+BLOCKS_WAITING = 4  # A frame gives its blocks all at once, and the next should be begun while they are written.
 GZIP_HEADER = b"\x1f\x8b\x08" + bytes(6) + b"\xff"  # Deflated, with no name, time or operating system.
 
 T = TypeVar("T")
@@ -98,7 +99,7 @@ COMPRESSORS = {None: _Compressor, "deflate": _Deflate, "gzip": _Gzip, "zstd": _Z
 @contextmanager
 def stream(write: Write, compression: str | None, pause: Pause | None = None) -> Iterator[Write]:
     compressor = COMPRESSORS[compression](write, pause and pause.state)
-    with behind(compressor.write, len) as put:
+    with behind(compressor.write, len, BLOCKS_WAITING) as put:
         yield put
     if pause and pause.wanted:
         pause.state = compressor.pause()
@@ -107,9 +108,9 @@ def stream(write: Write, compression: str | None, pause: Pause | None = None) ->
 
 
 @contextmanager
-def behind(consume: Callable[[T], object], size: Callable[[T], float]) -> Iterator[Callable[[T], None]]:
+def behind(consume: Callable[[T], object], size: Callable[[T], float], depth: int = 1) -> Iterator[Callable[[T], None]]:
     """Yield a `consume` that works while its caller makes the next block. An error comes out of a later call."""
-    blocks: queue.Queue[T | None] = queue.Queue(1)
+    blocks: queue.Queue[T | None] = queue.Queue(depth)
     errors: list[BaseException] = []
 
     def drain() -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     Blocks = queue.Queue[Block | Frame | BaseException | None]  # One range's blocks, and then an error or None.
 
 BLOCKS_AHEAD = 2
+FRAMES_AHEAD = 2  # Of all the blocks that wait, this many may be decoded already, which makes them larger.
 MOST_BYTES_AHEAD = 15 << 20  # A larger block takes several times its size to write, so nothing is fetched meanwhile.
 RANGE_BLOCKS = 2  # A slow link cuts blocks short, and a range of many would have to wait for the writer.
 
@@ -76,6 +77,7 @@ class _Reader:
         self._next_range, self._streams = next_range, streams
         self._ranges: queue.SimpleQueue[Blocks | None] = queue.SimpleQueue()
         self._room = threading.Semaphore(streams + 1)  # This counts the ranges that may still be begun.
+        self._decoded = threading.Semaphore(FRAMES_AHEAD)
         self._dealing, self._has_more = threading.Lock(), True
         self._unwanted, self._stopped = threading.Event(), threading.Event()
         self._stops: list[Callable[[], object]] = []
@@ -89,6 +91,8 @@ class _Reader:
             while (block := blocks.get()) is not None:
                 if isinstance(block, BaseException):
                     raise block
+                if not callable(block):
+                    self._decoded.release()
                 if left == 0:  # The ranges under way are left to finish, since an interrupt would end the session.
                     continue
                 self._is_writing = True
@@ -166,8 +170,9 @@ class _Reader:
             nonlocal count
             count += 1
             is_oversize = block.size > MOST_BYTES_AHEAD
-            # A thread that would have to wait for the writer takes some of its work.
-            self._put(blocks, block() if blocks.full() and not is_oversize else block)
+            # Decoding is done here wherever the writer is likely to be the slowest part.
+            helps = (self._streams > 1 or blocks.full()) and not is_oversize and self._decoded.acquire(blocking=False)
+            self._put(blocks, block() if helps else block)
             while is_oversize and (self._is_writing or not blocks.empty()):
                 if self._unwanted.wait(INTERRUPT_EVERY):
                     raise Canceled
