@@ -22,7 +22,8 @@ from exportjobs.job import Job, State
 
 if TYPE_CHECKING:
     from exportjobs.client import Client
-    from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset, write
+    from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset
+    from exportjobs.exports.datasets.standalone import write
     from exportjobs.manager import Manager
     from exportjobs.tasks.context import Context
     from exportjobs.web import Caller, api_keys, create_app, open_access
@@ -40,7 +41,7 @@ _HOMES = {
     "api_keys": "web",
     "create_app": "web",
     "open_access": "web",
-    "write": "exports",
+    "write": "exports.datasets.standalone",
 }
 
 __all__ = [

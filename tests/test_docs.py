@@ -21,7 +21,7 @@ from werkzeug.test import Client as Browser
 
 from exportjobs import Context, Job, Manager, SqlDataset, api_keys, create_app, testing
 from exportjobs.cli import config, main
-from exportjobs.exports.demo import write_orders
+from exportjobs.exports.datasets.demo import write_orders
 from exportjobs.job import Delivery
 from exportjobs.store import credentials
 from exportjobs.web.routes.service import Service as ServiceReply

@@ -15,7 +15,7 @@ from exportjobs.cli.server import Server
 from exportjobs.cli.target import app_option, config_option, data_folder, import_app
 from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.exports import tables_of
-from exportjobs.exports.demo import demo_dataset
+from exportjobs.exports.datasets.demo import demo_dataset
 from exportjobs.manager import Manager
 from exportjobs.store import counters
 from exportjobs.web import App, api_keys, create_app, open_access

@@ -4,9 +4,8 @@ from exportjobs.exports.datasets.base import Dataset, DatasetInfo
 from exportjobs.exports.datasets.bundle import Bundle
 from exportjobs.exports.datasets.rows import RowsDataset
 from exportjobs.exports.datasets.sql import SqlDataset, tables_of
-from exportjobs.exports.declared import Column
-from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.writing import write
+from exportjobs.exports.model.declared import Column
+from exportjobs.exports.model.request import ExportRequest
 
 __all__ = [
     "Bundle",
@@ -17,5 +16,4 @@ __all__ = [
     "RowsDataset",
     "SqlDataset",
     "tables_of",
-    "write",
 ]

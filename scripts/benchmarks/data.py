@@ -10,7 +10,7 @@ from functools import cache
 
 import polars as pl
 
-from exportjobs.exports.demo import write_orders
+from exportjobs.exports.datasets.demo import write_orders
 
 
 def orders(bench):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from exportjobs import Client, Manager
-from exportjobs.exports.demo import write_orders
+from exportjobs.exports.datasets.demo import write_orders
 from tests.support.service import serve
 
 APP = "scripts.benchmarks.apps.clocked:app"

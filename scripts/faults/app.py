@@ -5,7 +5,8 @@ import secrets
 from pathlib import Path
 
 from exportjobs import Manager, create_app
-from exportjobs.exports import parts, place
+from exportjobs.exports.write import checkpoint as place
+from exportjobs.exports.write import parts
 from exportjobs.results.s3 import upload
 from scripts.faults.traffic import ATTEMPTS, EXPORT_ATTEMPTS, content
 from tests.support.paced import Paced

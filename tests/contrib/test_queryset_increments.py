@@ -57,7 +57,7 @@ def edits(url):
 
     since, first = export(None, id__gt=1, at__lt=now)
     assert first == (2, False)
-    with mock.patch("exportjobs.exports.cursors.time", time=lambda: now.timestamp() + 86400):
+    with mock.patch("exportjobs.exports.read.cursors.time", time=lambda: now.timestamp() + 86400):
         assert export(since, id__gt=1, at__lt=now + timedelta(1))[1] == (0, False)
         assert export(since, id__gt=1, at__lt=now)[1] == (0, False)
     assert export(since, id__gt=1, at__lt=now + timedelta(1))[1] == (2, True)

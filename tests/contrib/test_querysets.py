@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from exportjobs import Canceled, Context, RowsDataset, testing
-from exportjobs.exports import pipeline
+from exportjobs.exports.write import pipeline
 from exportjobs.results import open_results
 from tests.contrib.shop.site import open_shop
 from tests.support.attempts import Job

@@ -57,7 +57,7 @@ def test_an_export_works_if_polars_was_only_imported_before_the_fork(stage):
 def test_polars_that_another_thread_is_slow_to_load_is_not_taken_for_a_forked_one(tmp_path):
     script = """if True:
         import sys, threading, time
-        from exportjobs.exports import polars_fork
+        from exportjobs.exports.write import polars_fork
         polars_fork._WAITS = 10
         class Slow:
             def find_spec(self, name, *_):

@@ -11,8 +11,8 @@ from decimal import Decimal
 import polars as pl
 
 from exportjobs.exports import formats
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.frames import Frame
 from tests.support import readers
 
 NATIVE = {

@@ -4,7 +4,7 @@ import json
 import os
 
 from exportjobs import Manager, create_app, open_access
-from exportjobs.exports import place
+from exportjobs.exports.write import checkpoint as place
 from tests.support.paced import Paced
 
 options = json.loads(os.environ["PACED_OPTIONS"])

@@ -9,7 +9,7 @@ from werkzeug.test import Client
 
 from exportjobs import Manager, SqlDataset, api_keys, create_app, open_access
 from exportjobs.exports import ExportRequest
-from exportjobs.exports.demo import write_orders
+from exportjobs.exports.datasets.demo import write_orders
 from exportjobs.store import credentials
 from exportjobs.web import App
 from exportjobs.web.routes.table import ROUTES

@@ -8,9 +8,9 @@ import polars as pl
 
 from exportjobs.contrib.django.backends.base import Load
 from exportjobs.contrib.django.query import Output, Query
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.fields import unpack
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.fields import unpack
+from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.sources.python.cells import python_values, with_values
 from exportjobs.exports.sources.python.plain import PLAIN, plain
 

@@ -14,13 +14,13 @@ from exportjobs.contrib.django.backends.base import QueryRelation
 from exportjobs.contrib.django.fields import heading
 from exportjobs.contrib.django.query import Query
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions
-from exportjobs.exports.pipeline import Plan, Rows
-from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.base import Session, Source
-from exportjobs.exports.sources.sql import Dialect, Relation, Select
+from exportjobs.exports.sql.select import Dialect, Relation, Select
+from exportjobs.exports.write.pipeline import Plan, Rows
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 

@@ -8,7 +8,7 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db.models.constants import LOOKUP_SEP
 from django.utils.text import capfirst
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import DurationColumn, UuidColumn
 
 _SIZES = ("Small", "", "Big")

@@ -14,7 +14,7 @@ from django.db.models.expressions import Col, Ref
 
 from exportjobs.contrib.django.fields import choices_of, column_of
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import SourceColumn
+from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import DurationColumn, bad_query
 
 # The converters in these modules only give a value its field's type. Any other may change what the value means.

@@ -8,14 +8,14 @@ from typing import Any, Unpack
 import msgspec
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
-from exportjobs.exports import declared
-from exportjobs.exports.columns import SourceColumn
-from exportjobs.exports.defaults import Defaults, as_given, with_host_zone
-from exportjobs.exports.exporter import export
-from exportjobs.exports.filenames import FileName
-from exportjobs.exports.pipeline import Plan, Rows
-from exportjobs.exports.polars_fork import require_working_polars
-from exportjobs.exports.request import MOST_ROWS, ExportRequest, parse_request
+from exportjobs.exports.model import declared
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.defaults import Defaults, as_given, with_host_zone
+from exportjobs.exports.model.filenames import FileName
+from exportjobs.exports.model.request import MOST_ROWS, ExportRequest, parse_request
+from exportjobs.exports.write.exporter import export
+from exportjobs.exports.write.pipeline import Plan, Rows
+from exportjobs.exports.write.polars_fork import require_working_polars
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 from exportjobs.tasks.task import Task, TaskOptions

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from exportjobs.errors import ConfigError, InvalidRequest
-from exportjobs.exports.sources.sql import MYSQL, Dialect, Owner, Value
+from exportjobs.exports.sql.select import MYSQL, Dialect, Owner, Value
 from exportjobs.tasks import django
 from exportjobs.tasks.params import Param, Params
 

@@ -9,13 +9,14 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from exportjobs.exports import formats, pipeline
-from exportjobs.exports.columns import unique_names
+from exportjobs.exports import formats
 from exportjobs.exports.formats.archive import Archive
 from exportjobs.exports.formats.xlsx.workbook import Workbook
 from exportjobs.exports.formats.xlsx.writer import add_sheets
-from exportjobs.exports.frames import Frame
-from exportjobs.exports.pipeline import Plan, Rows
+from exportjobs.exports.model.columns import unique_names
+from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.write import pipeline
+from exportjobs.exports.write.pipeline import Plan, Rows
 from exportjobs.tasks.context import Context
 
 MANIFEST = "manifest.json"

@@ -13,22 +13,22 @@ from typing import Any, Unpack
 from msgspec import structs
 
 from exportjobs.errors import ConfigError, JobError, unknown
-from exportjobs.exports.changes import Changes
-from exportjobs.exports.columns import Kind, SourceColumn, column_named, unique_names
-from exportjobs.exports.cursors import Cursor, query_digests, scope_of
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
-from exportjobs.exports.defaults import with_host_zone
-from exportjobs.exports.keys import ResumedRequest, check_key, read_by_key
-from exportjobs.exports.operands import condition
-from exportjobs.exports.pipeline import Plan, Rows
-from exportjobs.exports.ranges import split
-from exportjobs.exports.request import ExportRequest, parse_request
-from exportjobs.exports.source_timezone import zoned_rows
+from exportjobs.exports.model.columns import Kind, SourceColumn, column_named, unique_names
+from exportjobs.exports.model.defaults import with_host_zone
+from exportjobs.exports.model.operands import condition
+from exportjobs.exports.model.request import ExportRequest, parse_request
+from exportjobs.exports.model.source_timezone import zoned_rows
+from exportjobs.exports.read.changes import Changes
+from exportjobs.exports.read.cursors import Cursor, query_digests, scope_of
+from exportjobs.exports.read.prefetch import fetched
+from exportjobs.exports.read.ranges import split
+from exportjobs.exports.read.resume_key import ResumedRequest, check_key, read_by_key
 from exportjobs.exports.sources.base import Session, Source, bad_query
-from exportjobs.exports.sources.comparisons import Zones, with_comparisons
 from exportjobs.exports.sources.reading import connected
-from exportjobs.exports.sources.sql import Dialect, Relation, Select
-from exportjobs.exports.sources.streams import fetched
+from exportjobs.exports.sql.comparisons import Zones, with_comparisons
+from exportjobs.exports.sql.select import Dialect, Relation, Select
+from exportjobs.exports.write.pipeline import Plan, Rows
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 

@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 
 from exportjobs.exports.datasets.base import Dataset
 from exportjobs.exports.datasets.database import DatabaseDataset, estimate_of, shared_sessions
-from exportjobs.exports.pipeline import Plan
-from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.base import Source
 from exportjobs.exports.sources.reading import connected
-from exportjobs.exports.sources.sql import Relation
+from exportjobs.exports.sql.select import Relation
+from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 
 

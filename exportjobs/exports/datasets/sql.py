@@ -8,17 +8,17 @@ from typing import Any, Unpack
 from weakref import WeakKeyDictionary
 
 from exportjobs.errors import ConfigError, JobError
-from exportjobs.exports.columns import SourceColumn, unique_names
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.binds import Binds
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
-from exportjobs.exports.ranges import checked_streams
-from exportjobs.exports.request import ExportRequest
-from exportjobs.exports.source_timezone import checked_timezone, zoned_columns
+from exportjobs.exports.model.columns import SourceColumn, unique_names
+from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.source_timezone import checked_timezone, zoned_columns
+from exportjobs.exports.read.ranges import checked_streams
 from exportjobs.exports.sources import open_source
 from exportjobs.exports.sources.base import Source, UntypedColumn, bad_query
 from exportjobs.exports.sources.catalog import catalog_of, for_operator
-from exportjobs.exports.sources.sql import MYSQL, POSTGRES, SQLITE, Dialect, Relation, Value
+from exportjobs.exports.sql.select import MYSQL, POSTGRES, SQLITE, Dialect, Relation, Value
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 

@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
-from exportjobs.exports.columns import SourceColumn
 from exportjobs.exports.formats.options import Options
+from exportjobs.exports.model.columns import SourceColumn
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from exportjobs.exports.frames import Frame
+    from exportjobs.exports.model.frames import Frame
 
 __all__ = ["COMPRESSIONS", "FORMATS", "Layout", "Options", "Pause", "Target", "Types", "Warn"]
 

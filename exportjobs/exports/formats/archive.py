@@ -7,7 +7,7 @@ from datetime import datetime
 
 from isal import isal_zlib
 
-from exportjobs.exports.formats.streams import Write, stream
+from exportjobs.exports.formats.lines import Write, stream
 
 MAX_32 = 0xFFFFFFFF
 SIZES_FOLLOW_DATA, UTF8_NAME, DEFLATED = 0x08, 0x800, 8

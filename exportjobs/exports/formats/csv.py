@@ -7,13 +7,13 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import CLOCK_KINDS, Kind, SourceColumn
-from exportjobs.exports.csv_frames import CsvFrame, Lines
-from exportjobs.exports.fields import Field, flagged, header, unpack
 from exportjobs.exports.formats import Options, Target
+from exportjobs.exports.formats.lines import delimited, stream
 from exportjobs.exports.formats.long_values import completed, shortened
-from exportjobs.exports.formats.streams import delimited, stream
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import CLOCK_KINDS, Kind, SourceColumn
+from exportjobs.exports.model.csv_frames import CsvFrame, Lines
+from exportjobs.exports.model.fields import Field, flagged, header, unpack
+from exportjobs.exports.model.frames import Frame
 
 SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))  # cheaper than FORMULA
 FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"

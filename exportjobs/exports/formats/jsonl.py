@@ -7,12 +7,12 @@ from functools import lru_cache
 import msgspec
 import polars as pl
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.fields import Field, holding, unpack
 from exportjobs.exports.formats import Target
+from exportjobs.exports.formats.lines import Piece, lines, stream
 from exportjobs.exports.formats.long_values import completed, shortened
-from exportjobs.exports.formats.streams import Piece, lines, stream
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.fields import Field, holding, unpack
+from exportjobs.exports.model.frames import Frame
 
 ESCAPED = [*map(chr, range(32)), '"', "\\"]
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from exportjobs.exports.columns import Kind
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind
+from exportjobs.exports.model.frames import Frame
 
 LONG_BYTES = 4 << 20
 CHUNK_BYTES = 3 << 16  # This is more than an XLSX cell holds, and base64 needs a multiple of three.

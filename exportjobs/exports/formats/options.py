@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from exportjobs.errors import InvalidRequest
-from exportjobs.exports.zones import check_zone
+from exportjobs.exports.model.zones import check_zone
 
 DELIMITERS = frozenset(string.punctuation + " \t\x01\x1f") - set('"\\')
 SEMICOLON_COUNTRIES = ("CH", "LI")  # Their spreadsheets expect a semicolon, even beside a decimal point.

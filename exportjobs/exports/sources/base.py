@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from exportjobs.errors import JobError, Outage, Unavailable
-from exportjobs.exports.columns import SourceColumn
-from exportjobs.exports.sources.sql import Dialect, Relation, Select
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.sql.select import Dialect, Relation, Select
 
 if TYPE_CHECKING:
-    from exportjobs.exports.frames import Frame
+    from exportjobs.exports.model.frames import Frame
 
 CONNECT_TIMEOUT = 5
 BLOCK_CELLS = 1 << 20  # A decoded cell takes 16 bytes, even if it is empty.

@@ -8,10 +8,10 @@ from typing import Protocol
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from exportjobs.errors import ConfigError, JobError, Unavailable
-from exportjobs.exports.columns import SourceColumn
+from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Session, Source
 from exportjobs.exports.sources.reading import after, opened
-from exportjobs.exports.sources.sql import Relation
+from exportjobs.exports.sql.select import Relation
 
 LOOKUP_WAIT = 2  # A request waits this many seconds to learn the columns, and then goes on without them.
 LOOKUP_LIFE = 10

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import msgspec
 import polars as pl
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.fields import trim_fraction
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.fields import trim_fraction
+from exportjobs.exports.model.frames import Frame
 
 # The whole calendar, since matching this takes half as long as parsing a date.
 _YEAR = r"([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"

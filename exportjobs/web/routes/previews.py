@@ -16,8 +16,8 @@ import msgspec
 from exportjobs import hosts
 from exportjobs.errors import ExportJobsError, InvalidRequest, JobError, Unavailable
 from exportjobs.exports import Dataset
-from exportjobs.exports.polars_fork import require_working_polars
-from exportjobs.exports.preview import Table, first_rows
+from exportjobs.exports.datasets.preview import Table, first_rows
+from exportjobs.exports.write.polars_fork import require_working_polars
 from exportjobs.manager import Manager
 from exportjobs.store.claim import running_by
 from exportjobs.tasks.context import Context

@@ -18,8 +18,8 @@ from exportjobs.contrib.django.admin.task import NAME, AdminExport, Export, name
 from exportjobs.contrib.django.fields import heading, is_overridden, path_of
 from exportjobs.errors import ConfigError, InvalidRequest, OwnerLimit, Unavailable
 from exportjobs.exports import Column
-from exportjobs.exports.declared import declare
-from exportjobs.exports.request import parse_request
+from exportjobs.exports.model.declared import declare
+from exportjobs.exports.model.request import parse_request
 from exportjobs.manager import Manager
 
 

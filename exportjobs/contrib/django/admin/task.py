@@ -20,7 +20,7 @@ from exportjobs.contrib.django.dataset import FOR_PEOPLE, QuerySetDataset
 from exportjobs.contrib.django.fields import choices_of, is_overridden, path_of
 from exportjobs.errors import JobError
 from exportjobs.exports import Column, Dataset, RowsDataset
-from exportjobs.exports.request import parse_request
+from exportjobs.exports.model.request import parse_request
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import Task
 

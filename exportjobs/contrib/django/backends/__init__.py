@@ -10,7 +10,7 @@ from exportjobs.contrib.django.backends.base import Backend
 from exportjobs.contrib.django.backends.orm import OrmBackend
 from exportjobs.contrib.django.query import Query
 from exportjobs.errors import ConfigError
-from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.base import bad_query, source_busy
 
 _BACKENDS = {"postgresql": "PostgresBackend", "mysql": "MysqlBackend", "sqlite": "SqliteBackend"}

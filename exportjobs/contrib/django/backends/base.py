@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from exportjobs.contrib.django.query import Output, Query
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.pipeline import Rows
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Source
-from exportjobs.exports.sources.sql import Relation, Select, Value
+from exportjobs.exports.sql.select import Relation, Select, Value
+from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 Load = Callable[[Any], Any]  # It turns a frame's value into the one that Django's driver would have given.

@@ -11,12 +11,12 @@ from django.conf import settings
 from exportjobs.contrib.django.backends.base import Backend, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
-from exportjobs.exports.columns import Kind, SourceColumn
 from exportjobs.exports.datasets.database import named
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import FlagColumn, Session, UuidColumn, bad_query
 from exportjobs.exports.sources.mysql.source import MysqlSession
 from exportjobs.exports.sources.mysql.url import parse_url
-from exportjobs.exports.sources.sql import MYSQL, Relation, Select
+from exportjobs.exports.sql.select import MYSQL, Relation, Select
 
 with needs_extra("mysql"):
     import pymysql

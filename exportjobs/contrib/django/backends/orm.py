@@ -11,16 +11,16 @@ from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelatio
 from exportjobs.contrib.django.fields import path_of
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ConfigError
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.pipeline import Rows
-from exportjobs.exports.request import ExportRequest
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.python.filters import value_test
-from exportjobs.exports.sources.sql import POSTGRES, AnyOf, Condition, Relation, Select
+from exportjobs.exports.sql.select import POSTGRES, AnyOf, Condition, Relation, Select
+from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 if TYPE_CHECKING:
-    from exportjobs.exports.frames import Frame
+    from exportjobs.exports.model.frames import Frame
 
 
 class OrmBackend(Backend):

@@ -10,11 +10,11 @@ from django.db import connections
 from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.pipeline import Rows
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import DurationColumn, Session
 from exportjobs.exports.sources.postgres.source import PostgresSession
-from exportjobs.exports.sources.sql import POSTGRES, Select
+from exportjobs.exports.sql.select import POSTGRES, Select
+from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 with needs_extra("postgres"):

@@ -14,9 +14,9 @@ from typing import IO, Any, BinaryIO, NamedTuple
 
 import polars as pl
 
+from exportjobs.exports.formats.lines import Write
 from exportjobs.exports.formats.parquet import thrift
-from exportjobs.exports.formats.streams import Write
-from exportjobs.exports.frames import OVERSIZE_BYTES
+from exportjobs.exports.model.frames import OVERSIZE_BYTES
 
 MAGIC = b"PAR1"
 LENGTH_BYTES = 8

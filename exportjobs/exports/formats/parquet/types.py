@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import MAX_PRECISION, Kind, SourceColumn
-from exportjobs.exports.fields import EXACT_FLOAT, Field, decimal_places, needed_places, unpack
 from exportjobs.exports.formats import Types
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import MAX_PRECISION, Kind, SourceColumn
+from exportjobs.exports.model.fields import EXACT_FLOAT, Field, decimal_places, needed_places, unpack
+from exportjobs.exports.model.frames import Frame
 
 TEXT = pl.String()
 TYPES: dict[Kind, pl.DataType] = {

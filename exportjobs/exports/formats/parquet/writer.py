@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from exportjobs.exports.columns import SourceColumn, unique_names
 from exportjobs.exports.formats import Target
+from exportjobs.exports.formats.lines import behind
 from exportjobs.exports.formats.parquet.rowgroups import Group, RowGroups, tables_in
 from exportjobs.exports.formats.parquet.types import frame_of, own_type, typed_table
-from exportjobs.exports.formats.streams import behind
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import SourceColumn, unique_names
+from exportjobs.exports.model.frames import Frame
 
 GROUP_BYTES = 12 << 20
 

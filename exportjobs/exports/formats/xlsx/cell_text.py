@@ -6,9 +6,9 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import SourceColumn
-from exportjobs.exports.fields import flagged, holding
 from exportjobs.exports.formats import Target
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.fields import flagged, holding
 
 MAX_LENGTH = 32_767  # in UTF-16 units
 TEXT_TAG = '<t xml:space="preserve">'

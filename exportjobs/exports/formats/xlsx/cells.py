@@ -5,13 +5,13 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import CLOCK_KINDS, Kind
-from exportjobs.exports.fields import Field, decimal_places, in_zone, unpack
 from exportjobs.exports.formats import Target
-from exportjobs.exports.formats.streams import Piece, formatted
+from exportjobs.exports.formats.lines import Piece, formatted
 from exportjobs.exports.formats.xlsx.cell_text import to_xml
 from exportjobs.exports.formats.xlsx.styles import MAX_DIGITS, Style
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import CLOCK_KINDS, Kind
+from exportjobs.exports.model.fields import Field, decimal_places, in_zone, unpack
+from exportjobs.exports.model.frames import Frame
 
 ROW = "row"  # The column that holds each row's number in its sheet, as text.
 SMALLEST = sys.float_info.min  # spreadsheets take anything smaller for zero

@@ -7,7 +7,7 @@ from itertools import count
 from xml.sax.saxutils import quoteattr
 
 from exportjobs.exports.formats.archive import Archive
-from exportjobs.exports.formats.streams import Write
+from exportjobs.exports.formats.lines import Write
 from exportjobs.exports.formats.xlsx.styles import Styles
 
 MAX_TITLE = 31  # in UTF-16 units

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pymysql.constants import FIELD_TYPE
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import FlagColumn, UuidColumn
 from exportjobs.exports.sources.mysql.connection import Connection
 from exportjobs.exports.sources.mysql.errors import DENIED, code_of
 from exportjobs.exports.sources.mysql.types import column_of
 from exportjobs.exports.sources.mysql.wire import Field
-from exportjobs.exports.sources.sql import MYSQL
+from exportjobs.exports.sql.select import MYSQL
 
 JSON_CHECK = r'CHECK \(json_valid\([`"](.+?)[`"]\)\)'
 SAMPLE_ROWS = 10_000

@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.mysql.types import MysqlColumn
 from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 

@@ -14,7 +14,7 @@ from uuid import UUID
 from exportjobs.errors import ConfigError
 from exportjobs.exports.sources.base import bad_query, bad_value
 from exportjobs.exports.sources.mysql.rewriter import NameComparison, Rewriter
-from exportjobs.exports.sources.sql import MYSQL, Owner, Relation, Value
+from exportjobs.exports.sql.select import MYSQL, Owner, Relation, Value
 
 INTEGER = re.compile(r"0|-?[1-9][0-9]{0,64}")  # No exact type has more digits. `007` is text, and is not 7.
 EXACT_IN_A_DOUBLE = 2**53

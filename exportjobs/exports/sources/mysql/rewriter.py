@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from exportjobs.exports.sources.sql import MYSQL
+from exportjobs.exports.sql.select import MYSQL
 
 # Each piece of a query has a one-letter class, so that a regular expression can match a form.
 WORDS = {

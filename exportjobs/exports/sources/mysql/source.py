@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import (
     BLOCK_CELLS,
     BLOCK_SECONDS,
@@ -23,7 +23,7 @@ from exportjobs.exports.sources.base import (
     source_busy,
 )
 from exportjobs.exports.sources.mysql.url import Address, parse_url
-from exportjobs.exports.sources.sql import MYSQL, Relation, Select
+from exportjobs.exports.sql.select import MYSQL, Relation, Select
 
 with needs_extra("mysql"):
     from exportjobs.exports.sources.mysql.connection import Connection

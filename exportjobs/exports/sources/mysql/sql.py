@@ -8,11 +8,11 @@ from typing import Any
 
 from pymysql.converters import escape_item
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column
 from exportjobs.exports.sources.mysql.owners import with_exact_owners
 from exportjobs.exports.sources.mysql.types import MysqlColumn
-from exportjobs.exports.sources.sql import MYSQL, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sql.select import MYSQL, Condition, Owner, Relation, Select, Sql, Value
 
 NO_LIMIT = 2**64 - 1
 LIMITING = {"limit", "fetch", "offset"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column, ChoiceColumn, FlagColumn
 from exportjobs.exports.sources.mysql.wire import Field
 

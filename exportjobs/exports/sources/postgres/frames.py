@@ -7,9 +7,9 @@ from functools import lru_cache, partial
 
 import polars as pl
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.csv_frames import CsvFrame, Lines
-from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.csv_frames import CsvFrame, Lines
+from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.texts import valid_json
 
 

@@ -12,10 +12,10 @@ from itertools import pairwise
 
 from exportjobs.errors import JobError
 from exportjobs.exports.sources.base import bad_query
-from exportjobs.exports.sources.comparisons import CLAUSES, passed_on, plain_equalities
 from exportjobs.exports.sources.postgres.errors import ServerError
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
-from exportjobs.exports.sources.sql import POSTGRES, Owner, Relation, Value
+from exportjobs.exports.sql.comparisons import CLAUSES, passed_on, plain_equalities
+from exportjobs.exports.sql.select import POSTGRES, Owner, Relation, Value
 
 # The name of `citext`, and whether any collation is nondeterministic. Before PostgreSQL 12 there is no such column.
 LOOSE = """

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from exportjobs.errors import JobError, needs_extra
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import MOST_BLOCK_BYTES, Block, Horizon, OpenWriters, Session, Source, block_bytes
 from exportjobs.exports.sources.postgres.plans import (
     EXPLAIN,
@@ -23,7 +23,7 @@ from exportjobs.exports.sources.postgres.plans import (
     scans_one_table,
 )
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
-from exportjobs.exports.sources.sql import POSTGRES, Relation, Select, Value
+from exportjobs.exports.sql.select import POSTGRES, Relation, Select, Value
 
 with needs_extra("postgres"):
     import psycopg
@@ -37,7 +37,7 @@ with needs_extra("postgres"):
     from exportjobs.exports.sources.postgres.wire import Wire
 
 if TYPE_CHECKING:
-    from exportjobs.exports.frames import Frame
+    from exportjobs.exports.model.frames import Frame
 
 TABLES = """
     SELECT CASE WHEN pg_table_is_visible(c.oid) THEN ARRAY[relname] ELSE ARRAY[nspname, relname] END::text[]

@@ -5,11 +5,11 @@ from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.postgres.owners import Owners
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
-from exportjobs.exports.sources.sql import COMPARISONS, POSTGRES, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sql.select import COMPARISONS, POSTGRES, Condition, Owner, Relation, Select, Sql, Value
 
 SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date", datetime: "timestamptz", UUID: "uuid"}
 

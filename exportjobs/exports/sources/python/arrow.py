@@ -13,8 +13,8 @@ import nanoarrow as na
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.fields import UTC_SUFFIX, text_form
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.fields import UTC_SUFFIX, text_form
 from exportjobs.exports.sources.python.plain import plain
 from exportjobs.exports.sources.python.values import to_series
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.sources.python.cells import to_column
 from exportjobs.exports.sources.python.filters import Ordering
 from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, plain

@@ -8,12 +8,12 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.operands import condition
-from exportjobs.exports.request import ExportRequest, invalid
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.operands import condition
+from exportjobs.exports.model.request import ExportRequest, invalid
 from exportjobs.exports.sources.base import DurationColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.python.plain import NESTED, PLAIN, Json, plain
-from exportjobs.exports.sources.sql import ORDERINGS, AnyOf, Condition
+from exportjobs.exports.sql.select import ORDERINGS, AnyOf, Condition
 
 Test = Callable[[Any], bool]
 

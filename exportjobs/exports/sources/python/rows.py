@@ -6,8 +6,8 @@ from operator import length_hint
 from typing import Any
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Kind, SourceColumn, unique_names
-from exportjobs.exports.frames import Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn, unique_names
+from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.sources.python.blocks import Choice, frames_of_rows
 from exportjobs.exports.sources.python.shapes import Shapes, labels_of
 

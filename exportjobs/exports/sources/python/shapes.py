@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import unique_names
+from exportjobs.exports.model.columns import unique_names
 from exportjobs.exports.sources.python.plain import PLAIN
 
 Reader = Callable[[Any], Sequence[Any]]  # It gives a row's values, in the columns' order.

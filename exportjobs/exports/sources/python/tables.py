@@ -9,9 +9,9 @@ import nanoarrow as na
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.columns import Kind, SourceColumn, unique_names
-from exportjobs.exports.frames import Frame
-from exportjobs.exports.operands import duration
+from exportjobs.exports.model.columns import Kind, SourceColumn, unique_names
+from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.model.operands import duration
 from exportjobs.exports.sources.base import BLOCK_CELLS
 from exportjobs.exports.sources.python import blocks
 from exportjobs.exports.sources.python.arrow import Decoder, decoder

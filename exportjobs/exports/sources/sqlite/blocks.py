@@ -11,13 +11,13 @@ from contextlib import closing
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import BLOCK_CELLS, Block, UntypedColumn, block_bytes
-from exportjobs.exports.sources.sql import Select
 from exportjobs.exports.sources.sqlite.types import STORED, token
+from exportjobs.exports.sql.select import Select
 
 if TYPE_CHECKING:
-    from exportjobs.exports.frames import Frame
+    from exportjobs.exports.model.frames import Frame
 
 BLOCK_ROWS = 16_384
 SURPRISE_BYTES = 8 << 20  # A block may reach this size when its rows are far larger than those before.

@@ -10,10 +10,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ExportJobsError
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.request import invalid
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.request import invalid
 from exportjobs.exports.sources.base import NUMBER, Char32Column, UntypedColumn, is_number_or_moment
-from exportjobs.exports.sources.sql import ORDERINGS, Condition, Value
+from exportjobs.exports.sql.select import ORDERINGS, Condition, Value
 
 DAY, DAY_AND_TIME = r"\d{4}-\d\d-\d\d", r"\d{4}-\d\d-\d\d[ T]\d"
 HAS_DIGIT = "@ GLOB '*[0-9]*'"  # A blank or a word has none.

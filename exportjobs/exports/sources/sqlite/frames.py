@@ -6,8 +6,8 @@ from itertools import compress
 
 import polars as pl
 
-from exportjobs.exports.columns import Kind, SourceColumn
-from exportjobs.exports.frames import OVERSIZE_BYTES, Frame
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.sqlite.types import FEW_UNITS, MISFIT, SCALES, SPELLED, UNIT
 from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 

@@ -7,8 +7,8 @@ A subquery's result has no collation that could overrule a column's.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from exportjobs.exports.sources.comparisons import CLAUSES, passed_on
-from exportjobs.exports.sources.sql import SQLITE, Owner, Relation
+from exportjobs.exports.sql.comparisons import CLAUSES, passed_on
+from exportjobs.exports.sql.select import SQLITE, Owner, Relation
 
 
 @dataclass

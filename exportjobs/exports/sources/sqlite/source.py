@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from exportjobs.errors import ConfigError, Unavailable
-from exportjobs.exports.columns import SourceColumn
+from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import (
     CONNECT_TIMEOUT,
     Block,
@@ -21,11 +21,11 @@ from exportjobs.exports.sources.base import (
     source_busy,
     source_down,
 )
-from exportjobs.exports.sources.sql import SQLITE, Relation, Select, Sql
 from exportjobs.exports.sources.sqlite.blocks import Scan, spool
 from exportjobs.exports.sources.sqlite.opening import OpenFile
 from exportjobs.exports.sources.sqlite.sql import SqliteSql
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
+from exportjobs.exports.sql.select import SQLITE, Relation, Select, Sql
 from exportjobs.settings import sqlite_path
 from exportjobs.sqlite_locks import execute_when_free
 

@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import UntypedColumn
-from exportjobs.exports.sources.sql import SQLITE, Condition, Owner, Relation, Select, Sql, Value
 from exportjobs.exports.sources.sqlite.blocks import FIRST_ROWID, LAST_ROWID
 from exportjobs.exports.sources.sqlite.filters import Filters
 from exportjobs.exports.sources.sqlite.owners import with_exact_owners
+from exportjobs.exports.sql.select import SQLITE, Condition, Owner, Relation, Select, Sql, Value
 
 COMPOUNDS = {"union", "except", "intersect"}
 CAST_TO_REAL = r"(?i)\bas\s+(real|float|double)\b"

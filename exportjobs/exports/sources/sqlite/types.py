@@ -13,7 +13,7 @@ import base64
 import re
 from decimal import Decimal
 
-from exportjobs.exports.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column, UntypedColumn
 
 SPELLED, MISFIT = "\x02", "\x03"

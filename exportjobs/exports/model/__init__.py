@@ -1,0 +1,1 @@
+"""What an export is, with no I/O: the request, columns and their types, filters, time zones and frames."""

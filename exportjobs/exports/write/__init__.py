@@ -1,0 +1,1 @@
+"""From rows to files: the loop, checkpoints and parts."""

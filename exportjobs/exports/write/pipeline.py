@@ -1,0 +1,98 @@
+"""The pipeline that every export follows: its plan, its rows and their progress. `exporter` runs them as a job."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from exportjobs.errors import JobError
+from exportjobs.exports import formats
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.request import ExportRequest
+from exportjobs.tasks.context import Context
+
+if TYPE_CHECKING:
+    from exportjobs.exports.model.frames import Frame
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What an export will write. It is settled before any source or file is opened."""
+
+    stem: str  # The file's name, without its extension.
+    request: ExportRequest
+    max_rows: int | None = None
+    layout: formats.Layout = field(default_factory=formats.Layout)
+    types: Mapping[str, SourceColumn] = field(default_factory=dict)  # The columns whose types are declared, by name.
+    resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
+    moments: Sequence[float] = ()  # The query's times that may come from the clock. They are not part of `resumes`.
+
+    @property
+    def file_name(self) -> str:
+        return formats.file_name(self.stem, self.request.format, self.request.compression)
+
+    @property
+    def limit(self) -> int | None:
+        """The most rows to read. One more than `max_rows` tells a result that is too large from one that just fits."""
+        return self.request.rows or (self.max_rows and self.max_rows + 1)
+
+    def typed(self, rows: "Rows", done: int = 0) -> "Rows":
+        """Return the same rows, with the declared types. `done` counts the export's rows before these."""
+        if not self.types:
+            return rows
+        from exportjobs.exports.model.casts import cast_frames  # This loads polars.
+
+        columns = [self.types.get(column.name, column) for column in rows.columns]
+        return rows._replace(
+            columns=columns, frames=cast_frames(rows.frames, self.types, self.request.options.timezone, done + 1)
+        )
+
+    def target(self, file: BinaryIO, warn: formats.Warn) -> formats.Target:
+        return formats.Target(file, self.request.compression, self.request.options, warn, self.layout)
+
+
+class Rows(NamedTuple):
+    """A read that is under way."""
+
+    columns: Sequence[SourceColumn]
+    frames: Iterator["Frame"]
+    estimate: int | None
+
+
+class Progress:
+    """Reports a job's progress over one read, or over several that follow each other."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._rows, self._percent = 0, 0.0  # These count only the reads that have ended.
+
+    def track(self, plan: Plan, rows: Rows, share: float = 1, done: int = 0) -> Rows:
+        """Return the rows typed, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job.
+
+        `done` counts the rows before these that an earlier attempt has written.
+        """
+        return plan.typed(rows._replace(frames=self._frames(plan, rows, share, done)), done)
+
+    def _frames(self, plan: Plan, rows: Rows, share: float, done: int) -> Iterator["Frame"]:
+        ctx = self._ctx
+        ctx.progress(rows=self._rows + done)
+        for frame in rows.frames:
+            ctx.check()
+            done += frame.height
+            if plan.max_rows and done > plan.max_rows:
+                message = f"the result has more than the dataset's limit of {plan.max_rows} rows"
+                raise JobError(f"{message}; narrow it, or set rows", code="too_many_rows")
+            detail = r"Bytes of text that are not UTF-8 were spelled out, as in caf\xe9."
+            ctx.warn("invalid_utf8", detail, frame.bad_bytes)
+            handed = [frame]
+            del frame  # It may be very large, so the writer must be able to free it.
+            yield handed.pop()
+            # An estimate that the count has passed was wrong, and says nothing more.
+            total = min((n for n in (rows.estimate, plan.request.rows) if n and n >= done), default=None)
+            ctx.progress(total and self._percent + 100 * share * done / total, rows=self._rows + done)
+        self._rows += done
+        self._percent += 100 * share
+
+
+def write(plan: Plan, rows: Rows, file: BinaryIO, warn: formats.Warn) -> None:
+    """Write the rows to any binary file, as one whole document in the plan's format. This needs no job."""
+    formats.write_final(plan.request.format, rows.columns, rows.frames, plan.target(file, warn))

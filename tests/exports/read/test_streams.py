@@ -1,0 +1,241 @@
+"""Reading over several connections gives the file that one would, whatever the database is doing."""
+
+import random
+import threading
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+
+from exportjobs import ConfigError, JobError, SqlDataset, Unavailable, testing
+from exportjobs.cli import config
+from exportjobs.exports.datasets.snapshot import one_snapshot
+from exportjobs.exports.model.request import parse_request
+from exportjobs.exports.read import prefetch as streams
+from exportjobs.exports.read import ranges
+from exportjobs.exports.sources.postgres import plans
+from exportjobs.tasks.context import Context
+from tests.support.databases import Database, export_threads
+from tests.support.pgbouncer import PgBouncer
+from tests.support.processes import eventually
+
+ROWS = 20_000
+every_source = pytest.mark.parametrize("db", ["postgres", "sqlite", "mariadb"], indirect=True)
+
+
+@pytest.fixture
+def db(request, tmp_path):
+    kind = getattr(request, "param", "postgres")
+    with Database(kind, None if kind == "sqlite" else request.getfixturevalue(kind), tmp_path) as db:
+        db.create("t", "id integer primary key, v integer, pad varchar(60)")
+        db.execute(f"insert into t select n, n % 7, '{'x' * 50}' from ({db.numbers(ROWS)}) as numbers")
+        db.execute(db.pick(mariadb="analyze table t", other="analyze t"))
+        yield db
+
+
+@pytest.fixture(autouse=True)
+def readers(monkeypatch):
+    """Makes ranges small, and holds the session that read each range."""
+    monkeypatch.setattr(plans, "RANGE_BYTES", 64 << 10)
+    monkeypatch.setattr(ranges, "FIRST_CELLS", 1500)
+    monkeypatch.setattr(ranges, "MOST_ROWS", 700)
+    sessions, fetch = [], streams._Reader._fetch
+    monkeypatch.setattr(streams._Reader, "_fetch", lambda *given: sessions.append(given[1]) or fetch(*given))
+    return sessions
+
+
+@contextmanager
+def reading(dataset, ctx=None, limit=None, **request):
+    ctx = ctx or Context("job", None, {}, threading.Event())
+    with dataset.read(ctx, parse_request(request, None), limit) as rows:
+        yield rows.frames
+
+
+def pairs(frames):
+    return [(int(id), int(v)) for frame in frames for id, v in frame.values.select("id", "v").rows()]
+
+
+def joined(db, count):
+    """Wait until that many connections are ready to read ranges."""
+    ready = "select from pg_stat_activity where usename = '{}' and query ~ 'COPY|txid_status|OFFSET'"
+    eventually(lambda: len(db.connection.execute(ready.format(db.reader)).fetchall()) >= count)
+
+
+@pytest.mark.parametrize(
+    ("options", "request_"),
+    [
+        ({"table": "t"}, {}),
+        ({"table": "t"}, {"where": {"v": {"not_in": [3]}}, "columns": ["v", "id"], "format": "jsonl"}),
+        ({"table": "t", "max_rows": ROWS}, {"rows": ROWS // 2 + 1}),
+        ({"table": "t", "resume_by": "id"}, {"where": {"id": {"gt": 50}, "v": {"ne": 1}}, "columns": ["v"]}),
+        ({"query": "select id, v + 1 as v from t where v > 0", "resume_by": "id"}, {}),
+    ],
+)
+def test_four_streams_write_the_file_that_one_does(db, readers, options, request_):
+    db.execute("update t set v = v where id % 3 = 0")  # The pages are then not in the order of the key.
+    one = testing.run(SqlDataset("t", source=db.url, streams=1, **options), request_)
+    assert len(readers) == 1
+    four = testing.run(SqlDataset("t", source=db.url, streams=4, **options), request_)
+    assert len(readers) > 10
+    assert (four.content, four.job.warnings) == (one.content, ())
+    eventually(lambda: not export_threads() and not db.other_sessions())
+
+
+@pytest.mark.parametrize("db", ["sqlite", "mariadb"], indirect=True)
+def test_a_source_that_cannot_share_a_snapshot_has_streams_only_on_request_and_says_so(db, readers):
+    one = testing.run(SqlDataset("t", source=db.url, table="t", resume_by="id"))
+    assert len(readers) == 1
+    three = testing.run(SqlDataset("t", source=db.url, table="t", resume_by="id", streams=3))
+    assert len(readers) > 10
+    assert three.content == one.content
+    assert [warning.code for warning in three.job.warnings] == ["several_snapshots"]
+
+
+@every_source
+@pytest.mark.parametrize(("keys", "fault"), [("null", "holds a NULL"), ("9000", "is not unique")])
+def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
+    db.execute(f"create table u as select case when id between 9000 and 11000 then {keys} else id end as id from t")
+    db.execute("create index by_id on u(id)", db.pick(mariadb="analyze table u", other="analyze u"))
+    with pytest.raises(JobError, match=fault):
+        testing.run(SqlDataset("u", source=db.url, table="u", resume_by="id", streams=4))
+
+
+@pytest.mark.parametrize(
+    ("options", "request_"),
+    [
+        ({"table": "t", "order_by": "v"}, {}),
+        ({"table": "t"}, {"where": {"id": {"lt": 10}}}),
+        ({"table": "t"}, {"rows": 10}),
+        ({"table": "shown"}, {}),
+        ({"query": "select id, v, now() from t", "resume_by": "id"}, {}),
+        ({"query": "select id, sum(v) over (order by id) from t", "resume_by": "id"}, {}),
+        ({"query": "select id + 0 as id, v, pad from t", "resume_by": "id"}, {}),
+    ],
+)
+def test_what_ranges_would_slow_down_or_change_is_read_whole(db, readers, options, request_):
+    db.execute("create view shown as select * from t")
+    assert testing.run(SqlDataset("t", source=db.url, streams=4, **options), request_).job.file.rows
+    assert len(readers) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"resume_by": "id"}])
+def test_beside_a_writer_four_streams_give_exactly_the_rows_of_one_snapshot(db, readers, options):
+    before, draw, found = db.execute("select id, v from t order by id"), random.Random(1), []
+    with reading(SqlDataset("t", source=db.url, table="t", streams=4, **options)) as frames:
+        db.execute("update t set v = -1 where id % 5 = 0")  # This comes before most followers have joined.
+        joined(db, 4)
+        for count, frame in enumerate(frames):
+            found += pairs([frame])
+            db.execute(
+                f"insert into t values ({ROWS + 1 + count}, 0, ''), ({-count}, 0, '')",
+                f"update t set v = v + 1 where id % 97 = {draw.randrange(97)}",
+                f"delete from t where id % 101 = {draw.randrange(101)}",
+            )
+        db.execute("vacuum t")
+    assert found == before
+    assert len(set(readers)) > 1
+
+
+@contextmanager
+def waiting_alter(db):
+    with psycopg.connect(db.admin_url, autocommit=True) as other:
+        alter = threading.Thread(target=other.execute, args=["alter table t alter v type bigint"])
+        alter.start()
+        eventually(lambda: db.execute("select 1 from pg_locks where not granted"))
+        yield
+        alter.join(30)
+        assert not alter.is_alive()
+
+
+@pytest.mark.parametrize("moment", ["before the followers", "after the followers"])
+def test_an_alter_in_the_middle_hangs_no_one(db, readers, monkeypatch, moment):
+    may_follow, follow = threading.Event(), streams._Reader.follow
+    monkeypatch.setattr(streams._Reader, "follow", lambda *given: may_follow.wait() and follow(*given))
+    before = db.execute("select id, v from t")
+    read = reading(SqlDataset("t", source=db.url, table="t", streams=4))
+    frames = read.__enter__()
+    if moment == "after the followers":
+        may_follow.set()
+        joined(db, 4)
+    with waiting_alter(db):
+        if not may_follow.is_set():
+            may_follow.set()
+            eventually(lambda: len(db.execute("select 1 from pg_locks where not granted")) > 1)
+        assert pairs(frames) == before
+        read.__exit__(None, None, None)
+    assert (len(set(readers)) == 1) == (moment == "before the followers")
+    eventually(lambda: not export_threads() and not db.other_sessions())
+
+
+def test_an_export_goes_on_with_the_connections_that_it_can_get(db, postgres, readers):
+    expected = testing.run(SqlDataset("t", source=db.url, table="t", streams=1)).content
+    eventually(lambda: not db.other_sessions())
+    db.execute(f"alter role {db.reader} connection limit 1")
+    assert testing.run(SqlDataset("t", source=db.url, table="t", streams=4)).content == expected
+    with PgBouncer(postgres, connections=1) as pooler:
+        assert testing.run(SqlDataset("t", source=pooler.through(db.url), table="t", streams=4)).content == expected
+        eventually(lambda: not export_threads())
+
+
+def test_a_stream_that_is_dropped_fails_the_read_and_leaves_nothing(db):
+    with pytest.raises(Unavailable), reading(SqlDataset("t", source=db.url, table="t", streams=2)) as frames:
+        joined(db, 2)
+        db.execute(f"select pg_terminate_backend({max(pid for pid, _ in db.other_sessions())}, 10000)")
+        pairs(frames)
+    eventually(lambda: not export_threads() and not db.other_sessions())
+
+
+@every_source
+def test_datasets_on_one_source_can_share_a_snapshot(db):
+    ctx, request = Context("job", None, {}, threading.Event()), parse_request({}, None)
+    before = db.execute("select id, v from t order by id")
+    members = [
+        SqlDataset("limited", source=db.url, table="t", resume_by="id", streams=4),
+        SqlDataset("query", source=db.url, query="select * from t order by id"),
+        SqlDataset("table", source=db.url, table="t", order_by="id"),
+    ]
+    with one_snapshot(ctx, [(member, request) for member in members]):
+        for count, (member, limit) in enumerate(zip(members, [ROWS // 2, None, None], strict=True)):
+            with reading(member, ctx, limit) as frames:
+                assert pairs(frames) == before[:limit]
+            db.execute("update t set v = v + 1 where id % 50 = 0", f"delete from t where id = {count + 1}")
+    assert not ctx.warnings
+
+
+def test_the_toml_file_sets_streams_and_source_timezone(tmp_path):
+    dataset = 'source = "sqlite:///shop.db"\ntable = "t"\nstreams = 3\nsource_timezone = "Asia/Tokyo"'
+    (tmp_path / "jobs.toml").write_text(f"[datasets.t]\n{dataset}")
+    loaded = config.load(tmp_path / "jobs.toml")[0].tasks["t"]
+    assert (loaded.streams, loaded.source_timezone) == (3, "Asia/Tokyo")
+
+
+@pytest.mark.parametrize("count", [0, 17, "4", True])
+def test_a_wrong_number_of_streams_is_refused(count):
+    with pytest.raises(ConfigError, match="streams must be a whole number from 1 to 16"):
+        SqlDataset("t", source="sqlite:///shop.db", table="t", streams=count)
+
+
+@every_source
+def test_guessed_ranges_lose_no_row_where_the_spacing_of_the_keys_changes(db, readers):
+    keys = "case when id < 5000 then id - 3000 when id < 9000 then id * 3 when id < 15000 then id * 9000"
+    db.create("u", "id integer primary key, v integer")
+    db.execute(f"insert into u select {keys} else {2**31 - 1} - ({ROWS} - id) end, v from t")
+    db.execute(db.pick(mariadb="analyze table u", other="analyze u"))
+    with reading(SqlDataset("u", source=db.url, table="u", resume_by="id", streams=4)) as frames:
+        assert pairs(frames) == db.execute("select id, v from u order by id")
+    assert 10 < len(readers) < 100
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "create table u (id integer, v integer, pad text, primary key (id, v)); insert into u values (1, 1), (1, 2)",
+        "create table u (id integer, v integer primary key, pad text); insert into u values (1, 1), (1, 2)",
+        "create table u (like t including all); create table child () inherits (u);"
+        " insert into u values (1); insert into child values (1)",
+    ],
+)
+def test_a_primary_key_that_does_not_make_the_key_unique_is_not_trusted(db, statements):
+    db.execute(statements)
+    with pytest.raises(JobError, match="is not unique"):
+        testing.run(SqlDataset("u", source=db.url, table="u", resume_by="id"))
