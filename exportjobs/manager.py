@@ -188,11 +188,23 @@ class Manager:
         bounded: bool = True,
         connection: Any = None,
         admin: bool = False,
+        sealed: bytes | None = None,
     ) -> Job:
-        """Store a job and return it. For a dataset, `params` is the export request."""
+        """Store a job and return it. For a dataset, `params` is the export request.
+
+        `sealed` is a secret, already encrypted, that only the job's attempts can read. It is erased when the job ends.
+        """
         self._keep_tests_apart()
         asked = Submission(
-            task, params, owner, context, key=idempotency_key, webhook_url=webhook_url, priority=priority, run_at=run_at
+            task,
+            params,
+            owner,
+            context,
+            key=idempotency_key,
+            webhook_url=webhook_url,
+            priority=priority,
+            run_at=run_at,
+            sealed=sealed,
         )
         asked.owner, asked.context = django.with_caller(asked.owner, asked.context)
         try:

@@ -60,7 +60,7 @@ _OWNERS = f"""
 _OLDEST = f"""
     SELECT {{job}} || coalesce((
         SELECT '\n' || context || '\n' || body FROM exportjobs_requests
-        WHERE job_id = id AND size < {_SMALL} AND checkpoint IS NULL AND kept IS NULL
+        WHERE job_id = id AND size < {_SMALL} AND checkpoint IS NULL AND kept IS NULL AND sealed IS NULL
     ), '') {READY} AND kind = ? AND owner || '' = ? ORDER BY stamp LIMIT {{count}} {{lock}}"""
 
 
@@ -140,7 +140,7 @@ class Claimer:
                 found = [text.split("\n", 2) for (text,) in rows]  # Our JSON has no line breaks.
                 jobs = _start(tx, [unpack_job(packed) for packed, *_ in found], worker, lane)
                 return [
-                    Claim(job, task, Payload(request[1], request[0], None, None) if request else None, more)
+                    Claim(job, task, Payload(request[1], request[0]) if request else None, more)
                     for job, (_, *request) in zip(jobs, found, strict=True)
                 ]
         return []

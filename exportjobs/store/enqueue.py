@@ -1,5 +1,6 @@
 """Adding jobs to the queue, and the counts that limit it."""
 
+import base64
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -33,6 +34,7 @@ class NewJob(Struct, frozen=True):
     webhook_url: str | None = None
     run_at: datetime | timedelta | None = None
     schedule: str | None = None
+    sealed: bytes | None = None
 
     def start_time(self, now: int) -> int | None:
         if isinstance(self.run_at, timedelta):
@@ -57,6 +59,7 @@ def insert(tx: Transaction, job: NewJob) -> Job:
         "schedule": job.schedule,
         "run_at": run_at,
         "lane": job.lane,
+        "sealed": None if job.sealed is None else base64.b64encode(job.sealed).decode(),
     }
     tx.insert(
         "jobs",

@@ -11,6 +11,8 @@ from exportjobs.store.transaction import Transaction
 
 DAMAGED = JobResult(error="the job's row in the store is damaged", error_code="internal_error")
 
+_ERASED_AT_THE_END = {"checkpoint": None, "waiting_for": None, "sealed": None}
+
 
 def lock(tx: Transaction, job_id: str) -> JobRow | None:
     """The job as it now stands. No other transaction can change it until this one ends."""
@@ -80,7 +82,7 @@ def _end(
         trash.add_keys(tx, job.id, read.named_keys(tx, job.id))
         changes["kept"] = None
     changes |= {"finished": tx.now, "expires": tx.now + tx.store.retention, "result": to_json(result)}
-    if not move(tx, [job], transition, changes | {"checkpoint": None, "waiting_for": None}, if_also):
+    if not move(tx, [job], transition, changes | _ERASED_AT_THE_END, if_also):
         return False
     state = TRANSITIONS[STATES[job.status], transition]
     tx.counts[f"finished {state!s} {job.task}"] += 1

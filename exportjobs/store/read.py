@@ -33,12 +33,13 @@ _SELECT = """
 
 
 class Payload(NamedTuple):
-    """What an attempt starts from, as JSON."""
+    """What an attempt starts from. `sealed` is in base64, and the rest is JSON."""
 
     request: str
     context: str
-    checkpoint: str | None
-    kept: str | None
+    checkpoint: str | None = None
+    kept: str | None = None
+    sealed: str | None = None
 
 
 def job(reader: Reader, job_id: str) -> Record | None:
@@ -76,15 +77,16 @@ def newest(reader: Reader, owner: str | None, status: str | None, before: str | 
 
 def payload(reader: Reader, job_id: str) -> Payload | None:
     statement = """
-        SELECT body, context, checkpoint, kept FROM exportjobs_jobs, exportjobs_requests WHERE id = ? AND job_id = ?"""
+        SELECT body, context, checkpoint, kept, sealed FROM exportjobs_jobs, exportjobs_requests
+        WHERE id = ? AND job_id = ?"""
     return next((Payload(*row) for row in reader.run(statement, [job_id, job_id])), None)
 
 
 def request(reader: Reader, job_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a job asked for, and its context."""
-    if (found := payload(reader, job_id)) is None:
-        raise JobNotFound("no such job")
-    return decoded(found.request, dict, {}), decoded(found.context, dict, {})
+    for body, context in reader.run("SELECT body, context FROM exportjobs_requests WHERE job_id = ?", [job_id]):
+        return decoded(body, dict, {}), decoded(context, dict, {})
+    raise JobNotFound("no such job")
 
 
 def named_keys(reader: Reader, job_id: str) -> set[str]:

@@ -40,6 +40,7 @@ class JobRow(Struct, frozen=True, array_like=True):
     status: str
     kind: str
     lane: str | None
+    created: int
     due: int
     token: int
     worker: str | None

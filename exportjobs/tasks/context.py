@@ -32,6 +32,7 @@ class Context:
         self.job_id, self.owner, self.context, self.canceled = job_id, owner, context, canceled
         self.attempt = 1
         self.checkpoint: Any = None
+        self.sealed: bytes | None = None  # what `submit` was given as `sealed`; only an attempt has it
         # The worker reads these.
         self.percent = 0
         self.next_since: str | None = None

@@ -20,6 +20,7 @@ MAX_CONTEXT = 256 << 10
 MAX_KEY = 255
 MAX_OWNER = 255
 MAX_REQUEST = 1 << 20
+MAX_SEALED = 4 << 20
 
 _FURTHEST = timedelta(days=36525)
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
@@ -74,6 +75,7 @@ class Submission:
         webhook_url: str | None = None,
         priority: int | None = None,
         run_at: datetime | timedelta | None = None,
+        sealed: bytes | None = None,
     ) -> None:
         if params is not None and not isinstance(params, Mapping):
             raise InvalidRequest("params must be an object of names and values", field="params")
@@ -83,10 +85,13 @@ class Submission:
             raise InvalidRequest(PRIORITY_RULE)
         if run_at is not None:
             _check_start(run_at)
+        if sealed is not None and not (isinstance(sealed, bytes) and len(sealed) <= MAX_SEALED):
+            raise InvalidRequest(f"sealed must be bytes, at most {MAX_SEALED >> 20} MiB of them")
         self.task = task.name if isinstance(task, Task) else task
         self.params, self.owner = params or {}, None if owner is None else owner_name(owner)
         self.context = trusted_context(context)
         self.key, self.webhook_url, self._priority, self._run_at = key, webhook_url, priority, run_at
+        self._sealed = sealed
 
     @property
     def fingerprint(self) -> str | None:
@@ -118,6 +123,7 @@ class Submission:
             fingerprint=self.fingerprint,
             webhook_url=self.webhook_url,
             run_at=self._run_at,
+            sealed=self._sealed,
         )
 
 

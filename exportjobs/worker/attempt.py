@@ -1,5 +1,6 @@
 """One run of one job."""
 
+import base64
 import contextlib
 import contextvars
 import logging
@@ -29,7 +30,7 @@ from exportjobs.worker.policy import Cause, Outcome
 T = TypeVar("T")
 
 MAX_VALUE = 256 << 10
-_MISSING = read.Payload("", "", None, None)  # It fails the job as damaged.
+_MISSING = read.Payload("", "")  # It fails the job as damaged.
 
 Enter = Callable[[Context, contextlib.ExitStack], None]  # such as `Registry.enter`
 
@@ -110,7 +111,8 @@ class Attempt:
             request, self.context.context = msgspec.json.decode(payload.request), msgspec.json.decode(payload.context)
             checkpoint = payload.checkpoint and msgspec.json.decode(payload.checkpoint)
             kept = msgspec.json.decode(payload.kept, type=Kept) if payload.kept else None
-        except msgspec.DecodeError as error:
+            self.context.sealed = None if payload.sealed is None else base64.b64decode(payload.sealed)
+        except (msgspec.DecodeError, ValueError) as error:
             raise JobError("the job's row in the store is damaged", code="internal_error") from error
         files, job = self._files, self.job
         retry = Retry(self._time_to_wait, self.context.sleep)

@@ -82,7 +82,7 @@ def test_all_that_version_1_stored_is_there_and_its_process_can_do_no_harm(old, 
     assert (killed.returncode, jobs.store.version()) == (-9, 1)
     checked = CliRunner().invoke(main, ["check", "--store", store_url])
     assert ("schema version 1" in checked.output, jobs.store.version()) == (True, 1)
-    assert "version 2, up from 1" in CliRunner().invoke(main, ["migrate", "--store", store_url]).output
+    assert "version 3, up from 1" in CliRunner().invoke(main, ["migrate", "--store", store_url]).output
 
     old.stdin.write("\n")
     old.stdin.flush()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from exportjobs.errors import ConfigError
 from exportjobs.store.db.database import Connection, Database
-from exportjobs.store.migrations import v1, v1_rows, v2
+from exportjobs.store.migrations import v1, v1_rows, v2, v3
 
 # A step is a script, or a function of the database, a connection and the `retention` setting in microseconds.
 Step = str | Callable[[Database, Connection, int], None]
@@ -12,6 +12,7 @@ Step = str | Callable[[Database, Connection, int], None]
 VERSIONS: list[list[Step]] = [
     [v1.SCRIPT],
     [v1_rows.SET_ASIDE, v2.TABLES, v1_rows.copy, v1_rows.DROP, v2.INDEXES],
+    [v3.JOBS],
 ]
 
 
