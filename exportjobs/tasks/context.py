@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
+from datetime import UTC, datetime
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
@@ -30,6 +31,7 @@ class Context:
 
     def __init__(self, job_id: str, owner: str | None, context: dict[str, Any], canceled: threading.Event) -> None:
         self.job_id, self.owner, self.context, self.canceled = job_id, owner, context, canceled
+        self.now = datetime.now(UTC)  # An attempt replaces this with the time at which its job was created.
         self.attempt = 1
         self.checkpoint: Any = None
         self.sealed: bytes | None = None  # what `submit` was given as `sealed`; only an attempt has it
@@ -40,12 +42,12 @@ class Context:
         self.warnings: dict[str, JobWarning] = {}
         self._in_parts = False
         self._took_outputs = False  # whether it has asked for a file, even one that it then discarded
-        self._resumable = False  # whether it saves its place when it is stopped
+        self.saves_when_stopped = False  # whether it saves its place when it is stopped
 
         self._stage = (0.0, 100.0, 100.0)  # In percent: where the present stage stands, where it ends, and its size.
         self._callbacks: dict[object, Callable[[], object]] = {}
         self._has_output = False
-        self._until_return = contextlib.ExitStack()
+        self.until_return = contextlib.ExitStack()
 
     def check(self) -> None:
         """Raise `Canceled` if the job must stop: it was canceled or timed out, or the service is shutting down."""
@@ -129,11 +131,11 @@ class Context:
             yield stack.enter_context(self._open(name, resume))
             self.check()
             # It stays open until the task returns, when an unclosed text wrapper writes its last lines.
-            self._until_return.push(stack.pop_all())
+            self.until_return.push(stack.pop_all())
 
     @contextlib.contextmanager
     def _open(self, name: str, resume: bool) -> Iterator[BinaryIO]:
-        outputs, warnings = self._take_outputs(resumable=resume), dict(self.warnings)
+        outputs, warnings = self.take_outputs(resumable=resume), dict(self.warnings)
         outputs.files.clear()  # Other code may have run this job before, as an export in parts.
         try:
             with outputs.open(name, resume) as file:
@@ -146,8 +148,10 @@ class Context:
             raise
         outputs.put_last(0, self.rows)
 
+    # The methods below are for the worker and for exports. Tasks have no need of them.
+
     @contextlib.contextmanager
-    def _warnings_apart(self) -> Iterator[dict[str, JobWarning]]:
+    def warnings_apart(self) -> Iterator[dict[str, JobWarning]]:
         """Collect the block's warnings, without making them the job's."""
         own, self.warnings = self.warnings, {}
         try:
@@ -155,29 +159,38 @@ class Context:
         finally:
             self.warnings = own
 
-    def _add_warnings(self, warnings: Iterable[JobWarning]) -> None:
+    def add_warnings(self, warnings: Iterable[JobWarning]) -> None:
         for warning in warnings:
             self.warn(warning.code, warning.detail, warning.count, quiet=warning.quiet)
 
-    def _take_outputs(self, *, parts: bool = False, resumable: bool = False) -> Outputs:
+    def take_outputs(self, *, parts: bool = False, resumable: bool = False) -> Outputs:
         if self._has_output:
             raise RuntimeError("a job has one file, and ctx.output was already called")
         self._has_output = self._took_outputs = True
-        self._in_parts, self._resumable = parts, resumable
+        self._in_parts, self.saves_when_stopped = parts, resumable
         return self._outputs
 
-    def _attach(self, storage: Storage, attempt: int, checkpoint: Any) -> None:
+    def attach(self, storage: Storage, attempt: int, checkpoint: Any) -> None:
         self._outputs = Outputs(storage, checkpoint, self.check)
         self.attempt, self.checkpoint = attempt, checkpoint
 
-    def _published(self) -> tuple[tuple[StoredFile, ...], bool]:
+    def published(self) -> tuple[tuple[StoredFile, ...], bool]:
         """The files of a task that has returned, and whether they are parts."""
         if (kept := self._outputs.unfinished) and not self._took_outputs:  # The task had nothing to add to its file.
             with self._open(kept.name, resume=True):
                 pass
         return tuple(self._outputs.files) if self._has_output else (), self._in_parts
 
-    def _stop(self) -> None:
+    @property
+    def has_written(self) -> bool:
+        """Whether anything of this attempt's own may have reached the results."""
+        return self._took_outputs and self._outputs.has_written
+
+    def forget_cancel_callbacks(self) -> None:
+        self._callbacks.clear()
+
+    def stop(self) -> None:
+        """Set the cancel event, and call the task's `on_cancel` callbacks."""
         self.canceled.set()
         for handle in list(self._callbacks):
             try:

@@ -20,6 +20,7 @@ from exportjobs.results.output import Storage
 from exportjobs.results.retry import Retry
 from exportjobs.store import Store, progress, read
 from exportjobs.store.claim import Claim
+from exportjobs.store.clock import to_datetime
 from exportjobs.store.rows import JobResult, Kept
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import Task
@@ -42,6 +43,7 @@ class Attempt:
         self.job, self.task, self._payload = claim.job, task, claim.payload
         self._store, self._files = store, files
         self.context = Context(self.job.id, self.job.owner or None, {}, canceled)
+        self.context.now = to_datetime(self.job.created)
         self.started = time.monotonic()
         self.reported: tuple[int, int | None] = (0, None)  # the progress that the store has
         self.stopped: Outcome | None = None  # why its event was set
@@ -55,7 +57,7 @@ class Attempt:
         """Set the job's event. However the task then ends, even by returning, `outcome` is what is recorded."""
         if self.stopped is None:
             self.stopped = outcome
-            self.context._stop()
+            self.context.stop()
 
     def revoke(self) -> None:
         """The job is no longer this attempt's, so nothing that it records will count."""
@@ -78,13 +80,12 @@ class Attempt:
             outcome = self.returned(contextvars.Context().run(self.call, enter))
         except BaseException as error:
             outcome = self.stopped or self._failed(error)
-        self.context._callbacks.clear()
-        wrote = self.context._took_outputs and self.context._outputs.has_written
-        self.outcome = replace(outcome, wrote=True) if wrote else outcome
+        self.context.forget_cancel_callbacks()
+        self.outcome = replace(outcome, wrote=True) if self.context.has_written else outcome
 
     def call(self, enter: Enter | None = None) -> Any:
         request = self._load()
-        with self.context._until_return as stack:
+        with self.context.until_return as stack:
             if enter:
                 enter(self.context, stack)
             self.context.check()
@@ -96,7 +97,7 @@ class Attempt:
         if value is not None:
             value = as_json(value, "a task's return value", MAX_VALUE)
         context = self.context
-        files, parts = context._published()
+        files, parts = context.published()
         return Outcome(
             Cause.RETURNED,
             JobResult(value, tuple(context.warnings.values()), context.next_since, parts),
@@ -118,7 +119,7 @@ class Attempt:
         retry = Retry(self._time_to_wait, self.context.sleep)
         key = partial(self._patiently, files.key, job)  # A process reads the start of its keys from the store, once.
         storage = Storage(files.results, key, kept, self._save, partial(files.check_room, job.owner), retry)
-        self.context._attach(storage, job.attempt, checkpoint)
+        self.context.attach(storage, job.attempt, checkpoint)
         return request
 
     def _failed(self, error: BaseException) -> Outcome:

@@ -70,7 +70,7 @@ class Shutdown:
 
     def _stop_attempts(self, resumable_only: bool) -> None:
         for attempt in self._dispatcher.running():
-            if attempt.context._resumable or not resumable_only:
+            if attempt.context.saves_when_stopped or not resumable_only:
                 attempt.stop(policy.SHUTDOWN)
 
     def _work_through_queue(self) -> None:

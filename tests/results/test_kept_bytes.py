@@ -92,8 +92,8 @@ def test_nor_can_one_that_finishes_its_file_or_only_then_opens_it(job):
     ctx = job.run(write)
 
     with contextlib.suppress(Canceled):
-        finisher._until_return.close()
-    with pytest.raises(Canceled), sleeper._until_return:
+        finisher.until_return.close()
+    with pytest.raises(Canceled), sleeper.until_return:
         write(sleeper, PART + 6)
 
     assert job.contents(ctx) == [DATA]

@@ -32,7 +32,7 @@ class Job:
 
         ctx = Context("job", None, {}, threading.Event())
         storage = Storage(self.results, lambda: f"job-{token}", self.kept, save, lambda size: None)
-        ctx._attach(storage, token, msgspec.json.decode(self._checkpoint))
+        ctx.attach(storage, token, msgspec.json.decode(self._checkpoint))
         return ctx
 
     @property
@@ -42,14 +42,14 @@ class Job:
     def run(self, task, *arguments):
         """Run one attempt to its end, and return its context."""
         ctx = self.claim()
-        with ctx._until_return:
+        with ctx.until_return:
             task(ctx, *arguments)
         return ctx
 
     def contents(self, ctx):
         """The bytes of each file that the attempt would publish, checked against its size and SHA-256."""
         contents = []
-        for stored in ctx._published()[0]:
+        for stored in ctx.published()[0]:
             with self.results.open(stored.key) as file:
                 contents.append(data := file.read())
             assert (len(data), hashlib.sha256(data).hexdigest()) == (stored.bytes, stored.sha256)

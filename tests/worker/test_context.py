@@ -68,6 +68,19 @@ def test_a_file_name_stays_a_name(name, kept):
     assert testing.run(task).job.file.name == kept
 
 
+def test_now_is_the_time_of_the_jobs_creation_in_every_attempt(jobs):
+    seen = []
+
+    @jobs.task(retry_on=(KeyError,))
+    def task(ctx):
+        seen.append(ctx.now)
+        if ctx.attempt == 1:
+            raise KeyError
+
+    job = jobs.wait(jobs.submit(task).id)
+    assert (job.status, seen) == ("succeeded", [job.created_at] * 2)
+
+
 def test_a_checkpoint_has_a_size_limit():
     with pytest.raises(JobError, match="at most 64 KiB"):
         testing.run(lambda ctx: ctx.save_checkpoint("x" * 70_000))

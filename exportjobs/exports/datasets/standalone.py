@@ -44,5 +44,5 @@ def write(
     with dataset.read(own, plan.request, None) as read:
         pipeline.write(plan, pipeline.Progress(own).track(plan, read), file, own.warn)
     if ctx:
-        ctx._add_warnings(own.warnings.values())
+        ctx.add_warnings(own.warnings.values())
     return WriteResult(own.rows or 0, tuple(own.warnings.values()))

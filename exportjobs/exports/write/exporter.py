@@ -38,7 +38,7 @@ SNAPSHOTS = (
 @memory_returned()
 def export(ctx: Context, plan: Plan, read: Read) -> None:
     """Write the job's files, going on from its checkpoint if that can be done."""
-    outputs = ctx._take_outputs(parts=bool(plan.request.part_mb), resumable=bool(plan.resumes))
+    outputs = ctx.take_outputs(parts=bool(plan.request.part_mb), resumable=bool(plan.resumes))
     checkpoints, warnings = Checkpoints(outputs, plan), dict(ctx.warnings)
     if place := checkpoints.load():
         try:
@@ -80,11 +80,11 @@ class _Export:
         if place.start:
             request = ResumedRequest(**msgspec.structs.asdict(request), start=place.start)
         with ExitStack() as source:
-            with ctx._warnings_apart() as warnings:
+            with ctx.warnings_apart() as warnings:
                 # A deploy may have lowered `max_rows` below the rows so far. One more row then fails the job.
                 rows = source.enter_context(read(request, plan.limit and max(plan.limit - place.rows, 1)))
             if not place.snapshots:  # What the first attempt found as it began stands for the whole export.
-                ctx._add_warnings(warnings.values())
+                ctx.add_warnings(warnings.values())
                 place.estimate, place.next_since = rows.estimate, ctx.next_since
             else:
                 place.next_since = earlier(place.next_since, ctx.next_since)

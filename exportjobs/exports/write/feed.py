@@ -32,7 +32,7 @@ class Feed:
         """Hand out the frame that `peek` gave, or as many of its rows as weigh about that much."""
         self._fill(1 + self._looks_ahead)
         frame, warnings = self._waiting.popleft()
-        self._ctx._add_warnings(warnings)
+        self._ctx.add_warnings(warnings)
         if most_weight < math.inf:
             rows = max(round(frame.height * min(most_weight / weight(frame), 1)), 1)
             if rows < frame.height:
@@ -43,12 +43,12 @@ class Feed:
 
     def _fill(self, count: int) -> None:
         while len(self._waiting) < count:
-            with self._ctx._warnings_apart() as warnings:
+            with self._ctx.warnings_apart() as warnings:
                 frame = next(self._frames, None)
             if frame and frame.height:
                 self._waiting.append((frame, warnings.values()))
                 continue
-            self._ctx._add_warnings(warnings.values())
+            self._ctx.add_warnings(warnings.values())
             if not frame:
                 return
 

@@ -69,7 +69,7 @@ def preview_export(call: Call) -> Reply:
     with _time_allowed(call) as seconds:
         tables = _start_reader(call.jobs, dataset, ctx, request)
         if not wait([tables], seconds).done:
-            ctx._stop()
+            ctx.stop()
             raise PreviewTimeout(f"the first rows did not come within {seconds:g} seconds; the export may still work")
     if error := tables.exception():
         raise _for_caller(error, caller.admin)

@@ -67,7 +67,7 @@ def finish(job, dataset, **request):
             tables = [
                 read(request.get("format", "csv"), data, request.get("compression")) for data in job.contents(ctx)
             ]
-            assert [len(table[1:]) for table in tables] == [file.rows for file in ctx._published()[0]]
+            assert [len(table[1:]) for table in tables] == [file.rows for file in ctx.published()[0]]
             assert all(table[0] == tables[0][0] for table in tables)
             return ctx, [tables[0][0], *(row for table in tables for row in table[1:])]
     pytest.fail("the export never finished")
@@ -243,7 +243,7 @@ def test_warnings_the_name_and_max_rows_count_the_earlier_attempts(lite, job):
 
     ctx, _ = finish(job, keyed(lite, filename="second", max_rows=100))
 
-    assert (ctx.warnings["formulas_escaped"].count, ctx._published()[0][0].name) == (2, "first.csv")
+    assert (ctx.warnings["formulas_escaped"].count, ctx.published()[0][0].name) == (2, "first.csv")
 
 
 @pytest.mark.parametrize("part_mb", [None, 1])

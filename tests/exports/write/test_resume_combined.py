@@ -93,7 +93,7 @@ def outcome(folder, dataset, request):
         else:
             tables.append(read(request["format"], data))
     rows = [row for table in tables for row in table[1:]]
-    assert ([len(table[1:]) for table in tables], len(rows)) == ([file.rows for file in ctx._published()[0]], ctx.rows)
+    assert ([len(table[1:]) for table in tables], len(rows)) == ([file.rows for file in ctx.published()[0]], ctx.rows)
     assert all(table[:1] == tables[0][:1] for table in tables)
     ctx.warnings.pop("several_snapshots", None)
     return [tables[0][:1], rows], {code: warning.count for code, warning in ctx.warnings.items()}
