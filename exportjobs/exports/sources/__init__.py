@@ -24,5 +24,5 @@ def open_source(url: str) -> Source:
     if scheme not in _SCHEMES:
         raise ConfigError(unknown("kind of source", scheme, _SCHEMES))
     module, name = _SCHEMES[scheme]
-    source: type[Source] = getattr(import_module(f"{__name__}.{module}.source"), name)
+    source: type[Source] = getattr(import_module(f"{__name__}.{module}.session"), name)
     return source(f"{scheme}://{rest}")

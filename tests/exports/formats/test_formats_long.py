@@ -15,7 +15,7 @@ from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import OVERSIZE_BYTES
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.sources.base import Block
-from exportjobs.exports.sources.sqlite import frames as sqlite_frames
+from exportjobs.exports.sources.sqlite import decode as sqlite_frames
 from tests.support.databases import Database, exported
 from tests.support.frames import Misfit, export, frame
 from tests.support.mariadb import MariaDB

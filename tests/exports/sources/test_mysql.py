@@ -15,8 +15,7 @@ from exportjobs import ConfigError, InvalidRequest, JobError, SqlDataset, testin
 from exportjobs.exports import tables_of
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.mysql.login import log_in
-from exportjobs.exports.sources.mysql.url import parse_url
+from exportjobs.exports.sources.mysql.connect import log_in, parse_url
 from exportjobs.exports.sql.select import Relation
 from tests.support.databases import Database, exported, first_column
 from tests.support.mariadb import MYSQLD, MariaDB, only_mariadb

@@ -9,7 +9,7 @@ import trustme
 
 from exportjobs import ConfigError, JobError, SqlDataset, testing
 from exportjobs.errors import Outage
-from exportjobs.exports.sources.mysql.url import SslMode, parse_url
+from exportjobs.exports.sources.mysql.connect import SslMode, parse_url
 from tests.support.databases import Database, first_column
 from tests.support.mariadb import MYSQLD, MariaDB, only_mariadb
 from tests.support.processes import eventually, server_folder

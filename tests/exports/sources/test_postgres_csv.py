@@ -10,7 +10,7 @@ from exportjobs import Column, SqlDataset, testing
 from exportjobs.exports import formats
 from exportjobs.exports.formats import csv
 from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.postgres import frames
+from exportjobs.exports.sources.postgres import decode as frames
 from tests.support.databases import Database
 
 TEXT = st.text(st.sampled_from('",\r\n\t\\.N =+-@1(aé'), max_size=5)

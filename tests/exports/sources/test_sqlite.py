@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from exportjobs import ConfigError, JobError, SqlDataset, Unavailable, testing
 from exportjobs.exports.datasets import demo
 from exportjobs.exports.formats import FORMATS
-from exportjobs.exports.sources.sqlite import blocks as sqlite_blocks
-from exportjobs.exports.sources.sqlite import source as sqlite
+from exportjobs.exports.sources.sqlite import fetch as sqlite_blocks
+from exportjobs.exports.sources.sqlite import session as sqlite
 from tests.support.databases import Database, exported, first_column
 from tests.support.processes import eventually
 from tests.support.readers import parquet_table

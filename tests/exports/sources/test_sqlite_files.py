@@ -15,7 +15,7 @@ import pytest
 
 from exportjobs import JobError, SqlDataset, testing
 from exportjobs.exports.datasets import demo
-from exportjobs.exports.sources.sqlite import blocks
+from exportjobs.exports.sources.sqlite import fetch as blocks
 from tests.support.databases import Database, exported, first_column
 
 
@@ -99,7 +99,7 @@ def test_a_datetime_param_still_uses_its_columns_index(db, monkeypatch):
 
     db.create("t", "id integer, at datetime unique")
     db.execute(f"INSERT INTO t SELECT n, datetime('2010-01-01', n || ' days') FROM ({db.numbers(5000)})")
-    monkeypatch.setattr("exportjobs.exports.sources.sqlite.source.spool", impatient)
+    monkeypatch.setattr("exportjobs.exports.sources.sqlite.session.spool", impatient)
     recent = SqlDataset("t", source=db.url, query="select id from t where at >= :at", params={"at": datetime})
     assert first_column(recent, params={"at": "2023-09-09T00:00"}) == [4999, 5000]
 

@@ -14,15 +14,15 @@ from exportjobs.errors import ExportJobsError, needs_extra
 from exportjobs.exports.datasets.database import named
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import FlagColumn, Session, UuidColumn, bad_query
-from exportjobs.exports.sources.mysql.source import MysqlSession
-from exportjobs.exports.sources.mysql.url import parse_url
+from exportjobs.exports.sources.mysql.connect import parse_url
+from exportjobs.exports.sources.mysql.session import MysqlSession
 from exportjobs.exports.sql.select import MYSQL, Relation, Select
 
 with needs_extra("mysql"):
     import pymysql
 
-    from exportjobs.exports.sources.mysql import errors
-    from exportjobs.exports.sources.mysql.sql import MysqlSql
+    from exportjobs.exports.sources.mysql import statements
+    from exportjobs.exports.sources.mysql.dialect import MysqlSql
 
 # Any other option may change what the SQL means, or how to log in.
 KNOWN_OPTIONS = {
@@ -121,7 +121,7 @@ def _url(options: dict[str, Any], checks_name: bool) -> str:
 def job_error(error: Exception) -> ExportJobsError:
     """Both drivers give MySQL's own number for an error."""
     try:
-        with errors.translated(()):
+        with statements.translated(()):
             raise pymysql.MySQLError(*error.args)
     except ExportJobsError as translated:
         return translated

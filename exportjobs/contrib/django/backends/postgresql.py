@@ -12,7 +12,7 @@ from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import DurationColumn, Session
-from exportjobs.exports.sources.postgres.source import PostgresSession
+from exportjobs.exports.sources.postgres.session import PostgresSession
 from exportjobs.exports.sql.select import POSTGRES, Select
 from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
@@ -22,7 +22,7 @@ with needs_extra("postgres"):
     from psycopg.adapt import Transformer
     from psycopg.pq import Format, TransactionStatus
 
-    from exportjobs.exports.sources.postgres.errors import ServerError, connect_error
+    from exportjobs.exports.sources.postgres.connect import ServerError, connect_error
 
 
 class PostgresBackend(Backend):

@@ -9,8 +9,8 @@ from exportjobs.contrib.django.backends.base import Backend
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column, Session, UuidColumn
-from exportjobs.exports.sources.sqlite.opening import OpenFile
-from exportjobs.exports.sources.sqlite.source import SqliteSession
+from exportjobs.exports.sources.sqlite.connect import OpenFile
+from exportjobs.exports.sources.sqlite.session import SqliteSession
 from exportjobs.exports.sql.select import SQLITE
 
 

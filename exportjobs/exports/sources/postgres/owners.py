@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from exportjobs.errors import JobError
 from exportjobs.exports.sources.base import bad_query
-from exportjobs.exports.sources.postgres.errors import ServerError
+from exportjobs.exports.sources.postgres.connect import ServerError
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
 from exportjobs.exports.sql.comparisons import CLAUSES, passed_on, plain_equalities
 from exportjobs.exports.sql.select import POSTGRES, Owner, Relation, Value

@@ -12,7 +12,7 @@ from psycopg.pq import Escaping, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from exportjobs.exports.sources.base import BLOCK_CELLS, BLOCK_SECONDS, source_busy, source_down
-from exportjobs.exports.sources.postgres.errors import ServerError
+from exportjobs.exports.sources.postgres.connect import ServerError
 
 TURN_BYTES = 256 << 10  # psycopg keeps the GIL while rows are ready, so other threads get a turn this often.
 WAKE_EVERY = 0.02  # A wait for the server looks this often for an interrupt.

@@ -121,7 +121,7 @@ def _cuts_at_nul() -> bool:
 
 
 def _decode(*block: Any) -> "Frame":
-    from exportjobs.exports.sources.sqlite.frames import decode  # which loads polars
+    from exportjobs.exports.sources.sqlite.decode import decode  # which loads polars
 
     return decode(*block)
 

@@ -4,8 +4,7 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,19 +17,16 @@ from exportjobs.exports.sources.base import (
     Session,
     Source,
     bad_query,
-    source_busy,
-    source_down,
 )
-from exportjobs.exports.sources.sqlite.blocks import Scan, spool
-from exportjobs.exports.sources.sqlite.opening import OpenFile
-from exportjobs.exports.sources.sqlite.sql import SqliteSql
+from exportjobs.exports.sources.sqlite.connect import OpenFile, translated_errors
+from exportjobs.exports.sources.sqlite.dialect import SqliteSql
+from exportjobs.exports.sources.sqlite.fetch import Scan, spool
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.exports.sql.select import SQLITE, Relation, Select, Sql
 from exportjobs.settings import sqlite_path
 from exportjobs.sqlite_locks import execute_when_free
 
 TABLES = r"SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
-PASSING = ("IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT")
 NO_PERMISSION = "the service lacks the permission to read the dataset's SQLite file"
 # The caches, in KiB, hold a block, whose pages are read twice: once to find where it ends.
 SETTINGS = (
@@ -72,11 +68,11 @@ class SqliteSession(Session):
         self._sql = SqliteSql(connection)
 
     def tables(self) -> list[tuple[str, ...]]:
-        with _errors():
+        with translated_errors():
             return sorted((name.decode(),) for (name,) in self._run(TABLES))
 
     def begin(self, relations: Sequence[Relation]) -> None:
-        with _errors():
+        with translated_errors():
             if not self._connection.in_transaction:
                 for setting in SETTINGS:
                     self._run(f"PRAGMA {setting}")
@@ -88,7 +84,7 @@ class SqliteSession(Session):
     def describe(self, relation: Relation) -> list[SourceColumn]:
         # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
         self.begin([relation])
-        with _errors():
+        with translated_errors():
             self._run("DROP VIEW IF EXISTS temp.exportjobs_view")
             self._run(f"CREATE TEMP VIEW exportjobs_view AS {Sql(SQLITE, lambda _: 'NULL').relation(relation)}")
             found = self._run("PRAGMA temp.table_info(exportjobs_view)")
@@ -104,7 +100,7 @@ class SqliteSession(Session):
 
     def describe_tables(self, tables: Sequence[tuple[str, ...]]) -> dict[tuple[str, ...], list[SourceColumn]]:
         found = {}
-        with _errors():
+        with translated_errors():
             for table in tables:
                 named = table[::-1][:2]  # The table's name, and then that of its database if it has one.
                 marks = ", ".join("?" * len(named))
@@ -121,7 +117,7 @@ class SqliteSession(Session):
                 tables.add(table)
             return sqlite3.SQLITE_OK
 
-        with _errors():
+        with translated_errors():
             self._connection.set_authorizer(note)
             try:
                 self._run(f"EXPLAIN {self._sql.select(select)}")
@@ -131,7 +127,7 @@ class SqliteSession(Session):
             return max((scan.estimate() for scan in scans), default=None)
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        with _errors():
+        with translated_errors():
             if self._is_plain_scan(select):
                 cells = {self._sql.column(select, column): column for column in select.columns}
                 Scan(self._run, SQLITE.quote(*select.relation.table), cells).read(emit, select.limit)
@@ -139,7 +135,7 @@ class SqliteSession(Session):
                 spool(self._connection, self._run, self._sql.statement(select), select, emit)
 
     def seeks(self, select: Select) -> bool:
-        with _errors():
+        with translated_errors():
             plan = b" ".join(row[-1] for row in self._run(f"EXPLAIN QUERY PLAN {self._sql.select(select)}"))
         return not re.search(rb"TEMP B-TREE|MATERIALIZE|CO-ROUTINE|AUTOMATIC", plan)
 
@@ -157,7 +153,7 @@ class SqliteSession(Session):
         query, _ = self._sql.split(self._sql.relation(relation), {"limit"})
         if "values" in self._sql.outer_words(query):  # which takes no LIMIT, and has such names of its own
             return columns
-        with _errors():
+        with translated_errors():
             names = [name for name, *_ in self._connection.execute(*self._sql.bound(f"{query} LIMIT 0")).description]
         pairs = zip(columns, names, strict=True)
         return [replace(column, name=name) if name.lower() in ("true", "false") else column for column, name in pairs]
@@ -210,20 +206,3 @@ class SqliteSession(Session):
         self._sql.filters.refusal = bad_query(message)
         self._connection.interrupt()
         return 0
-
-
-def _name(error: Exception) -> str:
-    return str(getattr(error, "sqlite_errorname", "")).removeprefix("SQLITE_")
-
-
-@contextmanager
-def _errors() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        name = _name(error)
-        if name.startswith(("BUSY", "LOCKED")):
-            raise source_down() from error
-        if name.startswith(("CANTOPEN", "READONLY_")):
-            raise source_busy("SQLite lacks the permission to open or make the files beside it") from error
-        raise (source_busy(str(error)) if name.startswith(PASSING) else bad_query()) from error

@@ -9,7 +9,7 @@ from typing import Any
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import UntypedColumn
-from exportjobs.exports.sources.sqlite.blocks import FIRST_ROWID, LAST_ROWID
+from exportjobs.exports.sources.sqlite.fetch import FIRST_ROWID, LAST_ROWID
 from exportjobs.exports.sources.sqlite.filters import Filters
 from exportjobs.exports.sources.sqlite.owners import with_exact_owners
 from exportjobs.exports.sql.select import SQLITE, Condition, Owner, Relation, Select, Sql, Value

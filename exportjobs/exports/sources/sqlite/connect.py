@@ -8,11 +8,13 @@ locks, and is watched for changes instead.
 import os
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from exportjobs.exports.sources.base import source_busy
+from exportjobs.exports.sources.base import bad_query, source_busy, source_down
 
+PASSING = ("IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT")
 CLOCK_TICK = 0.02  # Two writes that are closer together than this may leave a file with the same time.
 
 
@@ -73,3 +75,21 @@ class OpenFile:
     def _connect(self, options: str = "") -> sqlite3.Connection:
         uri = f"{self._path.as_uri()}?mode=ro{options}"
         return sqlite3.connect(uri, timeout=0, uri=True, isolation_level=None, check_same_thread=False)
+
+
+def _name(error: Exception) -> str:
+    return str(getattr(error, "sqlite_errorname", "")).removeprefix("SQLITE_")
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Turn SQLite's errors into those that a job reports."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        name = _name(error)
+        if name.startswith(("BUSY", "LOCKED")):
+            raise source_down() from error
+        if name.startswith(("CANTOPEN", "READONLY_")):
+            raise source_busy("SQLite lacks the permission to open or make the files beside it") from error
+        raise (source_busy(str(error)) if name.startswith(PASSING) else bad_query()) from error

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from exportjobs.errors import JobError, needs_extra
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import MOST_BLOCK_BYTES, Block, Horizon, OpenWriters, Session, Source, block_bytes
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source
 from exportjobs.exports.sources.postgres.plans import (
     EXPLAIN,
     SIZE,
@@ -28,16 +27,13 @@ from exportjobs.exports.sql.select import POSTGRES, Relation, Select, Value
 with needs_extra("postgres"):
     import psycopg
 
-    from exportjobs.exports.sources.postgres.encodings import Encoding, encoding_for
-    from exportjobs.exports.sources.postgres.errors import connect_error
+    from exportjobs.exports.sources.postgres.connect import connect_error, parse_url
+    from exportjobs.exports.sources.postgres.dialect import PostgresSql
+    from exportjobs.exports.sources.postgres.encodings import encoding_for
+    from exportjobs.exports.sources.postgres.fetch import copy_rows
     from exportjobs.exports.sources.postgres.horizon import find_horizon
-    from exportjobs.exports.sources.postgres.sql import PostgresSql
     from exportjobs.exports.sources.postgres.transaction import ReadTransaction
-    from exportjobs.exports.sources.postgres.url import parse_url
     from exportjobs.exports.sources.postgres.wire import Wire
-
-if TYPE_CHECKING:
-    from exportjobs.exports.model.frames import Frame
 
 TABLES = """
     SELECT CASE WHEN pg_table_is_visible(c.oid) THEN ARRAY[relname] ELSE ARRAY[nspname, relname] END::text[]
@@ -158,19 +154,9 @@ class PostgresSession(Session):
         self._transaction.follow(snapshot, lambda: self.describe(relation))
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> int:
-        # The CSV writer has rules of its own for one or two columns, which could be taken for the end of a COPY.
-        is_final = select.for_csv and len(select.columns) > 2 and all(c.kind is not Kind.BYTES for c in select.columns)
-        value = self._sql.final_text if is_final else self._sql.value
-        query = self._sql.select(select, [value(select, column) for column in select.columns])
         encoding = encoding_for(*self._server, self._transaction)
-        statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{encoding.name}')"
         self._transaction.open()
-        width, size = len(select.columns), 0
-        # Each block has a fixed cost, so a range is one block if it can be.
-        most_bytes = MOST_BLOCK_BYTES if select.pages or select.is_one_block else block_bytes(width)
-        for data, rows in self._wire.copy(statement, width, most_bytes):
-            size += len(data)
-            emit(Block(partial(_decode, select.columns, data, rows, encoding, is_final), len(data)))
+        size = copy_rows(self._wire, self._sql, encoding, select, emit)
         # Every range of a relation reads the same tables, but a search for a range's end may read fewer.
         if select.relation is not self._checked and select.offset is None:
             self._transaction.check_late_tables()
@@ -203,12 +189,3 @@ class PostgresSession(Session):
                 oid, modifier = type.base, type.base_modifier
             columns.append(column_of(name, modifier, type))
         return columns
-
-
-def _decode(
-    columns: tuple[SourceColumn, ...], data: bytearray, rows: int, sent_in: Encoding, is_final: bool
-) -> "Frame":
-    from exportjobs.exports.sources.postgres.frames import decode  # which loads polars
-
-    data, codec = sent_in.recode(data)
-    return decode(columns, data, rows, codec, is_final)

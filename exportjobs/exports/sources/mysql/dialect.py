@@ -11,10 +11,10 @@ from pymysql.converters import escape_item
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Char32Column
 from exportjobs.exports.sources.mysql.owners import with_exact_owners
+from exportjobs.exports.sources.mysql.statements import NO_LIMIT
 from exportjobs.exports.sources.mysql.types import MysqlColumn
 from exportjobs.exports.sql.select import MYSQL, Condition, Owner, Relation, Select, Sql, Value
 
-NO_LIMIT = 2**64 - 1
 LIMITING = {"limit", "fetch", "offset"}
 # Options that change no row, and that only a statement's first SELECT may have. `mysqldump` puts one in a comment.
 HINT = r"(?i)(/\*!\d*\s*)?(sql_(no_cache|cache|buffer_result|calc_found_rows)|high_priority)(\s*\*/)?"

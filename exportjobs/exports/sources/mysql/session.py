@@ -1,17 +1,13 @@
 """MySQL or MariaDB as a source."""
 
 import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import (
-    BLOCK_CELLS,
-    BLOCK_SECONDS,
     Block,
     FlagColumn,
     Horizon,
@@ -19,18 +15,15 @@ from exportjobs.exports.sources.base import (
     Session,
     Source,
     bad_query,
-    block_bytes,
-    source_busy,
 )
-from exportjobs.exports.sources.mysql.url import Address, parse_url
 from exportjobs.exports.sql.select import MYSQL, Relation, Select
 
 with needs_extra("mysql"):
-    from exportjobs.exports.sources.mysql.connection import Connection
-    from exportjobs.exports.sources.mysql.describe import beyond_boolean, columns_of, table_fields
-    from exportjobs.exports.sources.mysql.errors import OUTSIDE_CHARSET, check_warnings, code_of
-    from exportjobs.exports.sources.mysql.sql import LIMITING, NO_LIMIT, MysqlSql
-    from exportjobs.exports.sources.mysql.types import MysqlColumn
+    from exportjobs.exports.sources.mysql.connect import Address, parse_url
+    from exportjobs.exports.sources.mysql.dialect import LIMITING, MysqlSql
+    from exportjobs.exports.sources.mysql.fetch import stream_rows
+    from exportjobs.exports.sources.mysql.statements import OUTSIDE_CHARSET, Connection, code_of
+    from exportjobs.exports.sources.mysql.types import MysqlColumn, beyond_boolean, columns_of, table_fields
 
 MOST_SORTED_BYTES = 8 << 20  # The server's limit for `max_sort_length`.
 
@@ -107,28 +100,7 @@ class MysqlSession(Session):
         return round(math.prod(int(rows) * (float(percent or 0) or 100) / 100 for rows, percent in counts))
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        from exportjobs.exports.sources.mysql.frames import decode  # This loads polars.
-
-        if select.limit is not None:
-            self._run(f"SET sql_select_limit = {select.limit}")
-        with self._connection.streamed(self._sql.statement(select)) as fields:
-            if len(fields) != len(select.columns):
-                raise source_busy("the columns changed as the export began")
-            most_bytes = block_bytes(len(select.columns))
-            block: list[bytes] = []
-            size, deadline = 0, time.monotonic() + BLOCK_SECONDS
-            for rows, more in self._connection.wire.rows():
-                block += rows
-                size += more
-                if size > most_bytes or len(block) * len(select.columns) > BLOCK_CELLS or time.monotonic() > deadline:
-                    emit(Block(partial(decode, select.columns, block), size))
-                    block, size, deadline = [], 0, time.monotonic() + BLOCK_SECONDS
-        if self._connection.wire.warning_count:
-            check_warnings(self._run(f"SHOW WARNINGS LIMIT {2**16}"), self._connection.texts)
-        if select.limit is not None:
-            self._run(f"SET sql_select_limit = {NO_LIMIT}")
-        if block:
-            emit(Block(partial(decode, select.columns, block), size))
+        stream_rows(self._connection, self._sql, select, emit)
 
     def interrupt(self) -> None:
         self._connection.interrupt()
