@@ -6,11 +6,8 @@ import contextlib
 import math
 import os
 import queue
-import shutil
-import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, BinaryIO, Self, TypeVar, Unpack, overload
@@ -60,8 +57,7 @@ class Manager:
         self.may_start = True  # `testing.isolated` clears it, to run jobs on the test's own thread.
         self.started = False
         self._guard = webhooks.Guard(self.settings.webhook_allow)
-        self._real_store = self.settings.store
-        self._relocating = threading.Lock()
+        self.test_store = host_tests.TestStore(self)
         self.relocate(self.settings.store, self.settings.results)
         on_fork(in_child=self._reset)
 
@@ -73,20 +69,6 @@ class Manager:
         self.store = Store(self.settings, self.registry.hooks, self._on_commit)
         self.files = Files(self.settings, self.store)
         self._reset()
-
-    @property
-    def is_relocated(self) -> bool:
-        return self.settings.store != self._real_store
-
-    def _keep_tests_apart(self) -> None:
-        """Under Django's test runner or a Flask app in testing, move to a throwaway store for good."""
-        if not self.is_relocated and host_tests.are_running(self.wrappers):
-            with self._relocating:
-                if not self.is_relocated:
-                    self.shutdown(0)
-                    folder = tempfile.mkdtemp(prefix="exportjobs-test-")
-                    weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-                    self.relocate(f"sqlite:///{folder}/jobs.db", f"{folder}/results")
 
     def _reset(self) -> None:
         """Become a manager that has not started, as a new one is and as a forked copy must be."""
@@ -194,7 +176,7 @@ class Manager:
 
         `sealed` is a secret, already encrypted, that only the job's attempts can read. It is erased when the job ends.
         """
-        self._keep_tests_apart()
+        self.test_store.use_if_testing()
         asked = Submission(
             task,
             params,
@@ -221,7 +203,7 @@ class Manager:
             raise
         try:
             # A test's throwaway store is in no database of the host's.
-            if connection is not None and not (self.is_relocated and self.store.database.path):
+            if connection is not None and not (self.test_store.in_use and self.store.database.path):
                 stored = self.store.write_with(connection, lambda tx: self._admit(tx, job, bounded))
             else:
                 stored = self.store.write_submit(lambda tx: self._admit(tx, job, bounded))
@@ -302,7 +284,7 @@ class Manager:
         self, *, owner: str | int | None = None, status: str | None = None, limit: int | None = None
     ) -> builtins.list[Job]:
         """Jobs, newest first: everyone's, unless `owner` is given."""
-        self._keep_tests_apart()
+        self.test_store.use_if_testing()
         name = None if owner is None else owner_name(owner)
         jobs: builtins.list[Job] = []
         while wanted := _PAGE if limit is None else min(_PAGE, max(limit - len(jobs), 0)):
@@ -366,7 +348,7 @@ class Manager:
 
     def start(self) -> None:
         """Start the workers, and see that they shut down when the process ends. A second call does nothing."""
-        self._keep_tests_apart()
+        self.test_store.use_if_testing()
         if self.closing.is_set():
             if self.started:
                 self._shutdown.done.wait()  # `shutdown` returns in time, even while its last writes wait for the store.

@@ -62,7 +62,7 @@ class Isolated:
 @contextlib.contextmanager
 def isolated(jobs: Manager) -> Iterator[Isolated]:
     """Give a manager an empty store of its own for the length of the block. No worker starts meanwhile."""
-    if jobs.is_relocated:  # An earlier test's request to the mount may have started its workers.
+    if jobs.test_store.in_use:  # An earlier test's request to the mount may have started its workers.
         jobs.shutdown(0)
     before, may_start = jobs.settings, jobs.may_start
     with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,8 @@ from typing import Any
 
 import click
 
-from exportjobs.cli import at_most_one, config, django
+from exportjobs.cli import at_most_one, config
+from exportjobs.contrib.django.project import set_up_project
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.manager import Manager
 from exportjobs.web import App
@@ -24,7 +25,7 @@ def import_app(spec: str) -> Manager | App:
     if not (module_name and name):
         raise ConfigError(f"--app must be MODULE:NAME, such as myproject.exports:jobs, not {spec!r}")
     sys.path.insert(0, os.getcwd())
-    django.set_up_project()
+    set_up_project()
     try:
         module = import_module(module_name)
     except ModuleNotFoundError as error:

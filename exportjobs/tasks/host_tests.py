@@ -1,22 +1,54 @@
-"""Telling that a host's tests are running, so that their jobs stay out of its real store."""
+"""Keeping the jobs of a host's tests out of its real store."""
 
+import shutil
 import sys
+import tempfile
+import threading
+import weakref
 from collections.abc import Iterable
+from typing import Any, Protocol
+
+from exportjobs.settings import Settings
+from exportjobs.tasks import django
 
 
-def are_running(wrappers: Iterable[object]) -> bool:
+class Relocatable(Protocol):
+    """The part of a manager that is used here."""
+
+    settings: Settings
+    wrappers: list[Any]
+
+    def shutdown(self, deadline: float) -> None: ...
+
+    def relocate(self, store: str, results: str) -> None: ...
+
+
+class TestStore:
+    def __init__(self, jobs: Relocatable) -> None:
+        self._jobs, self._real_store = weakref.proxy(jobs), jobs.settings.store
+        self._moving = threading.Lock()
+
+    @property
+    def in_use(self) -> bool:
+        """Whether the manager has left the store that its settings first named."""
+        return bool(self._jobs.settings.store != self._real_store)
+
+    def use_if_testing(self) -> None:
+        """Under Django's test runner or a Flask app in testing, move the manager to a throwaway store for good."""
+        if self.in_use or not (django.tests_are_running() or _flask_is_testing(self._jobs.wrappers)):
+            return
+        with self._moving:
+            if not self.in_use:
+                self._jobs.shutdown(0)
+                folder = tempfile.mkdtemp(prefix="exportjobs-test-")
+                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                self._jobs.relocate(f"sqlite:///{folder}/jobs.db", f"{folder}/results")
+
+
+def _flask_is_testing(wrappers: Iterable[object]) -> bool:
     """`wrappers` are a manager's, among which the Flask mount keeps its app's `app_context`."""
-    return _under_django() or ("flask" in sys.modules and _under_flask(wrappers))
-
-
-def _under_django() -> bool:
-    """Django's test runner and pytest-django both add an outbox, and a host name for the test client."""
-    if not hasattr(sys.modules.get("django.core.mail"), "outbox") or "django.test.utils" not in sys.modules:
+    if "flask" not in sys.modules:
         return False
-    return "testserver" in sys.modules["django.conf"].settings.ALLOWED_HOSTS
-
-
-def _under_flask(wrappers: Iterable[object]) -> bool:
     import flask
 
     apps = [getattr(wrapper, "__self__", None) for wrapper in wrappers]

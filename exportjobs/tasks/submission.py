@@ -117,7 +117,7 @@ class Submission:
             body=body.decode(),
             context=_json(self.context).decode(),
             shown=task.shows_request,
-            attempts=task.attempts or settings.attempts,
+            attempts=task.for_request(request).attempts or settings.attempts,
             lane=task.lane,
             key=self.key,
             fingerprint=self.fingerprint,

@@ -74,6 +74,10 @@ class Task(ABC):
         """The names of the params in what `validate` returned. Only code that knows them all will run the job."""
         return getattr(request, "params", ())
 
+    def for_request(self, request: Any) -> "Task":
+        """The task whose `attempts` and `timeout` hold for the job of a request that `validate` returned."""
+        return self
+
     @abstractmethod
     def validate(self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}) -> object:
         """Raise `InvalidRequest`, or return what to store as JSON and later hand to `run`."""

@@ -85,6 +85,7 @@ class Attempt:
 
     def call(self, enter: Enter | None = None) -> Any:
         request = self._load()
+        self.task = self.task.for_request(request)
         with self.context.until_return as stack:
             if enter:
                 enter(self.context, stack)

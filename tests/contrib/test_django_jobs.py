@@ -139,6 +139,21 @@ def tenants(url):
             child = jobs.wait(jobs.wait(jobs.submit("fan_out", owner=1).id).value)
         assert acme.get(f"/v1/jobs/{child.id}/file").getvalue() == b"item\nacme\n"
 
+        @jobs.on_finish
+        def follow_up(job):
+            if job.task == "first":
+                followers.append(jobs.submit("rows", owner=job.owner))
+                with schema_context("public"):
+                    followers.append(jobs.submit("rows", owner=job.owner))
+
+        followers = []
+        with schema_context("acme"):
+            jobs.submit(jobs.task(lambda ctx: None, name="first"), owner=1)
+        eventually(lambda: len(followers) == 2)
+        for follower in followers:
+            assert jobs.wait(follower.id).owner == "acme:1"
+            assert acme.get(f"/v1/jobs/{follower.id}/file").getvalue() == b"item\nacme\n"
+
         with schema_context("gone"):
             job = jobs.wait(jobs.submit("rows", owner=1).id)
         assert job.error == "the job's tenant no longer exists"

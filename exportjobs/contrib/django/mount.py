@@ -20,9 +20,9 @@ from werkzeug.wrappers import Response
 from werkzeug.wsgi import FileWrapper
 
 from exportjobs.contrib.django.admin.page import OWNER_PREFIX, job_page, owner_of
+from exportjobs.contrib.django.jobs import in_tenant_schema, with_caller
 from exportjobs.contrib.mount import SECTIONS, Mount, OwnerFunction, asker
 from exportjobs.manager import Manager
-from exportjobs.tasks import django
 from exportjobs.web import Caller
 from exportjobs.web.origins import TRUSTED_BY_HOST
 
@@ -78,9 +78,9 @@ def _identify(ask: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
     caller = answer if isinstance(answer, Caller) else Caller(answer)
     if ask is not owner_of and (caller.owner or "").startswith(OWNER_PREFIX):
         raise Forbidden  # A user who can name their own team would get the admin exports of a member of staff.
-    owner, context = django.with_caller(caller.owner, caller.context)
+    owner, context = with_caller(caller.owner, caller.context)
     # An admin sees every job in the store, which no tenant's own staff may.
-    return caller if owner is None else Caller(owner, caller.admin and not django.in_tenant_schema(), context)
+    return caller if owner is None else Caller(owner, caller.admin and not in_tenant_schema(), context)
 
 
 def _view(mount: Mount, login_required: bool = True) -> Callable[..., HttpResponseBase]:
