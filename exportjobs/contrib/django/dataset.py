@@ -18,9 +18,10 @@ from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import Session, Source
 from exportjobs.exports.sql.select import Dialect, Relation, Select
-from exportjobs.exports.write.pipeline import Plan, Rows
+from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 

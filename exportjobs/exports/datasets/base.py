@@ -13,8 +13,9 @@ from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.model.defaults import Defaults, as_given, with_host_zone
 from exportjobs.exports.model.filenames import FileName
 from exportjobs.exports.model.request import MOST_ROWS, ExportRequest, parse_request
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.write.exporter import export
-from exportjobs.exports.write.pipeline import Plan, Rows
+from exportjobs.exports.write.pipeline import Plan
 from exportjobs.exports.write.polars_fork import require_working_polars
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params

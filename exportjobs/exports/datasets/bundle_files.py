@@ -15,8 +15,9 @@ from exportjobs.exports.formats.xlsx.workbook import Workbook
 from exportjobs.exports.formats.xlsx.writer import add_sheets
 from exportjobs.exports.model.columns import unique_names
 from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.write import pipeline
-from exportjobs.exports.write.pipeline import Plan, Rows
+from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 
 MANIFEST = "manifest.json"

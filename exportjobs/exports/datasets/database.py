@@ -14,10 +14,12 @@ from msgspec import structs
 
 from exportjobs.errors import ConfigError, JobError, unknown
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
-from exportjobs.exports.model.columns import Kind, SourceColumn, column_named, unique_names
+from exportjobs.exports.model.columns import SourceColumn, column_named, unique_names
 from exportjobs.exports.model.defaults import with_host_zone
 from exportjobs.exports.model.operands import condition
+from exportjobs.exports.model.passthrough import can_pass_through
 from exportjobs.exports.model.request import ExportRequest, parse_request
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
 from exportjobs.exports.read.changes import Changes
 from exportjobs.exports.read.cursors import Cursor, query_digests, scope_of
@@ -28,7 +30,7 @@ from exportjobs.exports.sources.base import Session, Source, bad_query
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.comparisons import Zones, with_comparisons
 from exportjobs.exports.sql.select import Dialect, Relation, Select
-from exportjobs.exports.write.pipeline import Plan, Rows
+from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
@@ -146,18 +148,11 @@ class DatabaseDataset(Dataset):
         dialect = self.dialect_of(relation)
         relation = with_comparisons(session, dialect, relation, zones)
         select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
-        select = replace(select, for_csv=self._is_plain_csv(request, select.columns))
+        has_types = any(column.type for column in self.declared.values())
+        select = replace(select, for_csv=can_pass_through(request, select.columns, self.source_timezone, has_types))
         if self._changes:
             select = self._changes.narrow(select, dialect, request.since)
         return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
-
-    def _is_plain_csv(self, request: ExportRequest, columns: Sequence[SourceColumn]) -> bool:
-        options, kinds = request.options, {column.kind for column in columns}
-        moves_times = (options.timezone != "UTC" and Kind.TIMESTAMPTZ in kinds) or (
-            bool(self.source_timezone or options.timezone != "UTC") and Kind.TIMESTAMP in kinds
-        )
-        has_casts = any(column.type for column in self.declared.values())
-        return request.format == "csv" and options.separator == "," and not (options.locale or moves_times or has_casts)
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
         params = self.params.parse(request.params)

@@ -8,9 +8,9 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset, DatasetOptions, check_names
 from exportjobs.exports.model.columns import unique_names
 from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_rows
 from exportjobs.exports.sources.python.filters import value_test
-from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 

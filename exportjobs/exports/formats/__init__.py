@@ -3,13 +3,14 @@
 import importlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
-from exportjobs.exports.formats.options import Options
 from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.layout import Layout
+from exportjobs.exports.model.options import Options
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,15 +40,6 @@ FORMATS = {
     "xlsx": Format("xlsx.writer", "xlsx", compressible=False, pausable=False),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a table looks to a person: its sheet's name, and by column name its headings and XLSX number formats."""
-
-    title: str = "Sheet1"
-    labels: Mapping[str, str] = field(default_factory=dict)
-    number_formats: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass

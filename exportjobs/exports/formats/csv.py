@@ -7,13 +7,14 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.formats import Options, Target
+from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.lines import delimited, stream
 from exportjobs.exports.formats.long_values import completed, shortened
 from exportjobs.exports.model.columns import CLOCK_KINDS, Kind, SourceColumn
 from exportjobs.exports.model.csv_frames import CsvFrame, Lines
 from exportjobs.exports.model.fields import Field, flagged, header, unpack
 from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.model.options import Options
 
 SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))  # cheaper than FORMULA
 FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
@@ -28,7 +29,7 @@ def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Ta
             out(codecs.BOM_UTF8 if target.options.has_bom else b"")
             out(_encode(header(columns, target.layout.labels), target))
         for frame in frames:
-            if isinstance(frame, CsvFrame) and frame.lines and _is_final(frame.lines, frame.columns, target.options):
+            if isinstance(frame, CsvFrame) and frame.lines and _needs_no_escapes(frame.lines, target.options):
                 out(frame.lines.data)
                 continue
             frame, tails = shortened(frame, "\n")  # The line break gets the value its quotes.
@@ -37,10 +38,7 @@ def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Ta
     return True
 
 
-def _is_final(lines: Lines, columns: tuple[SourceColumn, ...], options: Options) -> bool:
-    has_zones = any(column.kind is Kind.TIMESTAMPTZ for column in columns)
-    if options.separator != "," or options.locale or (has_zones and options.timezone != "UTC"):
-        return False
+def _needs_no_escapes(lines: Lines, options: Options) -> bool:
     if not options.escape_formulas:
         return True
     first_line = lines.data[: lines.data.index(b"\n") + 1].decode()

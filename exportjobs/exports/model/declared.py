@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports.formats import Layout
 from exportjobs.exports.model import columns
 from exportjobs.exports.model.columns import MAX_PRECISION, Kind, unique_names
+from exportjobs.exports.model.layout import Layout
 
 MAX_FORMAT = 255  # the longest number format that Excel takes
 

@@ -12,7 +12,8 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from exportjobs.errors import InvalidRequest, one_of, unknown
-from exportjobs.exports.formats import COMPRESSIONS, FORMATS, Options
+from exportjobs.exports.formats import COMPRESSIONS, FORMATS
+from exportjobs.exports.model.options import Options
 from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 
 MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.zones import check_zone
-from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import msgspec
 from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import ChoiceColumn, EnumColumn, OpaqueColumn, Session, UntypedColumn, UuidColumn
 from exportjobs.exports.sql.select import SQLITE, Condition, Dialect, Select, Value
-from exportjobs.exports.write.pipeline import Rows
 
 if TYPE_CHECKING:
     import polars as pl

@@ -74,7 +74,7 @@ class Select:
     limit: int | None = None  # 0 reads no rows
     offset: int | None = None
     is_one_block: bool = False  # a hint that the rows are a range of a key, sized to fill about one block
-    for_csv: bool = False  # a hint that the rows will be written as plain CSV, with no value changed
+    for_csv: bool = False  # The answer of `can_pass_through`.
     pages: tuple[int, int | None] | None = None  # PostgreSQL's pages from the first, and before the second
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known
     cell: str = ""  # the SQL for the column, in a `Comparison`

@@ -13,13 +13,14 @@ from exportjobs.errors import Canceled, Unavailable
 from exportjobs.exports import formats
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.read.cursors import earlier
 from exportjobs.exports.read.resume_key import CannotResume, ResumedRequest, Start
 from exportjobs.exports.write.checkpoint import Checkpoints, OpenFile, Place, fingerprint
 from exportjobs.exports.write.feed import Feed, weight
 from exportjobs.exports.write.memory import memory_returned
 from exportjobs.exports.write.parts import PartSize, part_name
-from exportjobs.exports.write.pipeline import Plan, Progress, Rows
+from exportjobs.exports.write.pipeline import Plan, Progress
 from exportjobs.results.base import KeptBytesGone
 from exportjobs.results.output import Outputs
 from exportjobs.tasks.context import Context

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO
 
 from exportjobs.errors import JobError
 from exportjobs.exports import formats
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.rows import Rows
 from exportjobs.tasks.context import Context
 
 if TYPE_CHECKING:
@@ -48,14 +49,6 @@ class Plan:
 
     def target(self, file: BinaryIO, warn: formats.Warn) -> formats.Target:
         return formats.Target(file, self.request.compression, self.request.options, warn, self.layout)
-
-
-class Rows(NamedTuple):
-    """A read that is under way."""
-
-    columns: Sequence[SourceColumn]
-    frames: Iterator["Frame"]
-    estimate: int | None
 
 
 class Progress:

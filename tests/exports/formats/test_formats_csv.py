@@ -3,8 +3,8 @@ from datetime import date, time
 import psycopg
 import pytest
 
-from exportjobs.exports.formats.options import DELIMITERS
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.options import DELIMITERS
 from tests.support.frames import Misfit, export, export_column, frame, text_of
 from tests.support.readers import read_csv
 

@@ -11,11 +11,11 @@ import pytest
 
 from exportjobs import RowsDataset, testing
 from exportjobs.errors import JobError
-from exportjobs.exports.formats import Layout
 from exportjobs.exports.formats.archive import Archive
 from exportjobs.exports.formats.xlsx import writer as xlsx
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.model.layout import Layout
 from tests.support.frames import Misfit, export, export_column, frame
 from tests.support.processes import program
 from tests.support.readers import read_csv, workbook

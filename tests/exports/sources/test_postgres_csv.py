@@ -1,15 +1,18 @@
 """PostgreSQL's own CSV goes to the file unparsed, and the file is the one that parsing it would give."""
 
+import threading
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from exportjobs import Column, SqlDataset, testing
+from exportjobs import Column, Context, SqlDataset, testing
 from exportjobs.exports import formats
+from exportjobs.exports.datasets import database
 from exportjobs.exports.formats import csv
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.sources.postgres import decode as frames
 from tests.support.databases import Database
 
@@ -42,7 +45,7 @@ def outcome(dataset, request):
 
 def parsed_outcome(dataset, request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(SqlDataset, "_is_plain_csv", lambda *_: False)
+        patch.setattr(database, "can_pass_through", lambda *_: False)
         return outcome(dataset, request)
 
 
@@ -72,7 +75,7 @@ def frame_of(rows):
 def test_the_quick_scan_misses_no_formula(text, place):
     cells = [text if at == place else "x" for at in range(6)]
     frame, warnings = frame_of([cells[:3], cells[3:]]), []
-    if csv._is_final(frame.lines, frame.columns, formats.Options()):
+    if csv._needs_no_escapes(frame.lines, formats.Options()):
         target = formats.Target(None, None, formats.Options(), lambda *given: warnings.append(given))
         assert (csv._encode(frame, target), warnings) == (frame.lines.data, [])
 
@@ -104,3 +107,10 @@ def test_rows_are_parsed_only_if_the_export_changes_them(db, monkeypatch, option
     monkeypatch.setattr(csv, "_encode", lambda frame, target: heights.append(frame.height) or encode(frame, target))
     assert outcome(dataset, request_) == expected
     assert (50 in heights) is is_parsed
+
+
+def test_a_hidden_key_of_bytes_is_read_as_bytes(db):
+    query = "select id, id as b, id as c, int4send(id) as key from generate_series(1, 3) as id"
+    dataset, request = SqlDataset("t", source=db.url, query=query, resume_by="key"), {"columns": ["id", "b", "c"]}
+    with dataset.read(Context("job", None, {}, threading.Event()), parse_request(request, None), None) as rows:
+        assert next(rows.frames).keys.values.item(0, 0) == bytes([0, 0, 0, 1])

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import Source
 from exportjobs.exports.sql.select import Relation, Select, Value
-from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 Load = Callable[[Any], Any]  # It turns a frame's value into the one that Django's driver would have given.

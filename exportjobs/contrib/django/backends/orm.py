@@ -13,10 +13,10 @@ from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ConfigError
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.request import ExportRequest
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, UntypedColumn, bad_query
 from exportjobs.exports.sources.python.filters import value_test
 from exportjobs.exports.sql.select import POSTGRES, AnyOf, Condition, Relation, Select
-from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelatio
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import DurationColumn, Session
 from exportjobs.exports.sources.postgres.session import PostgresSession
 from exportjobs.exports.sql.select import POSTGRES, Select
-from exportjobs.exports.write.pipeline import Rows
 from exportjobs.tasks.context import Context
 
 with needs_extra("postgres"):

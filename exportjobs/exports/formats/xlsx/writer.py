@@ -6,7 +6,7 @@ from itertools import chain
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.formats import Layout, Target
+from exportjobs.exports.formats import Target
 from exportjobs.exports.formats.lines import Piece, lines
 from exportjobs.exports.formats.long_values import shortened
 from exportjobs.exports.formats.xlsx.cells import ROW, cells
@@ -14,6 +14,7 @@ from exportjobs.exports.formats.xlsx.workbook import Workbook
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.fields import header, unpack
 from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.model.layout import Layout
 
 MAX_COLUMNS = 16_384
 SHEET_ROWS = 1_048_575  # below the header

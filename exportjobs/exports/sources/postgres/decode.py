@@ -13,20 +13,20 @@ from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.sources.texts import valid_json
 
 
-def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
-    """The block `is_final` if the server has written each value as a CSV file has it. Oversize `data` is emptied."""
+def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, for_csv: bool) -> Frame:
+    """With `for_csv`, the server has written each value as a CSV file has it. Oversize `data` is emptied."""
     try:
-        return _decoded(columns, data, rows, codec, is_final)
+        return _decoded(columns, data, rows, codec, for_csv)
     finally:
         if len(data) > OVERSIZE_BYTES:
             data.clear()  # The thread that fetched it still refers to it.
 
 
-def _decoded(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, is_final: bool) -> Frame:
-    parse = partial(_parsed, columns, is_final)
+def _decoded(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, for_csv: bool) -> Frame:
+    parse = partial(_parsed, columns, for_csv)
     if codec == "utf-8":
         with suppress(pl.exceptions.ComputeError):  # The block holds bytes that are not UTF-8.
-            if is_final and len(data) < OVERSIZE_BYTES and len((lines := Lines(bytes(data), rows, parse)).text):
+            if for_csv and len(data) < OVERSIZE_BYTES and len((lines := Lines(bytes(data), rows, parse)).text):
                 return CsvFrame.of(columns, lines)
             return parse(data, rows)
     text = data.decode(codec, "backslashreplace")
@@ -43,13 +43,13 @@ def _decoded(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, code
 
 def _parsed(
     columns: tuple[SourceColumn, ...],
-    is_final: bool,
+    for_csv: bool,
     data: bytes | bytearray,
     rows: int,
     only: Sequence[int] | None = None,
 ) -> Frame:
     positions = tuple(range(len(columns)) if only is None else only)
-    schema, conversions, fits = _plan(columns, positions, is_final)
+    schema, conversions, fits = _plan(columns, positions, for_csv)
     # With no header, polars would take a value's first bytes for a BOM, or for the mark of a compressed file.
     table = pl.read_csv(f"{','.join(schema)}\n".encode() + data, schema=schema, columns=only and list(only))
     if table.height != rows:
@@ -67,7 +67,7 @@ def _parsed(
 
 @lru_cache(32)
 def _plan(
-    columns: tuple[SourceColumn, ...], positions: tuple[int, ...], is_final: bool
+    columns: tuple[SourceColumn, ...], positions: tuple[int, ...], for_csv: bool
 ) -> tuple[pl.Schema, list[pl.Expr], dict[str, pl.Expr]]:
     """Return how to parse and convert columns, and for those that can have misfits, the test of a value that fits."""
     schema = pl.Schema({str(at): pl.Int64() if c.kind is Kind.INTEGER else pl.String() for at, c in enumerate(columns)})
@@ -76,7 +76,7 @@ def _plan(
         key, kind = str(position), columns[position].kind
         text = pl.col(key)
         match kind:
-            case Kind.BOOLEAN:
+            case Kind.BOOLEAN if not for_csv:
                 conversions.append(text == "t")
             case Kind.BYTES:
                 conversions.append(text.str.slice(2).str.decode("hex"))
@@ -86,6 +86,7 @@ def _plan(
                 fits[key] = text.str.len_bytes() == 10
             case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
                 fits[key] = (text.str.slice(4, 1) == "-") & ~text.str.ends_with("BC")
-                iso = text.str.replace(" ", "T", literal=True)
-                conversions.append(iso + ":00" if kind is Kind.TIMESTAMPTZ else iso)
-    return schema, [] if is_final else conversions, fits
+                if not for_csv:
+                    iso = text.str.replace(" ", "T", literal=True)
+                    conversions.append(iso + ":00" if kind is Kind.TIMESTAMPTZ else iso)
+    return schema, conversions, fits

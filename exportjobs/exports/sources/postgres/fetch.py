@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import MOST_BLOCK_BYTES, Block, block_bytes
 from exportjobs.exports.sources.postgres.dialect import PostgresSql
 from exportjobs.exports.sources.postgres.encodings import Encoding
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 def copy_rows(wire: Wire, sql: PostgresSql, encoding: Encoding, select: Select, emit: Callable[[Block], None]) -> int:
     """Emit the rows, and return how many bytes they took."""
     # The CSV writer has rules of its own for one or two columns, which could be taken for the end of a COPY.
-    is_final = select.for_csv and len(select.columns) > 2 and all(c.kind is not Kind.BYTES for c in select.columns)
-    value = sql.final_text if is_final else sql.value
+    value = sql.final_text if select.for_csv else sql.value
     query = sql.select(select, [value(select, column) for column in select.columns])
     statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{encoding.name}')"
     width, size = len(select.columns), 0
@@ -27,14 +26,12 @@ def copy_rows(wire: Wire, sql: PostgresSql, encoding: Encoding, select: Select, 
     most_bytes = MOST_BLOCK_BYTES if select.pages or select.is_one_block else block_bytes(width)
     for data, rows in wire.copy(statement, width, most_bytes):
         size += len(data)
-        emit(Block(partial(_decode, select.columns, data, rows, encoding, is_final), len(data)))
+        emit(Block(partial(_decode, select.columns, data, rows, encoding, select.for_csv), len(data)))
     return size
 
 
-def _decode(
-    columns: tuple[SourceColumn, ...], data: bytearray, rows: int, sent_in: Encoding, is_final: bool
-) -> "Frame":
+def _decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, sent_in: Encoding, for_csv: bool) -> "Frame":
     from exportjobs.exports.sources.postgres.decode import decode  # which loads polars
 
     data, codec = sent_in.recode(data)
-    return decode(columns, data, rows, codec, is_final)
+    return decode(columns, data, rows, codec, for_csv)
