@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from exportjobs.exports.datasets.standalone import write
     from exportjobs.manager import Manager
     from exportjobs.tasks.context import Context
-    from exportjobs.web import Caller, api_keys, create_app, open_access
+    from exportjobs.web import Caller, Site, api_keys, create_app, open_access
 
 # Loaded on first use, so that a poller does not pay for the server, nor a server for the client.
 _HOMES = {
@@ -37,6 +37,7 @@ _HOMES = {
     "Context": "tasks.context",
     "Manager": "manager",
     "RowsDataset": "exports",
+    "Site": "web",
     "SqlDataset": "exports",
     "api_keys": "web",
     "create_app": "web",
@@ -64,6 +65,7 @@ __all__ = [
     "OwnerLimit",
     "QueueFull",
     "RowsDataset",
+    "Site",
     "SqlDataset",
     "State",
     "Unavailable",

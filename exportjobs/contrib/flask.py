@@ -8,7 +8,7 @@ from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import BadRequest, HTTPException
 from werkzeug.wrappers import Response
 
-from exportjobs.contrib.mount import SECTIONS, Mount, OwnerFunction, asker
+from exportjobs.contrib.mount import SECTIONS, HostSite, Mount, OwnerFunction, asker
 from exportjobs.manager import Manager
 from exportjobs.tasks.submission import MAX_REQUEST
 from exportjobs.web.bodies import read_up_to
@@ -18,10 +18,13 @@ __all__ = ["blueprint"]
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
-def blueprint(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs") -> Blueprint:
+def blueprint(
+    jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs", site: HostSite | None = None
+) -> Blueprint:
     """For `app.register_blueprint(blueprint(jobs, owner=...), url_prefix="/exports")`.
 
     `owner` takes Flask's request, or nothing, and returns the owner, a `Caller`, or None for a 401.
+    `site` is a `Site` for the pages, or a function from Flask's request to one.
     """
     ask, views = asker(owner), Blueprint(name, __name__)
     mount: Mount
@@ -32,7 +35,7 @@ def blueprint(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs") 
         # An app factory may be called many times. Tasks get the latest app, and have it before any worker starts.
         others = [each for each in jobs.wrappers if not isinstance(getattr(each, "__self__", None), Flask)]
         jobs.wrappers[:] = [cast(Flask, state.app).app_context, *others]
-        mount = Mount(jobs, ask)
+        mount = Mount(jobs, ask, site)
 
     @views.before_app_request
     def start_workers() -> None:

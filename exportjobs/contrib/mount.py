@@ -10,11 +10,12 @@ from werkzeug.wrappers import Request, Response
 
 from exportjobs.errors import ConfigError
 from exportjobs.manager import Manager
-from exportjobs.web import create_app
+from exportjobs.web import Site, create_app
 from exportjobs.web.replies import Reply
 from exportjobs.web.routes.table import ROUTES
 
 OwnerFunction = Callable[[Any], object] | Callable[[], object]
+HostSite = Site | Callable[[Any], Site]  # The function takes the host's own request.
 
 # The first segments of our paths. A mount takes no others, so it can share a prefix with the host's own pages.
 SECTIONS = sorted({route.path.split("/")[1] for route in ROUTES} - {""})
@@ -45,8 +46,12 @@ def asker(owner: OwnerFunction) -> Callable[[Any], Any]:
 
 
 class Mount:
-    def __init__(self, jobs: Manager, ask: Callable[[Any], Any]) -> None:
-        self.app = create_app(jobs, auth=lambda request: ask(request.environ[_HOST_REQUEST]))
+    def __init__(self, jobs: Manager, ask: Callable[[Any], Any], site: HostSite | None = None) -> None:
+        self.app = create_app(
+            jobs,
+            auth=lambda request: ask(request.environ[_HOST_REQUEST]),
+            site=(lambda request: site(request.environ[_HOST_REQUEST])) if callable(site) else site,
+        )
 
     def respond(self, host_request: object, environ: Mapping[str, Any], whole_path: str, path: str) -> Response:
         """Answer a request for `whole_path`, whose end, `path`, is what follows the mount's prefix and its slash."""

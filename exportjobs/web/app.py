@@ -19,14 +19,15 @@ from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply, problem
 from exportjobs.web.routes.route import FILE, Access
 from exportjobs.web.routes.table import ROUTES
+from exportjobs.web.site import Site, SiteOption
 
 if TYPE_CHECKING:
     from _typeshed.wsgi import StartResponse, WSGIEnvironment
 
 
 class App:
-    def __init__(self, jobs: Manager, auth: Auth) -> None:
-        self.jobs, self.auth = jobs, auth
+    def __init__(self, jobs: Manager, auth: Auth, site: SiteOption | None = None) -> None:
+        self.jobs, self.auth, self.site = jobs, auth, site or Site()
         rules = [Rule(route.path, methods=[route.method], endpoint=route, strict_slashes=False) for route in ROUTES]
         self.url_map = Map(rules, merge_slashes=False)
         # No route depends on the host, and most requests repeat a recent path.
@@ -47,13 +48,12 @@ class App:
         return response
 
     def _answer(self, request: Request) -> Reply | Response:
-        route = None
+        route, call = None, Call(self.jobs, self.auth, self.site, request)
         try:
             self.start()
             route, arguments = self._match(request.path, request.method)
             if route.method != "GET":
                 origins.refuse_cross_site(request, self.jobs.settings.trusted_origins)
-            call = Call(self.jobs, self.auth, request)
             if route.access is Access.SIGNED_IN:
                 call.caller  # noqa: B018
             elif route.access is Access.ADMIN:
@@ -67,18 +67,21 @@ class App:
         except Exception as error:
             refusal = problem(error)
             is_download = route and route.reply == FILE
-            return dead_links.explained(request, error, refusal) if is_download else refusal
+            return dead_links.explained(call, error, refusal) if is_download else refusal
 
 
-def create_app(jobs: Manager, *, auth: Auth) -> App:
+def create_app(jobs: Manager, *, auth: Auth, site: SiteOption | None = None) -> App:
     """Make the WSGI app for a manager, and see that the manager starts and stops with the server.
 
     `auth` is `api_keys(jobs)`, `open_access`, or a function from the request to its owner, a `Caller` or None.
+    `site` is a `Site` for the pages, or a function from the request to one.
     """
     require_recent("werkzeug")
     if not callable(auth):
         raise ConfigError("auth must be api_keys(jobs), open_access, or a function of the request")
+    if not (site is None or isinstance(site, Site) or callable(site)):
+        raise ConfigError("site must be a Site, or a function from the request to one")
     with contextlib.suppress(Unavailable):
         jobs.store.exists()  # a store with a newer schema stops the server's start, not its first request
     hosts.attach(jobs)
-    return App(jobs, auth)
+    return App(jobs, auth, site)

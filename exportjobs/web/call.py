@@ -14,15 +14,16 @@ from exportjobs.results import links
 from exportjobs.store import Record
 from exportjobs.upkeep.audit import Actor
 from exportjobs.web.auth import Auth, Caller, identify
+from exportjobs.web.site import Site, SiteOption
 
 _quoted = functools.lru_cache(maxsize=64)(quote)
 
 
 class Call:
-    __slots__ = ("_caller", "auth", "jobs", "request")
+    __slots__ = ("_caller", "_site", "auth", "jobs", "request")
 
-    def __init__(self, jobs: Manager, auth: Auth, request: Request) -> None:
-        self.jobs, self.auth, self.request = jobs, auth, request
+    def __init__(self, jobs: Manager, auth: Auth, site: SiteOption, request: Request) -> None:
+        self.jobs, self.auth, self._site, self.request = jobs, auth, site, request
         self._caller: Caller | None = None
 
     @property
@@ -31,6 +32,13 @@ class Call:
         if self._caller is None:
             self._caller = identify(self.auth, self.request)
         return self._caller
+
+    @property
+    def site(self) -> Site:
+        """The host's site. Only pages ask for it, so it costs the API nothing."""
+        if not isinstance(self._site, Site):
+            self._site = self._site(self.request)
+        return self._site
 
     def actor(self) -> Actor:
         """Who is calling, for the audit trail. Only a signed link gets this far with no login."""

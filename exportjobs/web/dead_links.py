@@ -1,13 +1,18 @@
 """Why a link to a file does not work: an error for programs, and a short page for a person who has clicked it."""
 
-from werkzeug.exceptions import Forbidden
-from werkzeug.wrappers import Request, Response
+from html import escape
+from urllib.parse import quote, urlencode
 
-from exportjobs.web.replies import PRIVATE, Reply
+from werkzeug.exceptions import Forbidden
+from werkzeug.wrappers import Response
+
+from exportjobs.web import plain_page
+from exportjobs.web.call import Call
+from exportjobs.web.replies import Reply
 
 
 class LinkExpired(Forbidden):
-    """The link is ours, and its time has passed."""
+    """The link's signature is valid, but its time has passed."""
 
 
 _EXPIRED = ("This link has expired", "If the file is yours, sign in and open the link again. Or ask for a new link.")
@@ -20,26 +25,22 @@ _BY_STATUS = {
     410: _GONE,
 }
 _OTHER = ("This file cannot be downloaded now", "The service has a problem. Try again in a few minutes.")
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<title>{0}</title>
-<body style="font: 1rem/1.5 system-ui, sans-serif; max-width: 36rem; margin: 4rem auto; padding: 0 1rem">
-<h1>{0}</h1>
-<p>{1}</p>
-"""
-_HEADERS = (
-    *PRIVATE,
-    ("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"),
-    ("Referrer-Policy", "no-referrer"),
-)
+_SIGN_IN = "Sign in"
+
+MESSAGES = (_SIGN_IN, *(text for pair in (_EXPIRED, _OTHER, *_BY_STATUS.values()) for text in pair))
 
 
-def explained(request: Request, error: Exception, problem: Reply) -> Reply | Response:
+def explained(call: Call, error: Exception, problem: Reply) -> Reply | Response:
     """Replace the problem document with a page, if the request is a browser's."""
-    if "text/html" not in request.headers.get("Accept", ""):
+    if "text/html" not in call.request.headers.get("Accept", ""):
         return problem
-    words = _EXPIRED if isinstance(error, LinkExpired) else _BY_STATUS.get(problem.status_code, _OTHER)
+    site, has_expired = call.site, isinstance(error, LinkExpired)
+    gettext = site.translations.gettext
+    title, advice = _EXPIRED if has_expired else _BY_STATUS.get(problem.status_code, _OTHER)
+    body = f"<p>{escape(gettext(advice))}</p>"
+    if site.login_url and (has_expired or problem.status_code == 401):
+        way_back = urlencode({"next": call.link(quote(call.request.path))})
+        login = f"{site.login_url}{'&' if '?' in site.login_url else '?'}{way_back}"
+        body += f'\n<p><a href="{escape(login)}">{escape(gettext(_SIGN_IN))}</a></p>'
     kept = [header for header in problem.headers if header[0] in ("Retry-After", "WWW-Authenticate", "Content-Range")]
-    return Response(_PAGE.format(*words), problem.status_code, [*_HEADERS, *kept], mimetype="text/html")
+    return plain_page.respond(call.link(""), site, gettext(title), body, problem.status_code, kept)

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import threading
 
 import pytest
 from werkzeug.exceptions import NotFound
@@ -41,8 +42,8 @@ def new_tab(browser, stack):
 def visit(jobs, new_tab, stack):
     """Opens the console."""
 
-    def visit(auth=open_access, prefix="", ending="/", **device):
-        app = create_app(jobs, auth=auth)
+    def visit(auth=open_access, prefix="", ending="/", site=None, **device):
+        app = create_app(jobs, auth=auth, site=site)
         root = stack.enter_context(serving(DispatcherMiddleware(NotFound(), {prefix: app}))) + prefix
         return new_tab(root + ending, root, **device)
 
@@ -57,6 +58,21 @@ def shop(jobs, tmp_path):
         connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
     orders = jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
     eventually(orders.known_columns)  # On a loaded machine, the first lookup may give up.
+
+
+@pytest.fixture
+def gate(jobs):
+    """The dataset `slow` stays at 40% until this event is set."""
+    gate = threading.Event()
+
+    def rows(ctx, *, word: str = "row"):
+        ctx.progress(40)
+        while not gate.is_set():
+            ctx.sleep(0.01)
+        return [{"word": word}]
+
+    jobs.register(RowsDataset("slow", rows))
+    return gate
 
 
 @pytest.fixture

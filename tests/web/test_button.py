@@ -3,7 +3,6 @@
 import html
 import io
 import json
-import threading
 from datetime import date
 
 import openpyxl
@@ -37,21 +36,6 @@ def host(jobs, new_tab, stack):
         return new_tab(url)
 
     return host
-
-
-@pytest.fixture
-def gate(jobs):
-    """The dataset `slow` stays at 40% until this event is set."""
-    gate = threading.Event()
-
-    def rows(ctx, *, word: str = "row"):
-        ctx.progress(40)
-        while not gate.is_set():
-            ctx.sleep(0.01)
-        return [{"word": word}]
-
-    jobs.register(RowsDataset("slow", rows))
-    return gate
 
 
 def test_the_docs_examples_download_what_they_ask_for(host, jobs):
@@ -99,7 +83,7 @@ def test_it_survives_a_reload_and_an_outage(host, jobs, gate):
     assert b"set by a script" in tab.saved(gate.set)[1]
     expect(tab.alert).to_have_count(0)
     tab.page.reload()
-    expect(tab.page.locator("export-button")).to_have_attribute("state", "idle")
+    expect(tab.field("Download slow.csv", "link")).to_be_visible()
     assert len(jobs.list()) == 1
     tab.forgive("ERR_FAILED")
 
@@ -149,7 +133,7 @@ def test_each_failure_is_told_as_text(host, jobs):
     }""")
     for index in range(3):  # by keyboard, since each one's message moves the next button at a moment of its own
         tab.field("Export", "button").nth(index).press("Enter")
-    expect(tab.alert).to_contain_text([MARKUP, "did you mean 'broken'", "where attribute", "No such job"])
+    expect(tab.alert).to_contain_text([MARKUP, "did you mean 'broken'", "where attribute", "belongs to someone else"])
     assert eventually(lambda: {"failed", "invalid_request"} <= set(tab.page.evaluate("seen")))
     tab.forgive("422", "404")
 

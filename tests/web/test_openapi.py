@@ -41,7 +41,7 @@ def test_the_description_is_valid_and_names_every_route_but_the_consoles(documen
     validate(document)
     described = {(method.upper(), path) for path, methods in document["paths"].items() for method in methods}
     routes = {(route.method, route.path.replace("<", "{").replace(">", "}")) for route in ROUTES}
-    assert routes - described == {("GET", "/"), ("GET", "/console/{name}")}
+    assert routes - described == {("GET", "/"), ("GET", "/console/{name}"), ("GET", "/console/jobs/{job_id}")}
     assert all(operation["summary"] for methods in document["paths"].values() for operation in methods.values())
 
 

@@ -15,13 +15,16 @@ from tests.support.tenants import Tenants, token_of
 
 # Written out here and not read from the table, so that opening a route takes a change to a test.
 PUBLIC = {"GET /", "GET /console/<name>", "GET /healthz", "GET /readyz", "GET /openapi.json", "GET /v1/me"}
+JOB_PAGE = "GET /console/jobs/<job_id>"  # It is public and repeats the id in its address, so it has a test of its own.
 ADMINS_ONLY = {"GET /metrics", "GET /v1/service"}
 ERASE = "DELETE /v1/jobs/<job_id>/file"  # An admin may do this too, which would change the shared jobs.
 ADMINS_TOO = {"GET /v1/jobs/<job_id>", "DELETE /v1/jobs/<job_id>", "GET /v1/jobs/<job_id>/events"}
 LINKS = {"GET /v1/jobs/<job_id>/file", SIGNED := "GET /v1/jobs/<job_id>/file/<token>/<name>"}
 NO_JOB = "job_" + "0" * 32
 
-every_route = pytest.mark.parametrize("route", [f"{route.method} {route.path}" for route in ROUTES])
+every_route = pytest.mark.parametrize(
+    "route", sorted({f"{route.method} {route.path}" for route in ROUTES} - {JOB_PAGE})
+)
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +80,12 @@ def test_the_table_holds_every_route_that_the_app_serves(world):
     assert {rule.endpoint for rule in world.service.app.url_map.iter_rules()} == set(ROUTES)
 
 
+def test_a_jobs_page_is_the_same_for_every_job_and_caller(world):
+    callers = [world.acme, world.service.as_("globex"), world.service.with_key(None)]
+    ids = [*world.ids, NO_JOB]
+    assert len({caller("GET", f"/console/jobs/{id}").text.replace(id, "") for caller in callers for id in ids}) == 1
+
+
 @every_route
 def test_nobody_and_a_revoked_or_wrong_key_get_401(world, route):
     live = world.service.key("acme")
@@ -112,7 +121,8 @@ def test_an_expired_altered_or_other_jobs_link_opens_nothing_and_a_good_one_only
 
 
 @pytest.mark.parametrize(
-    "route", sorted({f"{route.method} {route.path}" for route in ROUTES if "<job_id>" in route.path} - {ERASE})
+    "route",
+    sorted({f"{route.method} {route.path}" for route in ROUTES if "<job_id>" in route.path} - {ERASE, JOB_PAGE}),
 )
 def test_an_admin_may_read_and_cancel_anothers_job_but_gets_no_link_file_or_retry(world, route):
     admin, (method, path) = world.service.as_("root", admin=True), route.split()

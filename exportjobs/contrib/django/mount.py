@@ -21,7 +21,8 @@ from werkzeug.wsgi import FileWrapper
 
 from exportjobs.contrib.django.admin.page import OWNER_PREFIX, job_page, owner_of
 from exportjobs.contrib.django.jobs import in_tenant_schema, with_caller
-from exportjobs.contrib.mount import SECTIONS, Mount, OwnerFunction, asker
+from exportjobs.contrib.django.site import site_of
+from exportjobs.contrib.mount import SECTIONS, HostSite, Mount, OwnerFunction, asker
 from exportjobs.manager import Manager
 from exportjobs.web import Caller
 from exportjobs.web.origins import TRUSTED_BY_HOST
@@ -38,12 +39,12 @@ class _Urls(list[Any]):
         self.urlpatterns, self.app_name = patterns, name
 
 
-def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs") -> Any:
+def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs", site: HostSite = site_of) -> Any:
     """For `path("exports/", include(urls(jobs, owner=...)))`.
 
     `owner` takes Django's request and returns the owner, a `Caller`, or None for a 401.
     """
-    mount = Mount(jobs, functools.partial(_identify, asker(owner)))
+    mount = Mount(jobs, functools.partial(_identify, asker(owner)), site)
 
     def start_workers(sender: type, **_: object) -> None:
         if issubclass(sender, WSGIHandler):  # which the test client's handler is not
@@ -51,7 +52,7 @@ def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs") -> An
 
     request_started.connect(start_workers, weak=False)
     # The jobs of `export_action` have owners of their own, so they are served by a second API that starts no jobs.
-    staff = Mount(jobs, functools.partial(_identify, owner_of))
+    staff = Mount(jobs, functools.partial(_identify, owner_of), site)
     # A browser sends no cookie with a preflight, so that must pass LoginRequiredMiddleware. `_identify` keeps its rule.
     api = _view(mount, login_required=not jobs.settings.trusted_origins)
     patterns = [

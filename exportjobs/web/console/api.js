@@ -1,5 +1,6 @@
 // The public HTTP API, from wherever this file is mounted.
 
+import { t } from "./host.js";
 import { sentence } from "./words.js";
 
 const root = new URL("..", import.meta.url);
@@ -49,17 +50,17 @@ export class Api {
       reply = await fetch(address(path), options);
       text = await reply.text();
     } catch {
-      throw new ApiError("The service cannot be reached.");
+      throw new ApiError(t("The service cannot be reached."));
     }
     // A host that wants its login again answers with a redirect to it.
-    if (reply.status === 401 || reply.type === "opaqueredirect") throw new ApiError("You are not signed in.", 401);
+    if (reply.status === 401 || reply.type === "opaqueredirect") throw new ApiError(t("You are not signed in."), 401);
     const ahead = Date.parse(reply.headers.get("Date")) - Date.now();
     skew = Math.abs(ahead) > 3000 ? ahead : 0; // The header has whole seconds only.
     const value = text && /json/.test(reply.headers.get("Content-Type")) ? parseJson(text) : null;
     if (reply.ok && (value || reply.status === 204 || method === "HEAD")) return value;
     if (!value?.title)
-      throw new ApiError(`The service gave an unexpected answer (HTTP ${reply.status}).`, reply.status);
-    const advice = reply.headers.has("Retry-After") ? " Try again in a moment." : "";
+      throw new ApiError(t("The service gave an unexpected answer (HTTP {status}).", reply), reply.status);
+    const advice = reply.headers.has("Retry-After") ? ` ${t("Try again in a moment.")}` : "";
     throw new ApiError(sentence(value.title) + advice, reply.status, value);
   }
 

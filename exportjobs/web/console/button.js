@@ -4,20 +4,25 @@ import { Api, jobPath, newIdempotencyKey } from "./api.js";
 import { ButtonView } from "./button-view.js";
 import { act, pause } from "./dom.js";
 import { download, filesOf } from "./download.js";
+import { configure, hasKeys, t } from "./host.js";
+import { hasExpired } from "./status.js";
 import { forget, recall, remember } from "./storage.js";
+
+configure({}); // The service fills this in as it sends the script.
 
 const TEXT_FIELDS = ["dataset", "format", "compression"];
 const JSON_FIELDS = ["params", "where", "columns", "options", "rows", "part-mb"];
 const PROPERTIES = [...TEXT_FIELDS, ...JSON_FIELDS, "job"];
 const FIRST_POLL = 200;
 const SLOWEST_POLL = 2000;
+const SIGNED_OUT_POLL = 3000;
 
 const save = (pending) => pending.names.forEach((name) => remember(name, pending));
 
 class ExportButton extends HTMLElement {
   static observedAttributes = ["job", "dataset"];
 
-  #api = new Api(() => (typeof this.token === "function" ? this.token() : this.token));
+  #api = new Api(() => this.#token());
   #view = null;
   #firstName = null;
   #following = null; // an object that stands for the present call of #follow; an earlier call stops when it sees this
@@ -45,40 +50,67 @@ class ExportButton extends HTMLElement {
       delete this[name];
       this[name] = value;
     }
-    this.#view = new ButtonView(this, (link, job, index) =>
-      act(link, this.#view.notice.show, () => download(this.#api, job.id, index)),
-    );
-    this.#view.start.addEventListener("click", () => this.#start());
-    const { cancel, notice } = this.#view;
-    cancel.onclick = () => act(cancel, notice.show, () => this.#api.request("DELETE", jobPath(this.#job.id)));
+    this.#view = new ButtonView(this, (link, job, index) => this.#act(link, () => download(this.#api, job.id, index)));
+    const { start, cancel, retry, erase } = this.#view;
+    start.addEventListener("click", () => this.#start());
+    cancel.onclick = () => this.#act(cancel, () => this.#api.request("DELETE", jobPath(this.#job.id)));
+    retry.onclick = () => this.#submit(`${jobPath(this.#job.id)}/retry`, "{}");
+    erase.onclick = () => this.#act(erase, () => this.#erase());
     this.#firstName = this.#name;
   }
 
-  /** What the unfinished export is remembered under. */
+  /** Where the service has API keys and the page gives no token, this is the key that was typed into the console. */
+  #token() {
+    return typeof this.token === "function" ? this.token() : (this.token ?? (hasKeys() && recall("key")));
+  }
+
+  #act(button, action) {
+    return act(button, (error) => this.#showNotice(error), action);
+  }
+
+  #showNotice(error) {
+    this.#view.notice.show(error);
+    this.#view.offerSignIn(error);
+  }
+
+  /** The name under which the tab remembers this button's job. */
   get #name() {
     const attributes = [...TEXT_FIELDS, ...JSON_FIELDS].map((name) => this.getAttribute(name));
-    return `button ${location.pathname} ${this.id || JSON.stringify(attributes)}`;
+    return `button ${location.pathname} ${this.id || JSON.stringify(attributes)} ${this.getAttribute("job")}`;
   }
 
   #resume() {
     const id = this.getAttribute("job");
-    const pending = recall(this.#name) ?? (id && { id, names: [] });
+    const remembered = recall(this.#name);
+    // Under another query the page may show other rows, and a link to the old file would pass for theirs.
+    const belongsHere = remembered && !(remembered.finished && remembered.query !== location.search);
+    const pending = belongsHere ? remembered : id && { id, names: [] };
     this.#following = null;
     this.#show(null);
     if (pending) this.#follow(pending);
   }
 
   #start() {
-    if (this.#following) return;
     try {
-      const body = this.#body();
-      const key = this.#unanswered?.body === body ? this.#unanswered.key : newIdempotencyKey();
-      this.#unanswered = null;
-      // After a reload the attributes may be those of the page's HTML again, or those that a script has set since.
-      this.#follow({ body, key, names: [this.#firstName, this.#name] });
+      this.#submit("v1/exports", this.#body());
     } catch (error) {
       this.#fail(error);
     }
+  }
+
+  #submit(path, body) {
+    if (this.#following) return;
+    const key = this.#unanswered?.body === body ? this.#unanswered.key : newIdempotencyKey();
+    this.#unanswered = null;
+    // After a reload the attributes may be those of the page's HTML again, or those that a script has set since.
+    this.#follow({ path, body, key, names: [this.#firstName, this.#name], query: location.search });
+  }
+
+  async #erase() {
+    const path = jobPath(this.#job.id);
+    if (!confirm(t("Erase this file? This cannot be undone."))) return;
+    await this.#api.request("DELETE", `${path}/file`);
+    this.#show(await this.#api.request("GET", path));
   }
 
   /** The request. JSON attributes go in as they were written, so that a long number loses no digit. */
@@ -98,8 +130,8 @@ class ExportButton extends HTMLElement {
   }
 
   /**
-   * Follow a job to its end. `pending` has the job's `id`, or the `body` and idempotency `key` that make it, and the
-   * `names` to remember it under.
+   * Follow a job to its end. `pending` has the job's `id`, or the `path`, `body` and idempotency `key` that make it.
+   * It also has the `names` to remember it under, the `query` of the page that started it, and whether it has `finished`.
    */
   async #follow(pending) {
     const call = (this.#following = {});
@@ -109,53 +141,64 @@ class ExportButton extends HTMLElement {
       try {
         const job = await this.#ask(pending);
         if (call !== this.#following) return;
+        const { names, query, finished } = pending;
+        save((pending = { id: job.retried_as ?? job.id, names, query, finished }));
+        if (job.retried_as) continue;
         if (job.finished_at) return this.#finish(pending, job);
-        save((pending = { id: job.id, names: pending.names }));
         this.#show(job);
       } catch (error) {
         if (call !== this.#following) return;
-        if (!(pending.id && error.transient)) return this.#giveUp(pending, error);
-        this.#view.showError(`${error.message} Still trying.`);
+        // The job outlasts an outage and a login, and its owner may sign in again in another tab.
+        if (!(pending.id && (error.transient || error.signedOut))) return this.#giveUp(pending, error);
+        this.#view.showError(error.signedOut ? error.message : `${error.message} ${t("Still trying.")}`, error);
+        if (error.signedOut) delay = SIGNED_OUT_POLL;
       }
       await pause(delay);
     }
   }
 
-  #ask({ id, body, key }) {
-    return id ? this.#api.request("GET", jobPath(id)) : this.#api.post("v1/exports", body, key);
+  #ask({ id, path, body, key }) {
+    return id ? this.#api.request("GET", jobPath(id)) : this.#api.post(path, body, key);
   }
 
   #giveUp(pending, error) {
-    const wasRemembered = pending.id && pending.names.length && !this.#job;
+    const isGone = pending.id && error.status === 404;
     this.#following = null;
     if (error.transient) this.#unanswered = pending;
-    // A job is still there for its owner after they have signed in again.
-    if (!(error.signedOut && pending.id)) pending.names.forEach(forget);
+    if (isGone || !pending.id) pending.names.forEach(forget);
     // A remembered job may have expired, or be that of whoever used this tab before.
-    if (wasRemembered && error.status === 404) this.#show(null);
-    else this.#fail(error);
+    if (isGone && pending.names.length && !this.#job) return this.#resume();
+    if (isGone) error.message = t("This export has expired, or it belongs to someone else.");
+    this.#fail(error);
   }
 
+  /** A job that has a file stays remembered, so that its link is still there after a reload. */
   async #finish(pending, job) {
-    const files = filesOf(job);
+    const files = hasExpired(job) ? [] : filesOf(job);
     this.#following = null;
-    pending.names.forEach(forget);
-    this.#show(job);
+    if (files.length) save({ ...pending, finished: true });
+    else pending.names.forEach(forget);
+    // A page hears of the end only once. Otherwise one that reloads itself at that event would never stop.
+    this.#show(job, !pending.finished);
     // Browsers block a run of downloads that nobody clicked for, so several parts are left as links.
-    if (files.length !== 1 || !files[0].result || recall(`downloaded ${job.id}`)) return;
-    remember(`downloaded ${job.id}`, true);
-    await download(this.#api, job.id, 0).catch(this.#view.notice.show);
+    if (files.length !== 1 || !files[0].result || this.hasAttribute("manual") || recall(`downloaded ${job.id}`)) return;
+    try {
+      await download(this.#api, job.id, 0);
+      remember(`downloaded ${job.id}`, true);
+    } catch (error) {
+      this.#showNotice(error);
+    }
   }
 
-  #show(job) {
+  #show(job, isNews = true) {
     this.#job = job;
     this.#view.show(job, Boolean(this.#following));
-    if (job) this.dispatchEvent(new CustomEvent("export-update", { detail: job, bubbles: true }));
+    if (job && isNews) this.dispatchEvent(new CustomEvent("export-update", { detail: job, bubbles: true }));
   }
 
   #fail(error) {
     this.#show(null);
-    this.#view.showError(error.message);
+    this.#view.showError(error.message, error);
     this.dispatchEvent(new CustomEvent("export-error", { detail: error, bubbles: true }));
   }
 }

@@ -2,23 +2,23 @@
 
 import { ApiError, address, jobPath } from "./api.js";
 import { make } from "./dom.js";
-
-const GONE = "The file has expired or was erased.";
+import { t } from "./host.js";
 
 /** The job's one file or its parts. `result` is each one's link, which only the job's owner is given. */
 export const filesOf = (job) => job.files ?? (job.file ? [{ ...job.file, result: job.result }] : []);
 
 /** A browser does not tell a page that a download failed, so this first gets a fresh link and checks that it works. */
 export async function download(api, jobId, index) {
+  const failed = (reason, status) => new ApiError(`${t("The download failed.")} ${reason}`, status);
+  const gone = t("The file has expired or was erased.");
   let link;
   try {
     link = filesOf(await api.request("GET", jobPath(jobId)))[index]?.result;
     if (link) await api.request("HEAD", link);
   } catch (error) {
-    const reason = [404, 410].includes(error.status) ? GONE : error.message;
-    throw new ApiError(`The download failed. ${reason}`, error.status);
+    throw failed([404, 410].includes(error.status) ? gone : error.message, error.status);
   }
-  if (!link) throw new ApiError(`The download failed. ${GONE}`, 410);
+  if (!link) throw failed(gone, 410);
   make("a", { href: address(link), download: "" }).click();
 }
 

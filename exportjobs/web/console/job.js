@@ -3,11 +3,11 @@
 import { address, jobPath } from "./api.js";
 import { act, announce, make, say } from "./dom.js";
 import { download, downloadLink, filesOf } from "./download.js";
-import { facts, failure, remark } from "./job-words.js";
+import { facts } from "./job-words.js";
 import { Notice } from "./notice.js";
 import { describeRequest } from "./request-words.js";
 import { api, submit } from "./session.js";
-import { isStopping, progress, showProgressBar, state, warnings } from "./status.js";
+import { failure, isStopping, progress, remark, showProgressBar, state, warnings } from "./status.js";
 import { moment, phrase, size } from "./words.js";
 
 export class JobRow {
@@ -67,7 +67,7 @@ export class JobRow {
     say(this.request, phrase(...describeRequest(job, 4)));
     say(this.summary, progress(job));
     say(this.remark, remark(job, this.own));
-    say(this.error, failure(job, this.own));
+    say(this.error, failure(job, this.own, true));
     say(this.warnings, warnings(job, true).join("\n"));
     this.bar.hidden = job.status !== "running";
     showProgressBar(this.bar, job);

@@ -1,6 +1,6 @@
 // Finding out who is looking, and asking for a login if nobody is.
 
-import { Api } from "./api.js";
+import { Api, address } from "./api.js";
 import { $, act, say } from "./dom.js";
 import { api } from "./session.js";
 import { forget, forgetAll, recall, remember } from "./storage.js";
@@ -30,6 +30,9 @@ export async function signIn() {
   const me = await identify(api);
   $("sign-in").hidden = me.signed_in;
   if (!me.signed_in) return askForLogin(me.login);
+  // A job's page sends its visitor here for a key.
+  const next = new URLSearchParams(location.search).get("next");
+  if (next?.startsWith(new URL(address("console/jobs/")).pathname)) location.replace(location.origin + next);
   // What was typed and chosen in this tab is not for the next person who signs in to it.
   if (recall("owner") !== me.owner) ["form", "list"].forEach(forget);
   remember("owner", me.owner);

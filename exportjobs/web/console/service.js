@@ -3,7 +3,7 @@
 import { $, make } from "./dom.js";
 import { plot } from "./plot.js";
 import { api } from "./session.js";
-import { plainly, STATES } from "./status.js";
+import { plainly, statusWord } from "./status.js";
 import { count, duration, moment, number, phrase, secondsBetween, sum } from "./words.js";
 
 const OVERDUE = 60; // seconds
@@ -60,7 +60,7 @@ function scheduleRow(
   { name, cron, timezone, task, next_run, last_run, last_status, last_success, skipped, error },
   now,
 ) {
-  const outcome = last_run ? phrase(STATES[last_status], moment(last_run)) : "None yet";
+  const outcome = last_run ? phrase(statusWord(last_status), moment(last_run)) : "None yet";
   const notes = [
     error && `Its latest run could not start. ${plainly(error, true)}`,
     ["failed", "canceled"].includes(last_status) && `Last success: ${last_success ? moment(last_success) : "never"}.`,

@@ -1,16 +1,9 @@
-// How a job stands, in words.
+// How a job stands, in words. The console, the button and the job's page all take their words from here.
 
 import { now } from "./api.js";
 import { filesOf } from "./download.js";
-import { count, duration, moment, number, phrase, secondsBetween, sentence, size, sum } from "./words.js";
-
-export const STATES = {
-  queued: "Queued",
-  running: "Running",
-  succeeded: "Done",
-  failed: "Failed",
-  canceled: "Canceled",
-};
+import { speaksEnglish, t, tn } from "./host.js";
+import { duration, moment, number, phrase, secondsBetween, sentence, size, sum } from "./words.js";
 
 // Some of the service's messages end in advice for the API's callers. Each has the same advice for the console's form.
 const ADVICE = [
@@ -18,43 +11,89 @@ const ADVICE = [
   [/; choose another format, or set the option "truncate"/, ". Choose another format, or turn on “Truncate text”"],
   [/; narrow it, or set rows/, ". Add a filter or a row limit"],
 ];
+const SEE_THE_LOG = /; the service's log has [a-z ]+$/;
 
 export const isStopping = (job) => job.cancel_requested && !job.finished_at;
 
 export const isDelayed = (job) => job.status === "queued" && !job.attempt && new Date(job.run_at) > now();
 
+/** A job stays in the store for a little while after its file has expired. */
+export const hasExpired = (job) => new Date(filesOf(job)[0]?.expires_at) <= now();
+
+export function statusWord(status) {
+  const words = { queued: t("Queued"), running: t("Running"), succeeded: t("Done"), failed: t("Failed") };
+  return words[status] ?? t("Canceled");
+}
+
 export function state(job) {
-  if (isStopping(job)) return "Canceling";
-  if (job.file_erased) return "Erased";
-  return isDelayed(job) ? "Scheduled" : STATES[job.status];
+  if (isStopping(job)) return t("Canceling");
+  if (job.file_erased) return t("Erased");
+  if (hasExpired(job)) return t("Expired");
+  return isDelayed(job) ? t("Scheduled") : statusWord(job.status);
 }
 
 export function progress(job) {
   const since = (time) => duration(Math.floor(secondsBetween(time, now())));
-  const rows = job.rows_done !== undefined && count(job.rows_done, "row");
-  const restarts = job.restarts && `started again ${job.restarts === 1 ? "once" : `${number(job.restarts)} times`}`;
-  if (isDelayed(job)) return `Starts ${moment(job.run_at)}`;
+  const rows = job.rows_done !== undefined && tn("{count} row", "{count} rows", job.rows_done);
+  const restarts = job.restarts && tn("started again once", "started again {count} times", job.restarts);
+  if (isDelayed(job)) return t("Starts {time}", { time: moment(job.run_at) });
   if (job.status === "queued") {
-    const waiting = job.attempt ? `for attempt ${job.attempt + 1}` : since(job.run_at ?? job.created_at);
-    return phrase(`Waiting ${waiting}`, restarts);
+    const waiting = job.attempt
+      ? t("Waiting for attempt {number}", { number: job.attempt + 1 })
+      : t("Waiting {duration}", { duration: since(job.run_at ?? job.created_at) });
+    return phrase(waiting, restarts);
   }
   if (job.status === "running") {
-    const percent = job.progress_percent && `${job.progress_percent}%`;
-    return phrase(percent, rows, since(job.started_at), restarts || (job.attempt > 1 && `attempt ${job.attempt}`));
+    const percent = job.progress_percent && t("{percent}%", { percent: job.progress_percent });
+    const attempt = job.attempt > 1 && t("attempt {number}", { number: job.attempt });
+    return phrase(percent, rows, since(job.started_at), restarts || attempt);
   }
   const took = job.started_at && duration(secondsBetween(job.started_at, job.finished_at));
-  if (job.status !== "succeeded") return phrase(took ? `Stopped after ${took}` : "Never started", restarts);
+  if (job.status !== "succeeded") {
+    return phrase(took ? t("Stopped after {duration}", { duration: took }) : t("Never started"), restarts);
+  }
   const files = filesOf(job);
   const bytes = files.length && size(sum(files.map((file) => file.bytes)));
-  return phrase(rows, job.files && count(files.length, "part"), bytes, took, restarts);
+  return phrase(rows, job.files && tn("{count} part", "{count} parts", files.length), bytes, took, restarts);
 }
-
-/** Why a queued job has not started. A delayed job's progress says that already. */
-export const waitingFor = (job) => job.waiting_for && !isDelayed(job) && sentence(job.waiting_for);
 
 export function showProgressBar(bar, job) {
   if (job.progress_percent) bar.value = job.progress_percent;
   else bar.removeAttribute("value");
+}
+
+/** Why the job waits, who canceled it, or what became of its file. `own` is whether the reader owns the job. */
+export function remark(job, own) {
+  // The service gives its reason for a wait in English, and a visitor can do without it.
+  if (job.waiting_for) return speaksEnglish() && !isDelayed(job) && sentence(job.waiting_for);
+  if (hasExpired(job)) return t("The file has expired. Run the export again for a new one.");
+  if (job.file_erased) {
+    const owner = own ? t("You erased the file.") : "Its owner erased the file.";
+    const by = { owner, admin: t("An admin erased the file.") }[job.erased_by];
+    return by ?? t("The job succeeded, and its file has since been erased.");
+  }
+  const owner = own ? t("Canceled by you.") : "Canceled by its owner.";
+  return { owner, admin: t("Canceled by an admin."), service: t("Canceled by the service.") }[job.canceled_by];
+}
+
+/** Why the job failed, and whether to try again. Only an admin is sent `error_detail`. */
+export function failure(job, own, hasForm) {
+  const { status, error, error_code, error_detail, retryable, can_retry, retried_as } = job;
+  if (!error) return "";
+  const reason = error
+    .replace(/^where\.(.+?)\.[a-z_]+(\[\d+\])?(?=[ :])/, "a value in the filter on $1")
+    .replace(/^params\./, "")
+    .replace(SEE_THE_LOG, "");
+  const advice = {
+    true: t("This may pass, so retrying can help."),
+    false: t("Retrying will not help until the cause is fixed."),
+  };
+  const sentences = [
+    error_code === "internal_error" && !speaksEnglish() ? t("Something went wrong.") : plainly(reason, hasForm),
+    SEE_THE_LOG.test(error) && !error_detail && t("Whoever runs this service can see why in its log."),
+    status === "failed" && !retried_as && (can_retry || !own) && advice[retryable],
+  ];
+  return [sentences.filter(Boolean).join(" "), error_detail].filter(Boolean).join("\n");
 }
 
 /** One of the service's messages as a sentence. Where there is no form to change, its advice is left out. */
@@ -64,5 +103,5 @@ export function plainly(message, hasForm) {
 
 export function warnings(job, hasForm) {
   const worthShowing = (job.warnings ?? []).filter(({ quiet }) => !quiet);
-  return worthShowing.map(({ detail, count: times }) => `${plainly(detail, hasForm)} (×${number(times)})`);
+  return worthShowing.map(({ detail, count }) => `${plainly(detail, hasForm)} (×${number(count)})`);
 }

@@ -1,7 +1,10 @@
 // Numbers, sizes and times, as people read them.
 
-export const number = (value) => BigInt(value).toLocaleString();
+import { locale, t, tn } from "./host.js";
 
+export const number = (value) => BigInt(value).toLocaleString(locale());
+
+/** For the console's own words, which are not translated. */
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -14,26 +17,27 @@ export function sentence(text) {
 }
 
 export function size(bytes) {
-  const units = ["bytes", "kB", "MB", "GB", "TB"];
-  let unit = 0;
-  for (; bytes >= 999.5 && unit < units.length - 1; unit++) bytes /= 1000;
-  return `${bytes.toLocaleString(undefined, { maximumSignificantDigits: 3 })} ${units[unit]}`;
+  if (bytes < 1000) return tn("{count} byte", "{count} bytes", bytes);
+  const units = [t("kB"), t("MB"), t("GB"), t("TB")];
+  let [amount, unit] = [bytes / 1000, 0];
+  for (; amount >= 999.5 && unit < units.length - 1; unit++) amount /= 1000;
+  return `${amount.toLocaleString(locale(), { maximumSignificantDigits: 3 })} ${units[unit]}`;
 }
 
 export function duration(seconds) {
-  if (seconds <= 0) return "0 s";
-  if (seconds < 0.9995) return `${Math.max(Math.round(seconds * 1000), 1)} ms`;
-  if (seconds < 10) return `${seconds.toLocaleString(undefined, { maximumFractionDigits: 1 })} s`;
+  if (seconds <= 0) return t("{count} s", { count: 0 });
+  if (seconds < 0.9995) return t("{count} ms", { count: Math.max(Math.round(seconds * 1000), 1) });
+  if (seconds < 10) return t("{count} s", { count: seconds.toLocaleString(locale(), { maximumFractionDigits: 1 }) });
   const whole = Math.round(seconds);
   const parts = [
-    [whole / 86400, "d"],
-    [(whole / 3600) % 24, "h"],
-    [(whole / 60) % 60, "min"],
-    [whole % 60, "s"],
+    [whole / 86400, t("{count} d")],
+    [(whole / 3600) % 24, t("{count} h")],
+    [(whole / 60) % 60, t("{count} min")],
+    [whole % 60, t("{count} s")],
   ];
   const first = parts.findIndex(([amount]) => amount >= 1);
   const shown = parts.slice(first, first + 2).filter(([amount]) => amount >= 1);
-  return shown.map(([amount, unit]) => `${Math.floor(amount)} ${unit}`).join(" ");
+  return shown.map(([amount, unit]) => unit.replace("{count}", Math.floor(amount))).join(" ");
 }
 
 export const secondsBetween = (from, to) => (new Date(to) - new Date(from)) / 1000;
@@ -42,5 +46,5 @@ export const secondsBetween = (from, to) => (new Date(to) - new Date(from)) / 10
 export function moment(time) {
   const date = new Date(time);
   const today = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString(undefined, { dateStyle: today ? undefined : "medium", timeStyle: "short" });
+  return date.toLocaleString(locale(), { dateStyle: today ? undefined : "medium", timeStyle: "short" });
 }

@@ -10,40 +10,43 @@ import msgspec
 from werkzeug.exceptions import NotFound, Unauthorized
 from werkzeug.wrappers import Response
 
+from exportjobs.web import dead_links, job_page, translation
 from exportjobs.web.auth import ApiKeys
 from exportjobs.web.call import Call
+from exportjobs.web.plain_page import POLICY
 from exportjobs.web.replies import Reply
 
 _IMPORT = re.compile(r'\bfrom "\./[\w-]+\.js(?=")')
 _KEEP = "private, max-age=31536000, immutable"
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none';"
-    " form-action 'none'; frame-ancestors 'self'; require-trusted-types-for 'script'; trusted-types 'none'"
-)
+_HOST_PLACEHOLDER = "configure({});"  # in button.js
 _HEADERS = (
-    ("Content-Security-Policy", _POLICY),
+    ("Content-Security-Policy", POLICY),
     ("Referrer-Policy", "same-origin"),
     ("X-Content-Type-Options", "nosniff"),
 )
 
 
-class Me(msgspec.Struct):
+class Me(msgspec.Struct, omit_defaults=True):
     """`login` says how callers sign in: with an API key, or by the host's own means. Open access has no owner."""
 
     signed_in: bool
     owner: str | None
     admin: bool
     login: Literal["key", "host"]
+    name: str | None = None
+    site_url: str | None = None
+    login_url: str | None = None
 
 
 def show_me(call: Call) -> Reply:
     """Say who is calling. One who is not signed in is told so, with a 200."""
     login: Literal["key", "host"] = "key" if isinstance(call.auth, ApiKeys) else "host"
+    site = call.site
     try:
-        return Reply(Me(True, call.caller.owner, call.caller.admin, login))
+        return Reply(Me(True, call.caller.owner, call.caller.admin, login, site.user, site.url, site.login_url))
     except Unauthorized:
-        return Reply(Me(False, None, False, login))
+        return Reply(Me(False, None, False, login, None, site.url, site.login_url))
 
 
 def page(call: Call) -> Response:
@@ -54,11 +57,33 @@ def page(call: Call) -> Response:
 
 def asset(call: Call, name: str) -> Response:
     """A script's imports name this version of the files, so a browser keeps them and asks again only for the first."""
+    if name == "messages.pot":
+        in_pages = map(translation.Message, (*job_page.MESSAGES, *dead_links.MESSAGES))
+        return _static(call, translation.template([*_messages(), *in_pages]), "text/plain", "no-cache")
     kind = _TYPES.get(name.rpartition(".")[2])
     if not kind or name not in _files():
         raise NotFound
     text = _IMPORT.sub(rf"\g<0>?v={_version()}", _files()[name])
+    if _HOST_PLACEHOLDER in text:
+        return _static(call, text.replace(_HOST_PLACEHOLDER, f"configure({_host(call)});"), kind, "no-cache")
     return _static(call, text, kind, _KEEP if call.request.args.get("v") == _version() else "no-cache")
+
+
+def _host(call: Call) -> str:
+    """What the button needs to know about the site, as JSON. It comes inside the script, to save a round trip."""
+    site, has_keys = call.site, isinstance(call.auth, ApiKeys)
+    host = {
+        "language": site.language_tag,
+        "catalog": translation.catalog(_messages(), site.translations),
+        "loginUrl": call.link("/") if has_keys else site.login_url,  # The console is where a key is typed in.
+        "hasKeys": has_keys,
+    }
+    return msgspec.json.encode(host).decode()
+
+
+@functools.cache
+def _messages() -> list[translation.Message]:
+    return translation.messages_in(text for name, text in _files().items() if name.endswith(".js"))
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from werkzeug.wrappers import Response
 
-from exportjobs.web import openapi
+from exportjobs.web import job_page, openapi
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
 from exportjobs.web.routes import downloads, pages, previews, probes, secrets, service, status, submits, waiting
@@ -70,5 +70,6 @@ API = [
 ROUTES = [
     *API,
     Route("GET", "/", pages.page, Access.PUBLIC),
+    Route("GET", "/console/jobs/<job_id>", job_page.show, Access.PUBLIC),
     Route("GET", "/console/<name>", pages.asset, Access.PUBLIC),
 ]
