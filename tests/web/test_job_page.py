@@ -129,19 +129,20 @@ def test_the_host_translates_the_words_with_their_plurals(visit, jobs, locale_fo
     job = jobs.wait(jobs.submit(report, owner="acme").id)
     site = Site(language="pl_PL", translations=gettext.translation("django", locale_folder, ["pl"]))
     tab = visit(acme, ending=job_page.path(job.id), site=lambda request: site, locale="en-US")
-    expect(tab.page.locator("[lang=pl-PL] main")).to_contain_text("Twój plik Gotowe <b>. 10 022 wiersze")
+    expect(tab.page.locator("[lang=pl-PL] h1")).to_have_text("Twój plik")
+    expect(tab.page.locator("export-button")).to_contain_text("Gotowe <b>. 10 022 wiersze")
     expect(tab.field("Pobierz a.txt", "link")).to_be_visible()
 
 
 def test_the_template_has_every_message_that_xgettext_finds(jobs):
-    def messages(text):
-        merged = subprocess.run([program("msgcat"), "--no-wrap", "-"], input=text, capture_output=True, check=True)
-        return set(re.findall(rb"^msgid.*", merged.stdout, re.MULTILINE))
+    def messages(*command, **options):
+        done = subprocess.run([*command, "--no-wrap", "-o-"], capture_output=True, check=True, **options)
+        return set(re.findall(rb"^msgid.*", done.stdout, re.MULTILINE))
 
     scripts = (ROOT / "exportjobs/web/console").glob("*.js")
-    command = [program("xgettext"), "-kt", "-ktn:1,2", "--from-code=UTF-8", "-o-", *scripts]
-    found = messages(subprocess.run(command, capture_output=True, check=True).stdout)
-    listed = messages(Client(create_app(jobs, auth=acme)).get("/console/messages.pot").data)
+    found = messages(program("xgettext"), "-kt", "-ktn:1,2", "--from-code=UTF-8", *scripts)
+    template = Client(create_app(jobs, auth=acme)).get("/console/messages.pot").data
+    listed = messages(program("msgcat"), "-", input=template)
     assert len(found) > 40 and found | {b'msgid "Your download"', b'msgid "This link has expired"'} <= listed
 
 
