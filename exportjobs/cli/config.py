@@ -34,6 +34,7 @@ class _Options(msgspec.Struct, kw_only=True):
     max_rows: int | None = None
     allow: list[str | int] | None = None
     admins: bool = False
+    preview: bool | None = None
     attempts: int | None = None
     timeout: float | None = None
     lane: str | None = None
@@ -54,6 +55,7 @@ class _Dataset(_Options):
     streams: int | None = None
     resume_by: str | None = None
     columns: list[str | _Column] = []
+    types: dict[str, str] = {}
 
 
 class _Schedule(msgspec.Struct):

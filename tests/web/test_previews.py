@@ -17,6 +17,10 @@ from tests.support.databases import Database
 from tests.support.processes import eventually
 
 
+def previewed(name, rows, **options):
+    return RowsDataset(name, rows, preview=True, **options)
+
+
 @pytest.fixture
 def store_url(tmp_path):
     return f"sqlite:///{tmp_path}/jobs.db"
@@ -42,8 +46,8 @@ def ask(jobs, monkeypatch):
 def stuck(jobs, ask):
     """The dataset `stuck` ignores its cancel until the test ends. This lists the contexts that it was called with."""
     contexts, release = [], threading.Event()
-    jobs.register(RowsDataset("stuck", lambda ctx: contexts.append(ctx) or (release.wait() and [])))
-    jobs.register(RowsDataset("quick", lambda ctx: [{"n": 1}]))
+    jobs.register(previewed("stuck", lambda ctx: contexts.append(ctx) or (release.wait() and [])))
+    jobs.register(previewed("quick", lambda ctx: [{"n": 1}]))
     yield contexts
     release.set()
 
@@ -67,7 +71,7 @@ def test_it_gives_the_first_rows_as_text_and_makes_no_job(ask, jobs):
                 "s": "é" * 999,
             }
 
-    jobs.register(RowsDataset("endless", rows))
+    jobs.register(previewed("endless", rows))
     first = table(ask("endless", options={"timezone": "Asia/Tokyo"}))
     assert [column["type"] for column in first["columns"]] == ["integer", "timestamptz", "decimal", "text"]
     assert first["rows"][0] == [str(2**70), "2026-01-01T09:00:00+09:00", "1.50", "é" * 200 + "…"]
@@ -90,10 +94,8 @@ def test_it_has_the_exports_rights_context_and_surroundings(ask, jobs):
         yield
 
     jobs.wrappers.append(lambda: setattr(local, "host", "wrapped") or contextlib.nullcontext())
-    jobs.register(
-        RowsDataset("mine", lambda ctx: [{"a": ctx.owner, "b": local.tenant, "c": local.host}], allow=["acme"])
-    )
-    jobs.register(RowsDataset("once", lambda ctx: pytest.fail("it was read"), attempts=1))
+    jobs.register(previewed("mine", lambda ctx: [{"a": ctx.owner, "b": local.tenant, "c": local.host}], allow=["acme"]))
+    jobs.register(RowsDataset("once", lambda ctx: pytest.fail("it was read")))
     assert table(ask("mine", Caller("acme", context={"tenant": 7})))["rows"] == [["acme", "7", "wrapped"]]
     jobs.register(Bundle("all", datasets=["mine"]))
     assert table(ask("all", Caller("acme", context={"tenant": 8})))["rows"] == [["acme", "8", "wrapped"]]
@@ -107,8 +109,8 @@ def test_a_failure_says_what_the_job_would(ask, jobs, shop, tmp_path):
     def refuse(ctx):
         raise JobError("the books are open", code="too_early")
 
-    jobs.register(RowsDataset("refuses", refuse))
-    jobs.register(RowsDataset("crashes", lambda ctx: {}["a secret"]))
+    jobs.register(previewed("refuses", refuse))
+    jobs.register(previewed("crashes", lambda ctx: {}["a secret"]))
     jobs.register(SqlDataset("broken", source=f"sqlite:///{tmp_path}/shop.db", query="select secret from orders"))
     assert ask("refuses").json == {"title": "the books are open", "status": 500, "code": "too_early"}
     for name, code in (("crashes", "internal_error"), ("broken", "source_error")):
@@ -127,7 +129,7 @@ def test_code_that_ignores_its_cancel_frees_the_request_and_cannot_pile_up(ask, 
 
 def test_previews_leave_half_of_the_threads(ask, jobs):
     started, release = threading.Event(), threading.Event()
-    jobs.register(RowsDataset("slow", lambda ctx: started.set() or (release.wait() and [])))
+    jobs.register(previewed("slow", lambda ctx: started.set() or (release.wait() and [])))
     with ThreadPoolExecutor() as pool:
         first = pool.submit(ask, "slow", "a", threads=2)
         started.wait()
@@ -175,9 +177,9 @@ def test_it_is_refused_while_jobs_or_previews_fill_its_lane(manager, monkeypatch
     monkeypatch.setattr(hosts, "request_threads", lambda environ: 16)
     monkeypatch.setattr(previews, "TIMEOUT", 60)
     jobs, entered, release = manager(lanes={"heavy": 1}), threading.Event(), threading.Event()
-    jobs.register(RowsDataset("slow", lambda ctx: entered.set() or (release.wait() and []), lane="heavy"))
-    jobs.register(RowsDataset("heavy", lambda ctx: [{"n": 1}], lane="heavy"))
-    jobs.register(RowsDataset("light", lambda ctx: [{"n": 1}]))
+    jobs.register(previewed("slow", lambda ctx: entered.set() or (release.wait() and []), lane="heavy"))
+    jobs.register(previewed("heavy", lambda ctx: [{"n": 1}], lane="heavy"))
+    jobs.register(previewed("light", lambda ctx: [{"n": 1}]))
     app = create_app(jobs, auth=lambda request: "acme")
 
     def preview(name):
@@ -197,9 +199,10 @@ def test_it_is_refused_while_jobs_or_previews_fill_its_lane(manager, monkeypatch
             assert preview("heavy").status_code == 200
 
 
-def test_a_bundle_has_no_preview_if_a_member_may_be_read_only_once(ask, jobs):
-    jobs.register(Bundle("all", [RowsDataset("outbox", lambda ctx: pytest.fail("read"), attempts=1)], attempts=3))
-    assert "has no preview" in ask("all").json["title"]
+def test_a_bundle_has_no_preview_if_a_member_has_none(ask, jobs):
+    jobs.register(Bundle("all", [RowsDataset("outbox", lambda ctx: pytest.fail("read"))], preview=True))
+    assert "preview=True" in ask("all").json["title"]
+    assert not jobs.tasks["all"].describe().preview
 
 
 @pytest.mark.parametrize("name", [None, "absent"])

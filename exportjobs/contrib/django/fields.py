@@ -8,8 +8,7 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db.models.constants import LOOKUP_SEP
 from django.utils.text import capfirst
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import DurationColumn, UuidColumn
+from exportjobs.exports.model.columns import DurationColumn, Kind, SourceColumn, UuidColumn
 
 _SIZES = ("Small", "", "Big")
 KINDS = {

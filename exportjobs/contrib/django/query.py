@@ -14,8 +14,8 @@ from django.db.models.expressions import Col, Ref
 
 from exportjobs.contrib.django.fields import choices_of, column_of
 from exportjobs.errors import ConfigError
-from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.sources.base import DurationColumn, bad_query
+from exportjobs.exports.model.columns import DurationColumn, SourceColumn
+from exportjobs.exports.sources.base import bad_query
 
 # The converters in these modules only give a value its field's type. Any other may change what the value means.
 _CASTS = ("django.db.backends.", "django.db.models.expressions")

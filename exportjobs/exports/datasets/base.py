@@ -24,10 +24,12 @@ from exportjobs.tasks.task import Task, TaskOptions
 
 class DatasetOptions(TaskOptions, total=False):
     columns: Sequence[str | declared.Column] | None
+    types: Mapping[str, str] | None  # The types of some columns, such as `{"total": "decimal(18,2)"}`.
     defaults: Mapping[str, Any] | None  # The fields of a request that the caller may leave out.
     filename: str | None  # The file's name, with `{date}` and params in braces.
     max_rows: int | None  # A larger `rows` is refused, and a larger result fails.
     admins: bool  # Admins may use it, whatever `allow` says.
+    preview: bool | None  # Whether callers may see its first rows with no job.
 
 
 class ParamInfo(msgspec.Struct, frozen=True):
@@ -52,6 +54,7 @@ class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     max_rows: int | None = None
     defaults: dict[str, Any] = {}
     members: list[str] | None = None  # The datasets of a bundle, which has no columns of its own.
+    preview: bool = True
 
 
 class Dataset(Task):
@@ -67,8 +70,12 @@ class Dataset(Task):
             raise ConfigError(f"{name}: max_rows must be a whole number, 1 or more")
         if not isinstance(self._admins, bool):
             raise ConfigError(f"{name}: admins must be true or false")
+        self._preview = options.pop("preview", None)
+        if not isinstance(self._preview, bool | None):
+            raise ConfigError(f"{name}: preview must be true or false")
         try:
             self.declared = declared.declare(options.pop("columns", None))
+            self.types = declared.types(self.declared, options.pop("types", None))
             filename = options.pop("filename", None)
             self._filename = None if filename is None else FileName(filename, params)
             self.defaults = Defaults(options.pop("defaults", None) or {}, params, self.max_rows)
@@ -80,6 +87,13 @@ class Dataset(Task):
             raise ConfigError(f"{name}: {error}") from None
         super().__init__(name, **options)  # type: ignore[misc]
 
+    @property
+    def has_preview(self) -> bool:
+        """Unless the dataset says, it has one only if reading its rows is known to have no effect."""
+        by_default = self.attempts != 1 and (self.only_reads or bool(self.members))
+        own = by_default if self._preview is None else self._preview
+        return own and all(member.has_preview for member in self.members)
+
     def allows(self, owner: str | None, admin: bool = False) -> bool:
         return (admin and self._admins) or super().allows(owner, admin)
 
@@ -89,13 +103,13 @@ class Dataset(Task):
             default = self.defaults.get("params", {}).get(name, msgspec.UNSET if param.required else param.default)
             params.append(ParamInfo(name, param.type_name, default is msgspec.UNSET, default))
         columns = [self._as_declared(column) for column in self.known_columns() or ()] or None
-        return DatasetInfo(self.name, params, columns, self.max_rows, dict(with_host_zone(self.defaults, context)))
+        defaults = dict(with_host_zone(self.defaults, context))
+        return DatasetInfo(self.name, params, columns, self.max_rows, defaults, preview=self.has_preview)
 
     def _as_declared(self, column: ColumnInfo) -> ColumnInfo:
-        if not (own := self.declared.get(column.name)):
-            return column
-        typed = own.typed()
-        return msgspec.structs.replace(column, type=typed.kind if typed else column.type, label=own.heading())
+        own, typed = self.declared.get(column.name), self.types.get(column.name)
+        label = own.heading() if own else column.label
+        return msgspec.structs.replace(column, type=typed.kind if typed else column.type, label=label)
 
     def validate(
         self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}
@@ -115,7 +129,7 @@ class Dataset(Task):
         stem = self._filename.stem(self.params.parse(parsed.params), parsed.options.timezone) if self._filename else ""
         if not stem.strip(". "):  # Blank params would leave nothing but the extension.
             stem = self.name
-        layout, types = declared.layout(self.name, self.declared), declared.types(self.declared)
+        layout, types = declared.layout(self.name, self.declared), self.types
         return Plan(stem, parsed, self.max_rows, layout, types)
 
     def plans(self, ctx: Context, request: Mapping[str, Any]) -> dict["Dataset", Plan]:

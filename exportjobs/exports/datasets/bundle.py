@@ -26,7 +26,7 @@ class Bundle(Dataset):
     def __init__(self, name: str, datasets: Sequence[str | Dataset], **options: Unpack[DatasetOptions]) -> None:
         if isinstance(datasets, str) or not (isinstance(datasets, Sequence) and datasets):
             raise ConfigError(f"{name}: datasets must be a list of datasets, or of their names")
-        if "columns" in options:
+        if "columns" in options or "types" in options:
             raise ConfigError(f"{name}: a bundle has no columns of its own; declare them on its members")
         self._given, self._options = list(datasets), options
         # These two may name the members' params, so they are checked once the members are known.

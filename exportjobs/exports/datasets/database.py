@@ -148,11 +148,12 @@ class DatabaseDataset(Dataset):
         dialect = self.dialect_of(relation)
         relation = with_comparisons(session, dialect, relation, zones)
         select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
-        has_types = any(column.type for column in self.declared.values())
+        has_types = bool(self.types)
         select = replace(select, for_csv=can_pass_through(request, select.columns, self.source_timezone, has_types))
         if self._changes:
             select = self._changes.narrow(select, dialect, request.since)
-        return session.settle_types(select, {name: column.type for name, column in self.declared.items()})
+        session.prepare(select)
+        return select
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
         params = self.params.parse(request.params)
@@ -186,9 +187,9 @@ class DatabaseDataset(Dataset):
     def _offered(self, available: Sequence[SourceColumn]) -> dict[str, SourceColumn]:
         """Return the columns that requests may use: the declared ones, or all if none are declared."""
         by_name = {column.name: column for column in available}
-        for name in self.declared:
-            if name not in by_name:
-                raise bad_query() from ConfigError(f"columns: {unknown('column', name, by_name)}")
+        for option, names in (("columns", self.declared), ("types", self.types)):
+            for name in names.keys() - by_name.keys():
+                raise bad_query() from ConfigError(f"{option}: {unknown('column', name, by_name)}")
         return {name: by_name[name] for name in self.declared or by_name}
 
     def _order(self, columns: Sequence[SourceColumn], dialect: Dialect) -> tuple[tuple[SourceColumn, bool], ...]:

@@ -11,6 +11,7 @@ from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_rows
 from exportjobs.exports.sources.python.filters import value_test
+from exportjobs.exports.sources.python.shapes import no_such_column
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
@@ -50,6 +51,9 @@ class RowsDataset(Dataset):
         given = self._rows(ctx, **self.params.parse(request.params))
         self._refuse_spent(given)
         with reading(ctx, given, self._keys, request, limit, self.source_timezone) as rows:
+            names = self.declared or [column.name for column in rows.columns]
+            for name in self.types.keys() - names if names else ():  # With no rows, there may be no names either.
+                raise no_such_column(name, list(names))
             yield rows
 
     def _refuse_spent(self, given: Any) -> None:

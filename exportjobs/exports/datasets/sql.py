@@ -11,12 +11,12 @@ from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.binds import Binds
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
-from exportjobs.exports.model.columns import SourceColumn, unique_names
+from exportjobs.exports.model.columns import SourceColumn, UntypedColumn, unique_names
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_columns
 from exportjobs.exports.read.ranges import checked_streams
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.base import Source, UntypedColumn, bad_query
+from exportjobs.exports.sources.base import Source, bad_query
 from exportjobs.exports.sources.catalog import catalog_of, for_operator
 from exportjobs.exports.sql.select import MYSQL, POSTGRES, SQLITE, Dialect, Relation, Value
 from exportjobs.tasks.context import Context
@@ -85,7 +85,7 @@ class SqlDataset(DatabaseDataset):
             select = self.select(session, relation, ExportRequest(), limit=0)
             estimate_of(session, select)
             session.fetch(select, lambda block: None)
-            return list(zoned_columns(select.columns, self.source_timezone))
+            return [self.types.get(c.name, c) for c in zoned_columns(select.columns, self.source_timezone)]
 
     def known_columns(self) -> list[ColumnInfo] | None:
         if not self._catalog:

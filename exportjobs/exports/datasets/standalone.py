@@ -24,6 +24,7 @@ def write(
     *,
     compression: str | None = None,
     columns: Sequence[str | Column] | None = None,
+    types: Mapping[str, str] | None = None,
     options: Mapping[str, Any] | None = None,
     sheet: str = "Sheet1",
     ctx: Context | None = None,
@@ -37,7 +38,7 @@ def write(
         file.write(b"")
     except (AttributeError, TypeError):
         raise TypeError("write needs a file that is open for binary writing, such as open(path, 'wb')") from None
-    dataset = RowsDataset(sheet, lambda ctx: rows, columns=columns)
+    dataset = RowsDataset(sheet, lambda ctx: rows, columns=columns, types=types)
     # The count is kept apart from the job's, since this file may be one of many.
     own = Context("", None, ctx.context if ctx else {}, ctx.canceled if ctx else threading.Event())
     plan = dataset.plan(own, dataset.validate({"format": format, "compression": compression, "options": options}, None))

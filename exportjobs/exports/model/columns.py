@@ -1,10 +1,12 @@
 """Columns and their kinds. This module loads no polars, so that the web side can describe a dataset cheaply."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 MAX_PRECISION = 38  # The most digits of a decimal that readers of Parquet agree on.
+DEFAULT_SCALE = 18  # The places of a decimal that declares none.
 
 
 class Kind(StrEnum):
@@ -33,6 +35,46 @@ class SourceColumn:
     precision: int | None = None  # of a decimal, where declared
     scale: int | None = None
     unsigned: bool = False  # an integer that may need all 64 bits
+
+
+@dataclass(frozen=True)
+class EnumColumn(SourceColumn):
+    """Text that can be compared only with one of its labels."""
+
+    labels: tuple[str, ...] = ()
+
+
+class ChoiceColumn(SourceColumn):
+    """MySQL's `ENUM` or `SET`, which is compared as text, but sorted in the order of its definition."""
+
+
+class UuidColumn(SourceColumn):
+    """Text that can be compared only with a UUID."""
+
+
+class Char32Column(SourceColumn):
+    """`char(32)`, in which Django and SQLAlchemy keep a UUID with no hyphens."""
+
+    @staticmethod
+    def stored(text: str) -> str:
+        is_uuid = re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text)
+        return text.replace("-", "").lower() if is_uuid else text
+
+
+class FlagColumn(SourceColumn):
+    """MySQL's `TINYINT(1)`. It is an integer, but often stands for a boolean, so it can be compared with either."""
+
+
+class DurationColumn(SourceColumn):
+    """Python's `timedelta`, which is written as text and compared by its length."""
+
+
+class OpaqueColumn(SourceColumn):
+    """Text for a type whose values the database cannot compare, such as PostgreSQL's `xml`."""
+
+
+class UntypedColumn(SourceColumn):
+    """A column with no type that we know, such as `count(*)` in SQLite. Each frame gives it the kind of its values."""
 
 
 def column_named(name: str, columns: Sequence[SourceColumn]) -> SourceColumn | None:

@@ -74,5 +74,15 @@ def layout(title: str, declared: Mapping[str, Column]) -> Layout:
     return Layout(title, labels, {name: column.format for name, column in declared.items() if column.format})
 
 
-def types(declared: Mapping[str, Column]) -> dict[str, columns.SourceColumn]:
-    return {name: replace(typed, name=name) for name, column in declared.items() if (typed := column.typed())}
+def types(declared: Mapping[str, Column], given: object = None) -> dict[str, columns.SourceColumn]:
+    """Return the columns that have a declared type, from a dataset's `columns=` and its `types=`, by name."""
+    given = {} if given is None else given
+    if not (isinstance(given, Mapping) and all(isinstance(text, str) for text in (*given, *given.values()))):
+        raise ConfigError('types must map the names of columns to types, such as {"total": "decimal(18,2)"}')
+    for name in given if declared else ():
+        if name not in declared:
+            raise ConfigError(f"types: {unknown('column', name, declared)}")
+        if declared[name].type is not None:
+            raise ConfigError(f"column {name!r} has a type both in columns and in types; leave one out")
+    merged = {**declared, **{name: Column(name, type=type) for name, type in given.items()}}
+    return {name: replace(typed, name=name) for name, column in merged.items() if (typed := column.typed())}

@@ -16,16 +16,17 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from exportjobs.errors import InvalidRequest, unknown
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.model.request import LIST_OPERATORS, ExportRequest, invalid, operands
-from exportjobs.exports.sources.base import (
+from exportjobs.exports.model.columns import (
     DurationColumn,
     EnumColumn,
     FlagColumn,
+    Kind,
     OpaqueColumn,
+    SourceColumn,
     UntypedColumn,
     UuidColumn,
 )
+from exportjobs.exports.model.request import LIST_OPERATORS, ExportRequest, invalid, operands
 from exportjobs.exports.sql.select import AnyOf, Condition, Value
 from exportjobs.tasks.params import convert
 

@@ -11,9 +11,9 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports.model.columns import Kind, SourceColumn, column_named
+from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn, column_named
 from exportjobs.exports.read.cursors import Cursor
-from exportjobs.exports.sources.base import Block, Horizon, Session, UntypedColumn, bad_query
+from exportjobs.exports.sources.base import Block, Horizon, Session, bad_query
 from exportjobs.exports.sql.select import SQLITE, AnyOf, Condition, Dialect, Select, Value
 from exportjobs.tasks.context import Context
 

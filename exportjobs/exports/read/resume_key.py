@@ -11,10 +11,18 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from exportjobs.errors import JobError
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import (
+    ChoiceColumn,
+    EnumColumn,
+    Kind,
+    OpaqueColumn,
+    SourceColumn,
+    UntypedColumn,
+    UuidColumn,
+)
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.sources.base import ChoiceColumn, EnumColumn, OpaqueColumn, Session, UntypedColumn, UuidColumn
+from exportjobs.exports.sources.base import Session
 from exportjobs.exports.sql.select import SQLITE, Condition, Dialect, Select, Value
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
@@ -32,46 +32,6 @@ class Block:
 
     def __call__(self) -> "Frame":
         return self.decode()
-
-
-@dataclass(frozen=True)
-class EnumColumn(SourceColumn):
-    """Text that can be compared only with one of its labels."""
-
-    labels: tuple[str, ...] = ()
-
-
-class ChoiceColumn(SourceColumn):
-    """MySQL's `ENUM` or `SET`, which is compared as text, but sorted in the order of its definition."""
-
-
-class UuidColumn(SourceColumn):
-    """Text that can be compared only with a UUID."""
-
-
-class Char32Column(SourceColumn):
-    """`char(32)`, in which Django and SQLAlchemy keep a UUID with no hyphens."""
-
-    @staticmethod
-    def stored(text: str) -> str:
-        is_uuid = re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text)
-        return text.replace("-", "").lower() if is_uuid else text
-
-
-class FlagColumn(SourceColumn):
-    """MySQL's `TINYINT(1)`, which holds a boolean or a small integer, and can be compared with either."""
-
-
-class DurationColumn(SourceColumn):
-    """Python's `timedelta`, which is written as text and compared by its length."""
-
-
-class OpaqueColumn(SourceColumn):
-    """Text for a type whose values the database cannot compare, such as PostgreSQL's `xml`."""
-
-
-class UntypedColumn(SourceColumn):
-    """A column with no type that we know, such as `count(*)` in SQLite. Each frame gives it the kind of its values."""
 
 
 class OpenWriters(NamedTuple):
@@ -114,13 +74,12 @@ class Session(ABC):
         """Return the columns of those tables that can be described together, faster than one at a time."""
         return {}
 
-    def settle_types(self, select: Select, declared: Mapping[str, str | None]) -> Select:
-        """Correct the kinds that depend on the rows to be read. `declared` has the types that the dataset gives."""
-        return select
+    def prepare(self, select: Select) -> None:  # noqa: B027
+        """Change any settings of the session that this statement needs."""
 
     @abstractmethod
     def estimate(self, select: Select) -> int | None:
-        """A cheap guess at the number of rows, which need not heed the limit."""
+        """A cheap estimate of the number of rows, which need not heed the limit. None is better than a wild guess."""
 
     @abstractmethod
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> int | None:

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from exportjobs.errors import JobError
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, UntypedColumn
 from exportjobs.exports.model.operands import as_stored
-from exportjobs.exports.sources.base import Char32Column, Session, UntypedColumn, bad_query
+from exportjobs.exports.sources.base import Session, bad_query
 from exportjobs.exports.sql.select import (
     COMPARISONS,
     SQLITE,

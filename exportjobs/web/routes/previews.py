@@ -60,8 +60,9 @@ def preview_export(call: Call) -> Reply:
     # A job's request and context reach it through the store as JSON, and a dataset may count on that.
     validated = call.jobs.registry.validate(dataset, body, caller.owner, caller.context)
     request, context = msgspec.json.decode(msgspec.json.encode([validated, caller.context]))
-    if any(each.attempts == 1 for each in (dataset, *dataset.members)):
-        raise InvalidRequest(f"dataset {dataset.name!r} has no preview, since its rows may be read only once")
+    if not dataset.has_preview:
+        cure = "if reading its rows has no effect, give it preview=True"
+        raise InvalidRequest(f"dataset {dataset.name!r} has no preview; {cure}")
     call.jobs.audit("preview", None, task=dataset.name, owner=caller.owner, request=request)
     require_working_polars()
     importlib.import_module("polars")  # The first import is slow, and should not use up the preview's time.

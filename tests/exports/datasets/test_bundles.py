@@ -216,7 +216,7 @@ def test_a_bundle_from_the_toml_file_is_saved_only_under_a_name_that_fits(tmp_pa
 
 
 def test_a_preview_shows_each_member(manager):
-    manager.register(Bundle("all", [numbers("a", 1), numbers("b", 2)]))
+    manager.register(Bundle("all", [numbers("a", 1, preview=True), numbers("b", 2, preview=True)]))
     tables = Browser(create_app(manager, auth=lambda request: "ann")).post("/v1/previews", json={}).json["tables"]
     assert [(table["dataset"], table["rows"]) for table in tables] == [("a", [["0"]]), ("b", [["0"], ["1"]])]
 

@@ -24,7 +24,7 @@ TYPED = {
     SourceColumn("hundreds", Kind.DECIMAL, 3, -2): (pa.decimal128(5, 0), Decimal(99900)),
     SourceColumn("tiny", Kind.DECIMAL, 2, 4): (pa.decimal128(4, 4), Decimal("0.0099")),
     SourceColumn("too long", Kind.DECIMAL, 39, 0): (pa.decimal128(38, 0), Decimal(1)),
-    SourceColumn("undeclared", Kind.DECIMAL): (pa.decimal128(38, 0), Decimal(15)),
+    SourceColumn("undeclared", Kind.DECIMAL): (pa.decimal128(38, 18), Decimal(15)),
     SourceColumn("float", Kind.FLOAT): (pa.float64(), 1.5),
     SourceColumn("boolean", Kind.BOOLEAN): (pa.bool_(), True),
     SourceColumn("date", Kind.DATE): (pa.date32(), date.max),
@@ -100,17 +100,17 @@ def test_a_decimal_with_no_declared_size_is_exact_if_any_decimal_type_holds_it(g
     written = in_groups(*((Kind.DECIMAL, texts) for texts in groups))
     texts = [text for texts in groups for text in texts]
     parts = [text.lstrip("-").partition(".") for text in texts]
-    fits = max(len(whole) for whole, _, _ in parts) + max(len(places.rstrip("0")) for _, _, places in parts) <= 38
+    whole, places = max(len(part[0]) for part in parts), max(len(part[2].rstrip("0")) for part in parts)
     assert [Decimal(cell) for cell in written.cells] == [Decimal(text) for text in texts]
-    assert {type(cell) for cell in written.cells} == {Decimal if fits else str}
-    assert written.warnings == ({} if fits else {"columns_widened": 1})
+    assert {type(cell) for cell in written.cells} == {Decimal if whole + places <= 38 else str}
+    assert written.warnings == ({} if whole <= 20 and places <= 18 else {"columns_widened": 1})
 
 
 @pytest.mark.parametrize(
     ("first", "kind", "later", "expected"),
     [
         (1, Kind.FLOAT, 0.5, pa.float64()),
-        (1, Kind.DECIMAL, Decimal("0.50"), pa.decimal128(38, 2)),
+        (1, Kind.DECIMAL, Decimal("0.50"), pa.decimal128(38, 18)),
         (2**53 + 1, Kind.FLOAT, 0.5, pa.string()),
     ],
 )
@@ -144,7 +144,7 @@ def test_a_sum_in_postgresql_is_an_exact_decimal(postgres, tmp_path):
         dataset = SqlDataset("d", source=db.url, query="select sum(price) from t group by shop")
         result = testing.run(dataset, {"format": "parquet"})
     sums = pl.read_parquet(result.content)["sum"]
-    assert (sums.dtype, sums.max(), result.job.warnings) == (pl.Decimal(38, 2), Decimal("100.00"), ())
+    assert (sums.dtype, sums.max(), result.job.warnings) == (pl.Decimal(38, 18), Decimal("100.00"), ())
 
 
 def test_names_differ_beyond_letter_case():

@@ -31,7 +31,7 @@ VALUES = [
     ("bigint", -(2**63), str(-(2**63)), -(2**63), -(2**63)),
     ("int(6) zerofill", 42, "42", 42, 42),
     ("year", 0, "0", 0, 0),
-    ("boolean", "true", "true", True, True),
+    ("boolean", "true", "1", 1, 1),
     ("bit(1)", 0, "false", False, False),
     ("bit(10)", "b'1000000001'", "513", 513, 513),
     ("bit(64)", 2**64 - 1, str(2**64 - 1), 2**64 - 1, 2**64 - 1),
@@ -248,26 +248,13 @@ def test_a_blank_cell_that_the_query_takes_for_a_number_is_not_the_callers_mista
 
 
 @pytest.mark.parametrize("query", [None, "select * from t", "select * from (select * from t) as inner_rows"])
-def test_a_tinyint_1_is_boolean_only_if_it_holds_nothing_but_0_and_1(db, query):
+def test_a_tinyint_1_is_an_integer_that_takes_true_and_false_in_filters(db, query):
     db.create("t", "level tinyint(1), flag boolean", [(0, 0), (1, 1), (2, None), (5, 1), (-1, 0)])
     for format in ("jsonl", "parquet", "xlsx"):
-        assert repr(exported(dataset(db, query), format=format)[1:3]) == "[[0, False], [1, True]]"
+        assert repr(exported(dataset(db, query), format=format)[1:3]) == "[[0, 0], [1, 1]]"
     assert cells(dataset(db, query)) == ["0", "1", "2", "5", "-1"]
     assert cells(dataset(db, query), where={"level": {"gte": 2}}) == ["2", "5"]
     assert cells(dataset(db, query), where={"level": {"in": [True, 5]}, "flag": {"eq": True, "lt": 2}}) == ["1", "5"]
-
-
-def test_a_filter_does_not_make_a_boolean_of_a_tinyint_1(db):
-    db.create("t", "level tinyint(1)", [[0], [1], [2]])
-    assert cells(dataset(db), where={"level": {"lte": 1}}) == ["0", "1"]
-    assert [column.type for column in dataset(db).describe().columns] == ["integer"]
-
-
-def test_one_late_number_makes_an_integer_of_a_tinyint_1(db):
-    db.create("t", "level tinyint(1), id int primary key")
-    db.execute("insert into t select if(seq = 20000, 7, 1), seq from seq_1_to_20000")
-    assert cells(dataset(db, order_by="id")) == ["1"] * 19_999 + ["7"]
-    assert cells(dataset(db), where={"level": {"gte": 2}}) == ["7"]
 
 
 def test_a_table_has_its_invisible_columns(db):
@@ -282,7 +269,7 @@ def test_a_user_gets_the_columns_that_they_may_select(db):
     _, url = db.create_user("SELECT (id, flag), UPDATE (note) ON t")
     [offered] = tables_of(url, allow=["ann"])
     assert [column.name for column in offered.check()] == ["id", "flag"]
-    assert exported(offered, "ann") == [["id", "flag"], ["1", "true"]]
+    assert exported(offered, "ann") == [["id", "flag"], ["1", "1"]]
     assert exported(offered, "ann", columns=["id"], where={"flag": {"eq": True}}) == [["id"], ["1"]]
 
 

@@ -181,7 +181,7 @@ def test_a_computed_column_takes_the_kind_of_its_values(db):
     table = parquet_table(testing.run(dataset, {"format": "parquet"}).content)
     assert [str(field.type).removeprefix("large_") for field in table.schema] == [
         "double",
-        "int64",
+        "double",
         "string",
         "binary",
         "string",

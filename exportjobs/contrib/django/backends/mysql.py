@@ -12,8 +12,8 @@ from exportjobs.contrib.django.backends.base import Backend, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
 from exportjobs.exports.datasets.database import named
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import FlagColumn, Session, UuidColumn, bad_query
+from exportjobs.exports.model.columns import FlagColumn, Kind, SourceColumn, UuidColumn
+from exportjobs.exports.sources.base import Session, bad_query
 from exportjobs.exports.sources.mysql.connect import parse_url
 from exportjobs.exports.sources.mysql.session import MysqlSession
 from exportjobs.exports.sql.select import MYSQL, Relation, Select

@@ -11,10 +11,10 @@ from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelatio
 from exportjobs.contrib.django.fields import path_of
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ConfigError
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, UntypedColumn, bad_query
+from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, bad_query
 from exportjobs.exports.sources.python.filters import value_test
 from exportjobs.exports.sql.select import POSTGRES, AnyOf, Condition, Relation, Select
 from exportjobs.tasks.context import Context

@@ -10,9 +10,9 @@ from django.db import connections
 from exportjobs.contrib.django.backends.base import Backend, Fetch, QueryRelation
 from exportjobs.contrib.django.query import Output, Query
 from exportjobs.errors import ExportJobsError, needs_extra
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import DurationColumn, Kind, SourceColumn
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.sources.base import DurationColumn, Session
+from exportjobs.exports.sources.base import Session
 from exportjobs.exports.sources.postgres.session import PostgresSession
 from exportjobs.exports.sql.select import POSTGRES, Select
 from exportjobs.tasks.context import Context

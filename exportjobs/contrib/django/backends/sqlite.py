@@ -7,8 +7,8 @@ from django.conf import settings
 
 from exportjobs.contrib.django.backends.base import Backend
 from exportjobs.contrib.django.query import Output, Query
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import Char32Column, Session, UuidColumn
+from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, UuidColumn
+from exportjobs.exports.sources.base import Session
 from exportjobs.exports.sources.sqlite.connect import OpenFile
 from exportjobs.exports.sources.sqlite.session import SqliteSession
 from exportjobs.exports.sql.select import SQLITE

@@ -5,8 +5,8 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.exports.formats import Types
-from exportjobs.exports.model.columns import MAX_PRECISION, Kind, SourceColumn
-from exportjobs.exports.model.fields import EXACT_FLOAT, Field, decimal_places, needed_places, unpack
+from exportjobs.exports.model.columns import DEFAULT_SCALE, MAX_PRECISION, Kind, SourceColumn, UntypedColumn
+from exportjobs.exports.model.fields import EXACT_FLOAT, Field, needed_places, unpack
 from exportjobs.exports.model.frames import Frame
 
 TEXT = pl.String()
@@ -25,7 +25,10 @@ KINDS = {type.base_type(): kind for kind, type in TYPES.items()} | {pl.UInt64: K
 
 def own_type(column: SourceColumn) -> pl.DataType:
     if column.kind is Kind.DECIMAL:
-        return _sized(column) or pl.Decimal(MAX_PRECISION, min(max(column.scale or 0, 0), MAX_PRECISION))
+        scale = DEFAULT_SCALE if column.scale is None else min(max(column.scale, 0), MAX_PRECISION)
+        return _sized(column) or pl.Decimal(MAX_PRECISION, scale)
+    if column.kind is Kind.INTEGER and isinstance(column, UntypedColumn):  # SQLite's next sum may have a fraction.
+        return pl.Float64()
     return pl.UInt64() if column.kind is Kind.INTEGER and column.unsigned else TYPES.get(column.kind, TEXT)
 
 
@@ -35,8 +38,7 @@ def typed_table(group: list[Frame], types: Types) -> pl.DataFrame:
     for position, (name, column) in enumerate(zip(names, group[-1].columns, strict=True)):
         if name not in types.filled and any(_has_value(frame, position) for frame in group):
             types.filled.add(name)
-            is_open = column.kind is Kind.DECIMAL and not _sized(column)
-            _change(types, name, _decimal(group, position, types) if is_open else own_type(column))
+            _change(types, name, own_type(column))
     while True:
         table, lost = _convert(group, types.schema)
         if not lost:
@@ -53,8 +55,15 @@ def frame_of(table: pl.DataFrame) -> Frame:
         if isinstance(type, pl.Datetime) and not type.time_zone:
             kind = Kind.TIMESTAMP
         columns.append(SourceColumn(name, kind, unsigned=type == pl.UInt64))
-    values = {series.name: series.cast(TEXT) if series.dtype.is_decimal() else series for series in table}
+    values = {series.name: _digits(series) if series.dtype.is_decimal() else series for series in table}
     return Frame(tuple(columns), pl.DataFrame(values))
+
+
+def _digits(decimals: pl.Series) -> pl.Series:
+    """Return the text of decimals, without the zeros that only the default scale has added."""
+    text = decimals.cast(TEXT)
+    is_padded = decimals.dtype == pl.Decimal(MAX_PRECISION, DEFAULT_SCALE)
+    return text.str.strip_chars_end("0").str.strip_suffix(".") if is_padded else text
 
 
 def _sized(column: SourceColumn) -> pl.Decimal | None:
@@ -77,35 +86,30 @@ def _change(types: Types, name: str, type: pl.DataType) -> None:
 
 def _wider(group: list[Frame], position: int, types: Types) -> pl.DataType:
     name, column = list(types.schema)[position], group[-1].columns[position]
-    type = wider = types.schema[name]
-    if column.kind is Kind.FLOAT and type == pl.Int64:
-        wider = pl.Float64()
-    elif column.kind is Kind.DECIMAL and not _sized(column) and (type.is_integer() or type.is_decimal()):
-        wider = _decimal(group, position, types)
-    if wider != type:
-        return wider
+    type = types.schema[name]
+    if type == pl.Int64 and column.kind in (Kind.FLOAT, Kind.DECIMAL) and not _sized(column):
+        return own_type(column)  # Python's integers may share a column with these.
     types.widened[name] = False
+    if column.kind is Kind.DECIMAL and not _sized(column) and type.is_decimal():
+        wider = _decimal(group, position, types)
+        return TEXT if wider == type else wider
     return TEXT
 
 
 def _decimal(group: list[Frame], position: int, types: Types) -> pl.DataType:
-    """The decimal type for a column with no declared size. If there is none, this is the type that it has now."""
+    """Return the decimal type that holds every value so far and is nearest to the default, or text if none does."""
     name = list(types.schema)[position]
     texts = pl.concat([frame.values.to_series(position).cast(TEXT) for frame in group]).to_frame()
     text = pl.first()
     sizes = texts.select(
-        whole=text.str.extract(r"^-?0*([0-9]*)").str.len_bytes().max(),
-        needed=needed_places(text).max(),
-        written=decimal_places(text).max(),
+        whole=text.str.extract(r"^-?0*([0-9]*)").str.len_bytes().max(), needed=needed_places(text).max()
     )
-    whole, needed, written = sizes.fill_null(0).row(0)
+    whole, needed = sizes.fill_null(0).row(0)
     most_whole, most_needed = types.digits.get(name, (0, 0))
     whole, needed = types.digits[name] = max(whole, most_whole), max(needed, most_needed)
     if whole + needed > MAX_PRECISION:
-        return types.schema[name]
-    # Trailing zeros are kept while there is room for them, so that 9.50 has two places.
-    written = max(written, getattr(types.schema[name], "scale", 0))
-    return pl.Decimal(MAX_PRECISION, max(needed, min(written, MAX_PRECISION - whole)))
+        return TEXT
+    return pl.Decimal(MAX_PRECISION, max(needed, min(DEFAULT_SCALE, MAX_PRECISION - whole)))
 
 
 def _convert(group: list[Frame], schema: dict[str, pl.DataType]) -> tuple[pl.DataFrame, set[int]]:

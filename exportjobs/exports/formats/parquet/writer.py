@@ -34,7 +34,7 @@ def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Ta
         return False
     file.finish(types.schema)
     if widened := [repr(name) for name in types.schema if types.widened.get(name) is False]:
-        detail = f"Written as text, to keep values that the column's type cannot hold: {', '.join(widened)}."
+        detail = f"Written as another type, to keep values that the column's own cannot hold: {', '.join(widened)}."
         target.warn("columns_widened", detail, len(widened))
         types.widened = dict.fromkeys(types.widened, True)
     return file.has_only(types.schema)

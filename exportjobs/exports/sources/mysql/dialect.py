@@ -8,8 +8,7 @@ from typing import Any
 
 from pymysql.converters import escape_item
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import Char32Column
+from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn
 from exportjobs.exports.sources.mysql.owners import with_exact_owners
 from exportjobs.exports.sources.mysql.statements import NO_LIMIT
 from exportjobs.exports.sources.mysql.types import MysqlColumn

@@ -1,21 +1,13 @@
 """MySQL or MariaDB as a source."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import (
-    Block,
-    FlagColumn,
-    Horizon,
-    OpenWriters,
-    Session,
-    Source,
-    bad_query,
-)
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source, bad_query
 from exportjobs.exports.sql.select import MYSQL, Relation, Select
 
 with needs_extra("mysql"):
@@ -23,7 +15,7 @@ with needs_extra("mysql"):
     from exportjobs.exports.sources.mysql.dialect import LIMITING, MysqlSql
     from exportjobs.exports.sources.mysql.fetch import stream_rows
     from exportjobs.exports.sources.mysql.statements import OUTSIDE_CHARSET, Connection, code_of
-    from exportjobs.exports.sources.mysql.types import MysqlColumn, beyond_boolean, columns_of, table_fields
+    from exportjobs.exports.sources.mysql.types import MysqlColumn, columns_of, table_fields
 
 MOST_SORTED_BYTES = 8 << 20  # The server's limit for `max_sort_length`.
 
@@ -76,21 +68,13 @@ class MysqlSession(Session):
             raise bad_query() from ConfigError("the query must be a SELECT")
         return columns_of(self._connection, fields)
 
-    def settle_types(self, select: Select, declared: Mapping[str, str | None]) -> Select:
-        """A `TINYINT(1)` is a boolean only if it is declared so, or the rows to be read hold nothing but 0 and 1."""
-        self._sort_whole_values(select)
-        flags = [c for c in select.columns if isinstance(c, FlagColumn) and c.kind is Kind.BOOLEAN]
-        numbers = {column for column in flags if declared.get(column.name) not in (None, Kind.BOOLEAN)}
-        unknown = {f"f{index}": column for index, column in enumerate(flags) if not declared.get(column.name)}
-        if unknown and select.limit != 0:
-            expressions = [f"{self._sql.column(select, column)} AS {name}" for name, column in unknown.items()]
-            rows = self._sql.select(select if select.limit else replace(select, order=()), expressions)
-            numbers |= {unknown[name] for name in beyond_boolean(self._connection, [*unknown], f"({rows}) AS flags")}
-
-        def settled(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
-            return tuple(replace(column, kind=Kind.INTEGER) if column in numbers else column for column in columns)
-
-        return replace(select, available=settled(select.available), columns=settled(select.columns))
+    def prepare(self, select: Select) -> None:
+        """Have long text sorted by all of its length, in `order_by` and in the query's own ORDER BY."""
+        query, order = self._sql.split(select.relation.query, {"order"})
+        terms = {token.lower().strip('`"') for token in MYSQL.tokens(self._sql.split(order, LIMITING)[0])}
+        own = [column for place, column in enumerate(select.available, 1) if {column.name.lower(), str(place)} & terms]
+        self._make_room_to_sort(replace(select, relation=replace(select.relation, query=query), where=()), own)
+        self._make_room_to_sort(select, [column for column, _ in select.order])
 
     def estimate(self, select: Select) -> int | None:
         form = "EXTENDED" if self._connection.is_mariadb else "FORMAT=TRADITIONAL"
@@ -107,14 +91,6 @@ class MysqlSession(Session):
 
     def close(self) -> None:
         self._connection.close()
-
-    def _sort_whole_values(self, select: Select) -> None:
-        """This covers `order_by`, and the columns that the query's own ORDER BY names or numbers."""
-        query, order = self._sql.split(select.relation.query, {"order"})
-        terms = {token.lower().strip('`"') for token in MYSQL.tokens(self._sql.split(order, LIMITING)[0])}
-        own = [column for place, column in enumerate(select.available, 1) if {column.name.lower(), str(place)} & terms]
-        self._make_room_to_sort(replace(select, relation=replace(select.relation, query=query), where=()), own)
-        self._make_room_to_sort(select, [column for column, _ in select.order])
 
     def _make_room_to_sort(self, select: Select, columns: Sequence[SourceColumn]) -> None:
         """Raise `max_sort_length` just as far as the rows need, since the server may pad every sort key to it."""

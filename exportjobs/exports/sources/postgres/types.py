@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import EnumColumn, OpaqueColumn, UuidColumn
+from exportjobs.exports.model.columns import EnumColumn, Kind, OpaqueColumn, SourceColumn, UuidColumn
 
 # A type is known by the function that prints it, which a domain in an array shares with its base.
 TYPES = """

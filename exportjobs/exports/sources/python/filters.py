@@ -8,10 +8,9 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import DurationColumn, Kind, SourceColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.model.operands import condition
 from exportjobs.exports.model.request import ExportRequest, invalid
-from exportjobs.exports.sources.base import DurationColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.sources.python.plain import NESTED, PLAIN, Json, plain
 from exportjobs.exports.sql.select import ORDERINGS, AnyOf, Condition
 

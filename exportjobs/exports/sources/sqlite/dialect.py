@@ -7,8 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import UntypedColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
 from exportjobs.exports.sources.sqlite.fetch import FIRST_ROWID, LAST_ROWID
 from exportjobs.exports.sources.sqlite.filters import Filters
 from exportjobs.exports.sources.sqlite.owners import with_exact_owners

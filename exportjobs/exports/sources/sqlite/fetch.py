@@ -11,8 +11,8 @@ from contextlib import closing
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import BLOCK_CELLS, Block, UntypedColumn, block_bytes
+from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
+from exportjobs.exports.sources.base import BLOCK_CELLS, Block, block_bytes
 from exportjobs.exports.sources.sqlite.types import STORED, token
 from exportjobs.exports.sql.select import Select
 
@@ -103,13 +103,13 @@ class Scan:
         """An untyped column takes the kind of its first value, and goes from integer to float if it has a real."""
         for cell in list(self._untyped):
             if found := self._run(f"SELECT typeof({cell}) {self._rows} {cell} IS NOT NULL LIMIT 1"):
-                self._cells[cell] = SourceColumn(self._cells[cell].name, STORED[found[0][0]])
+                self._cells[cell] = UntypedColumn(self._cells[cell].name, STORED[found[0][0]])
                 self._untyped.remove(cell)
                 if self._cells[cell].kind is Kind.INTEGER:
                     self._whole.add(cell)
         for cell in list(self._whole):
             if self._run(f"SELECT 1 {self._rows} {cell} | 0 <> +{cell} AND +{cell} < '' COLLATE BINARY LIMIT 1"):
-                self._cells[cell] = SourceColumn(self._cells[cell].name, Kind.FLOAT)
+                self._cells[cell] = UntypedColumn(self._cells[cell].name, Kind.FLOAT)
                 self._whole.remove(cell)
 
 

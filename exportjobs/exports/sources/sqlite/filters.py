@@ -10,9 +10,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ExportJobsError
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, UntypedColumn
 from exportjobs.exports.model.request import invalid
-from exportjobs.exports.sources.base import NUMBER, Char32Column, UntypedColumn, is_number_or_moment
+from exportjobs.exports.sources.base import NUMBER, is_number_or_moment
 from exportjobs.exports.sql.select import ORDERINGS, Condition, Value
 
 DAY, DAY_AND_TIME = r"\d{4}-\d\d-\d\d", r"\d{4}-\d\d-\d\d[ T]\d"

@@ -13,8 +13,7 @@ import base64
 import re
 from decimal import Decimal
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.base import Char32Column, UntypedColumn
+from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, UntypedColumn
 
 SPELLED, MISFIT = "\x02", "\x03"
 UNIT, FEW_UNITS = 10**4, 2**54
