@@ -60,7 +60,7 @@ class Context:
         self.check()
 
     def progress(self, percent: float | None = None, *, rows: int | None = None) -> None:
-        """Report how far the work is. The percentage that callers see never falls, and is 100 only on success."""
+        """Report how far the work is. The percentage never falls within an attempt, and is 100 only on success."""
         if percent is not None and percent > self.percent:
             self.percent = int(min(percent, 99))
         if rows is not None:

@@ -25,7 +25,9 @@ class Reporter:
 
         def write(tx: Transaction) -> None:
             for attempt, (percent, rows) in moved.items():
-                progress.report(tx, attempt.job, max(percent, attempt.job.percent), rows)
+                # An attempt with no checkpoint starts again, so what an earlier one had done no longer counts.
+                done_before = 0 if attempt.context.checkpoint is None else attempt.job.percent
+                progress.report(tx, attempt.job, max(percent, done_before), rows)
             for name, amount in counts.items():
                 tx.counts[name] += amount
 

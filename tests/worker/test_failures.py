@@ -48,18 +48,20 @@ def test_retry_on_runs_it_again_with_its_checkpoint_until_attempts_are_spent(job
     assert (job.status, seen) == ("failed", [(1, None), (2, {"after": 1}), (3, {"after": 2})])
 
 
-def test_progress_does_not_fall_at_a_retry_and_the_failed_attempt_leaves_no_file(jobs):
+@pytest.mark.parametrize(("checkpoint", "percent"), [(None, 10), ("halfway", 60)])
+def test_progress_falls_at_a_retry_only_if_it_starts_again_and_no_old_file_stays(jobs, checkpoint, percent):
     def second_time(ctx):
         with ctx.output("out.txt") as file:
             file.write(b"attempt %d" % ctx.attempt)
         if ctx.attempt == 1:
+            ctx.save_checkpoint(checkpoint)
             ctx.progress(60)
             eventually(lambda: jobs.get(ctx.job_id).progress_percent == 60)
             raise Unavailable("the source is away")
         ctx.progress(10, rows=1)
         return eventually(lambda: (job := jobs.get(ctx.job_id)).rows_done and job.progress_percent)
 
-    assert outcome(jobs, second_time).value == 60
+    assert outcome(jobs, second_time).value == percent
     eventually(lambda: [path.read_bytes() for path in jobs.files.results.path.iterdir()] == [b"attempt 2"])
 
 

@@ -60,7 +60,10 @@ class Session(ABC):
         return Horizon(now)
 
     def begin(self, relations: Sequence[Relation]) -> None:  # noqa: B027
-        """Take the snapshot from which these relations will be read. Any call after the first does nothing."""
+        """Take the snapshot from which these relations will be read. Any call after the first does nothing.
+
+        List a relation once for each `fetch` that must see this snapshot. SQLite may end it after a lone one.
+        """
 
     @abstractmethod
     def tables(self) -> list[tuple[str, ...]]:

@@ -169,7 +169,7 @@ while input():
         columns = tuple(session.describe(relation))
         print("open", flush=True), input()
         session.fetch(Select(relation, columns, columns), blocks.append)
-        print(b" ".join(block.decode.args[1][0] for block in blocks).decode().replace("\\x1f", " "), flush=True)
+        print(b" ".join(block.decode.__self__.data[0] for block in blocks).decode().replace("\\x1f", " "), flush=True)
         session.close()
     except ExportJobsError as error:
         print(error, flush=True)

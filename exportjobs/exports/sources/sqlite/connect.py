@@ -8,17 +8,20 @@ locks, and is watched for changes instead.
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from exportjobs.exports.sources.base import bad_query, source_busy, source_down
 
 PASSING = ("IOERR", "FULL", "NOMEM", "PROTOCOL", "INTERRUPT")
+COPY_PAGES = 4096
 CLOCK_TICK = 0.02  # Two writes that are closer together than this may leave a file with the same time.
 
 
 class OpenFile:
+    takes_locks = False  # Whether the connection is ours alone, and reads under SQLite's locks.
+
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
         self._wal, self._shm = (Path(f"{self._path}-{suffix}") for suffix in ("wal", "shm"))
@@ -29,6 +32,14 @@ class OpenFile:
             self.connection = self._open_wal()
         else:
             self.connection = self._connect()
+        self.takes_locks = self._version is None
+
+    def move_to_copy(self, check: Callable[[], object]) -> None:
+        """Replace the connection with one to a temporary copy of what it sees. `check` raises to stop the copying."""
+        original, copy = self.connection, sqlite3.connect("", uri=True, isolation_level=None, check_same_thread=False)
+        self.connection, self.takes_locks = copy, False
+        with closing(original):
+            original.backup(copy, pages=COPY_PAGES, progress=lambda *_: check())
 
     def check_unchanged(self) -> None:
         if self._version and self._version != self._current_version():

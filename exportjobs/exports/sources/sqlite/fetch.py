@@ -8,11 +8,11 @@ import secrets
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
-from exportjobs.exports.sources.base import BLOCK_CELLS, Block, block_bytes
+from exportjobs.exports.sources.base import BLOCK_CELLS, block_bytes
 from exportjobs.exports.sources.sqlite.types import STORED, token
 from exportjobs.exports.sql.select import Select
 
@@ -22,12 +22,30 @@ if TYPE_CHECKING:
 BLOCK_ROWS = 16_384
 SURPRISE_BYTES = 8 << 20  # A block may reach this size when its rows are far larger than those before.
 FEW_ROWS = 256
+SAMPLES, SAMPLE_ROWS = 16, 1024
 LONG_CELL = 8_000
 SPOOL = "temp.exportjobs_spool"
 SEPARATOR = "\x1f"
 FIRST_ROWID, LAST_ROWID = -(2**63), 2**63 - 1
 
 Run = Callable[..., list[Any]]  # It runs a statement with its values. `longest=` bounds the strings that it may build.
+
+
+class Packed(NamedTuple):
+    """A block of rows. `data` has each column's tokens, joined by the separator."""
+
+    columns: tuple[SourceColumn, ...]
+    data: list[bytes]
+    separator: str
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.data))
+
+    def decode(self) -> "Frame":
+        from exportjobs.exports.sources.sqlite.decode import decode  # This loads polars.
+
+        return decode(*self)
 
 
 class Scan:
@@ -42,14 +60,23 @@ class Scan:
         self._wanted, self._widest = 0, 0  # The first row is read once just to be measured, which sets these.
 
     def estimate(self) -> int:
-        """Guess the number of rows, supposing that all are spread over the rowids as densely as the first ones."""
-        end, rows = self._range(FIRST_ROWID, BLOCK_ROWS)
-        if rows < BLOCK_ROWS:
-            return rows
-        first, last = (self._run(f"SELECT {edge}(_rowid_) FROM {self._table}")[0][0] for edge in ("min", "max"))
-        return int(rows * (last - first + 1) // (end - first + 1))
+        """Estimate the number of rows, from how densely they lie at the start of each of several ranges of rowids."""
+        low, high = (self._run(f"SELECT {edge}(_rowid_) FROM {self._table}")[0][0] for edge in ("min", "max"))
+        if low is None:
+            return 0
+        step, total = (high - low) // SAMPLES + 1, 0
+        within = f"SELECT _rowid_ AS id {self._rows} _rowid_ BETWEEN ? AND ? ORDER BY 1"
+        for start in range(low, high + 1, step):
+            bounds = start, min(start + step - 1, high)
+            sample = f"SELECT count(*), min(id), max(id) FROM ({within} LIMIT ?)"
+            [(rows, first, last)] = self._run(sample, *bounds, SAMPLE_ROWS)
+            if rows == SAMPLE_ROWS:
+                [(end,)] = self._run(f"{within} DESC LIMIT 1", *bounds)
+                rows = rows * (end - first + 1) // (last - first + 1)
+            total += rows
+        return total
 
-    def read(self, emit: Callable[[Block], None], limit: int | None = None) -> None:
+    def read(self, emit: Callable[[Packed], None], limit: int | None = None) -> None:
         self._learn_kinds()
         columns = tuple(self._cells.values())
         tokens = [token(cell, column.kind) for cell, column in self._cells.items()]
@@ -68,7 +95,7 @@ class Scan:
                 continue
             sizes = list(map(len, packed))
             if self._wanted:
-                emit(Block(partial(_decode, columns, packed, self._separator), sum(sizes)))
+                emit(Packed(columns, packed, self._separator))
                 first, left = last + 1, left - rows
             del packed  # It may be very large, and the next block is about to be read.
             grown = self._wanted * 8 or self.most_rows // 4
@@ -120,14 +147,8 @@ def _cuts_at_nul() -> bool:
         return bool(connection.execute("SELECT group_concat(char(97, 0, 98))").fetchone() == ("a",))
 
 
-def _decode(*block: Any) -> "Frame":
-    from exportjobs.exports.sources.sqlite.decode import decode  # which loads polars
-
-    return decode(*block)
-
-
 def spool(
-    connection: sqlite3.Connection, run: Run, statement: str, select: Select, emit: Callable[[Block], None]
+    connection: sqlite3.Connection, run: Run, statement: str, select: Select, emit: Callable[[Packed], None]
 ) -> None:
     """Read any statement's rows, by way of a temporary table that is read and emptied each time it has a block.
 

@@ -17,10 +17,12 @@ from exportjobs.exports.sources.base import (
     Session,
     Source,
     bad_query,
+    source_busy,
 )
+from exportjobs.exports.sources.sqlite.backlog import backlog
 from exportjobs.exports.sources.sqlite.connect import OpenFile, translated_errors
 from exportjobs.exports.sources.sqlite.dialect import SqliteSql
-from exportjobs.exports.sources.sqlite.fetch import Scan, spool
+from exportjobs.exports.sources.sqlite.fetch import Packed, Scan, spool
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.exports.sql.select import SQLITE, Relation, Select, Sql
 from exportjobs.settings import sqlite_path
@@ -60,11 +62,15 @@ class SqliteSource(Source):
 class SqliteSession(Session):
     def __init__(self, file: OpenFile, setup: Sequence[Relation] = ()) -> None:
         self._file, self._setup = file, setup
-        self._connection = connection = file.connection
+        self._interrupted = threading.Event()
+        self._has_begun = self._locks_writers_out = False
+        self._use(file.connection)
+
+    def _use(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
         connection.text_factory = bytes
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
         self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
-        self._interrupted = threading.Event()
         self._sql = SqliteSql(connection)
 
     def tables(self) -> list[tuple[str, ...]]:
@@ -73,13 +79,15 @@ class SqliteSession(Session):
 
     def begin(self, relations: Sequence[Relation]) -> None:
         with translated_errors():
-            if not self._connection.in_transaction:
+            if not self._has_begun:
+                self._avoid_long_lock(len(relations))
                 for setting in SETTINGS:
                     self._run(f"PRAGMA {setting}")
                 for statement in self._setup:  # ATTACH and most pragmas do not work inside a transaction.
                     self._run(self._sql.relation(statement))
                 self._run("BEGIN")
                 self._run("SELECT 1 FROM main.sqlite_master LIMIT 1")  # The first read takes the snapshot.
+                self._has_begun = True
 
     def describe(self, relation: Relation) -> list[SourceColumn]:
         # `sqlite3` shows no declared types for a query, but SQLite does for a view, which may have no parameters.
@@ -109,30 +117,25 @@ class SqliteSession(Session):
         return found
 
     def estimate(self, select: Select) -> int | None:
-        """SQLite's plans show no counts, so this is the size of the largest table that is read."""
-        tables = set()
-
-        def note(action: int, table: str | None, *_: object) -> int:
-            if action == sqlite3.SQLITE_READ and table:
-                tables.add(table)
-            return sqlite3.SQLITE_OK
-
+        """SQLite's plans show no counts, so only a whole table has an estimate."""
+        if select.relation.query or select.where:
+            return None
         with translated_errors():
-            self._connection.set_authorizer(note)
-            try:
-                self._run(f"EXPLAIN {self._sql.select(select)}")
-            finally:
-                self._connection.set_authorizer(None)
-            scans = [Scan(self._run, SQLITE.quote(table), {}) for table in tables if self._has_rowids(table)]
-            return max((scan.estimate() for scan in scans), default=None)
+            has_rowids = self._has_rowids(select.relation.table[-1])
+            return Scan(self._run, SQLITE.quote(*select.relation.table), {}).estimate() if has_rowids else None
 
     def fetch(self, select: Select, emit: Callable[[Block], None]) -> None:
-        with translated_errors():
-            if self._is_plain_scan(select):
-                cells = {self._sql.column(select, column): column for column in select.columns}
-                Scan(self._run, SQLITE.quote(*select.relation.table), cells).read(emit, select.limit)
-            else:
-                spool(self._connection, self._run, self._sql.statement(select), select, emit)
+        def emit_packed(packed: Packed) -> None:
+            emit(Block(packed.decode, packed.size))
+
+        if not self._locks_writers_out:
+            self._read(select, emit_packed)
+            return
+        with backlog(emit_packed) as add, translated_errors():
+            if not self._connection.in_transaction:
+                self._run("BEGIN")
+            self._read(select, add)
+            self._run("COMMIT")
 
     def seeks(self, select: Select) -> bool:
         with translated_errors():
@@ -145,6 +148,37 @@ class SqliteSession(Session):
 
     def close(self) -> None:
         self._connection.close()
+
+    def _avoid_long_lock(self, reads: int) -> None:
+        """Outside WAL mode, a snapshot locks the file's writers out, so it must not last while a slow export writes.
+
+        One read ends its snapshot with its last row. Several reads that share a snapshot get a copy of the file.
+        """
+        if not self._file.takes_locks:
+            return
+        self._run("BEGIN")
+        self._run("SELECT 1 FROM main.sqlite_master LIMIT 1")
+        is_wal = self._run("PRAGMA main.journal_mode") == [(b"wal",)]
+        if is_wal or reads <= 1:
+            self._locks_writers_out = not is_wal
+            self._run("COMMIT")
+            return
+        try:
+            self._file.move_to_copy(self._check_interrupt)
+        finally:
+            self._use(self._file.connection)
+
+    def _check_interrupt(self) -> None:
+        if self._interrupted.is_set():
+            raise source_busy("it was interrupted")
+
+    def _read(self, select: Select, emit: Callable[[Packed], None]) -> None:
+        with translated_errors():
+            if self._is_plain_scan(select):
+                cells = {self._sql.column(select, column): column for column in select.columns}
+                Scan(self._run, SQLITE.quote(*select.relation.table), cells).read(emit, select.limit)
+            else:
+                spool(self._connection, self._run, self._sql.statement(select), select, emit)
 
     def _named_as_typed(self, relation: Relation, columns: list[SourceColumn]) -> list[SourceColumn]:
         """A view calls `true` and `false` by their places, as `column1`. Only the query itself shows their names."""
