@@ -105,6 +105,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     canceled_by: Canceler | None = None
     webhook: Delivery | None = None
     result: str | None = None  # the signed link to the file, over HTTP only
+    zip: str | None = None  # the signed link to one ZIP of all the parts, over HTTP only
     can_retry: bool = False  # this caller may retry it, over HTTP only
     replayed: bool = False  # from `Manager.submit` only: the idempotency key was known
 

@@ -8,11 +8,12 @@ from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request
 
 from exportjobs.errors import JobNotFound
-from exportjobs.job import UNSUCCESSFUL, Job, JobFile
+from exportjobs.job import UNSUCCESSFUL, Job
 from exportjobs.manager import Manager
 from exportjobs.results import links
 from exportjobs.store import Record
 from exportjobs.upkeep.audit import Actor
+from exportjobs.web import zipped_parts
 from exportjobs.web.auth import Auth, Caller, identify
 from exportjobs.web.site import Site, SiteOption
 
@@ -74,9 +75,10 @@ class Call:
         if job.owner != self.caller.owner:
             return job
         if job.file:
-            return replace(job, result=self._signed(job, job.file))
+            return replace(job, result=self._signed(job, job.file.name))
         if job.files:
-            return replace(job, files=tuple(replace(part, result=self._signed(job, part)) for part in job.files))
+            parts = tuple(replace(part, result=self._signed(job, part.name)) for part in job.files)
+            return replace(job, files=parts, zip=self._signed(job, zipped_parts.name(parts)))
         if job.status in UNSUCCESSFUL and self._may_start(job.task):
             return replace(job, can_retry=True)
         return job
@@ -85,5 +87,5 @@ class Call:
         task = self.jobs.tasks.get(name)
         return task is not None and task.http and task.allows(self.caller.owner, self.caller.admin)
 
-    def _signed(self, job: Job, file: JobFile) -> str:
-        return self.link(links.path(self.jobs.store, job.id, file.name, self.jobs.settings.link_ttl))
+    def _signed(self, job: Job, name: str) -> str:
+        return self.link(links.path(self.jobs.store, job.id, name, self.jobs.settings.link_ttl))

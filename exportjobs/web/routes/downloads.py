@@ -18,6 +18,7 @@ from exportjobs.results.base import Results
 from exportjobs.store import Record
 from exportjobs.store.record import GONE
 from exportjobs.store.rows import StoredFile
+from exportjobs.web import zipped_parts
 from exportjobs.web.call import Call
 from exportjobs.web.dead_links import LinkExpired
 from exportjobs.web.replies import PRIVATE, Reply, problem
@@ -46,7 +47,7 @@ def download(call: Call, job_id: str) -> Reply | Response:
 
 
 def download_by_name(call: Call, job_id: str, name: str) -> Reply | Response:
-    """Download one of a job's files by its name, as the job's owner."""
+    """Download one of a job's files by its name, as the job's owner. A result in parts also has a ZIP of them all."""
     return _audited(call, call.job(job_id), name)
 
 
@@ -74,11 +75,23 @@ def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record
 
 
 def _audited(call: Call, job: Record, name: str | None) -> Reply | Response:
-    file = job.available_file(name)
-    response = _send(call, file)
+    response: Reply | Response
+    if job.files and name == zipped_parts.name(job.files):
+        response = _send_zip(call, job, name)
+    else:
+        file = job.available_file(name)
+        name, response = file.name, _send(call, file)
     if call.request.method == "GET" and response.status_code in (200, 206, 302):
-        call.jobs.audit("download", job, file=file.name, range=call.request.headers.get("Range"))
+        call.jobs.audit("download", job, file=name, range=call.request.headers.get("Range"))
     return response
+
+
+def _send_zip(call: Call, job: Record, name: str) -> Response:
+    """The ZIP is made as it is sent, so it has no length, digest or ranges."""
+    call.jobs.files.open(job.available_files()[0]).close()  # If the files are gone, say so before the reply begins.
+    body = zipped_parts.chunks(call.jobs.files, job)
+    headers = [*PRIVATE, ("Accept-Ranges", "none"), ("Content-Disposition", _disposition(name))]
+    return Response(body, headers=[*headers, ("Referrer-Policy", "no-referrer")], content_type=_TYPES["zip"])
 
 
 def _send(call: Call, file: StoredFile) -> Reply | Response:
