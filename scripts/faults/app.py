@@ -5,14 +5,13 @@ import secrets
 from pathlib import Path
 
 from exportjobs import Manager, create_app
-from exportjobs.exports.write import checkpoint as place
-from exportjobs.exports.write import parts
+from exportjobs.exports.write import checkpoint, parts
 from exportjobs.results.s3 import upload
 from scripts.faults.traffic import ATTEMPTS, EXPORT_ATTEMPTS, content
 from tests.support.paced import Paced
 
 # These make a small export do what a large one does: save often, have parts, and share an upload between attempts.
-place.FIRST_SAVE, parts.MB, upload.PART = 0.1, 50_000, 5 << 20
+checkpoint.FIRST_SAVE, parts.MB, upload.PART = 0.1, 50_000, 5 << 20
 
 
 def make_file(ctx, *, size: int, seconds: float):

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from exportjobs import Canceled, Context, RowsDataset, testing
-from exportjobs.exports.write import pipeline
+from exportjobs.exports.write.single_file import write_file
 from exportjobs.results import open_results
 from tests.contrib.shop.site import open_shop
 from tests.support.attempts import Job
@@ -38,7 +38,7 @@ def file_of(dataset, **request):
     ctx, file = Context("job", None, {}, threading.Event()), io.BytesIO()
     plan = dataset.plan(ctx, request)
     with dataset.read(ctx, plan.request, plan.limit) as rows:
-        pipeline.write(plan, rows, file, ctx.warn)
+        write_file(plan.request.format, plan.target(file, ctx.warn), rows.columns, rows.frames)
     return file.getvalue()
 
 

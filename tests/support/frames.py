@@ -10,9 +10,11 @@ from decimal import Decimal
 
 import polars as pl
 
-from exportjobs.exports import formats
+from exportjobs.exports.formats.base import Target, open_writer
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.model.layout import Layout
+from exportjobs.exports.model.options import Options
 from tests.support import readers
 
 NATIVE = {
@@ -91,6 +93,13 @@ class Pipe:
         self.write = self.buffer.write
 
 
+def write(format, target, columns, frames):
+    with open_writer(format, target, columns) as writer:
+        for each in frames:
+            writer.write(each)
+    return writer
+
+
 def export(format, source, compression=None, layout=None, **options):
     """`source` returns the columns and their frames. `passes` counts the first write and each rewrite."""
     columns, frames = source()
@@ -99,11 +108,10 @@ def export(format, source, compression=None, layout=None, **options):
     def warn(code, detail, count, quiet=False):
         warnings[code] += count
 
-    target = formats.Target(Pipe(), compression, formats.Options(**options), warn, layout or formats.Layout())
-    is_final = formats.write(format, columns, iter(frames), target)
-    while not is_final:
-        draft, target, passes = io.BytesIO(target.file.buffer.getvalue()), replace(target, file=Pipe()), passes + 1
-        is_final = formats.write(format, columns, formats.frames_in(draft), target)
+    target = Target(Pipe(), compression, Options(**options), warn, layout or Layout())
+    while (writer := write(format, target, columns, frames)).is_draft:
+        frames = writer.frames_in(io.BytesIO(target.file.buffer.getvalue()))
+        target, passes = replace(target, file=Pipe()), passes + 1
     return Written(format, compression, target.file.buffer.getvalue(), warnings, passes)
 
 

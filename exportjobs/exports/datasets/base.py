@@ -14,6 +14,7 @@ from exportjobs.exports.model.defaults import Defaults, as_given, with_host_zone
 from exportjobs.exports.model.filenames import FileName
 from exportjobs.exports.model.request import MOST_ROWS, ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
+from exportjobs.exports.read.resume_key import ResumedRequest, Start
 from exportjobs.exports.write.exporter import export
 from exportjobs.exports.write.pipeline import Plan
 from exportjobs.exports.write.polars_fork import require_working_polars
@@ -145,7 +146,12 @@ class Dataset(Task):
 
     def export(self, ctx: Context, request: Mapping[str, Any]) -> None:
         plan = self.plan(ctx, request)
-        export(ctx, plan, lambda request, limit: self.read(ctx, request, limit))
+
+        def read(limit: int | None, start: Start | None) -> AbstractContextManager[Rows]:
+            fields = msgspec.structs.asdict(plan.request)
+            return self.read(ctx, ResumedRequest(**fields, start=start) if start else plan.request, limit)
+
+        export(ctx, plan, read)
 
     @abstractmethod
     def check(self) -> Sequence[SourceColumn] | None:

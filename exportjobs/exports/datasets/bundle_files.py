@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any, BinaryIO, cast
 from zoneinfo import ZoneInfo
@@ -12,12 +13,12 @@ import msgspec
 from exportjobs.exports import formats
 from exportjobs.exports.formats.archive import Archive
 from exportjobs.exports.formats.xlsx.workbook import Workbook
-from exportjobs.exports.formats.xlsx.writer import add_sheets
+from exportjobs.exports.formats.xlsx.writer import Sheets
 from exportjobs.exports.model.columns import unique_names
 from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.write import pipeline
 from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.single_file import write_file
 from exportjobs.tasks.context import Context
 
 MANIFEST = "manifest.json"
@@ -29,7 +30,11 @@ class WorkbookFile:
         self._ctx, self._file, self._book = ctx, file, Workbook(file.write)
 
     def add(self, plan: Plan, rows: Rows) -> None:
-        add_sheets(self._book, tuple(rows.columns), rows.frames, plan.target(self._file, self._ctx.warn))
+        with closing(self._book):
+            sheets = Sheets(self._book, plan.target(self._file, self._ctx.warn), tuple(rows.columns))
+            for frame in rows.frames:
+                sheets.write(frame)
+            sheets.finish()
 
     def finish(self) -> None:
         self._book.finish()
@@ -54,9 +59,12 @@ class ZipFile:
         # The names must stay apart, and inside their folder, on any system that unpacks them.
         self._stems.append(unique_names([*self._stems, UNFIT_FOR_NAMES.sub("_", dataset)], str.casefold)[-1])
         name = formats.file_name(self._stems[-1], plan.request.format, None)
-        with self._archive.entry(name) as write:
-            entry = _Entry(write)
-            pipeline.write(plan, rows._replace(frames=map(counted, rows.frames)), cast(BinaryIO, entry), self._ctx.warn)
+        with closing(self._archive):
+            self._archive.begin_entry(name)
+            entry = _Entry(self._archive.write)
+            target = plan.target(cast(BinaryIO, entry), self._ctx.warn)
+            write_file(plan.request.format, target, rows.columns, map(counted, rows.frames))
+            self._archive.end_entry()
         self._files.append(
             {
                 "name": name,
@@ -69,8 +77,7 @@ class ZipFile:
         )
 
     def finish(self) -> None:
-        with self._archive.entry(MANIFEST) as write:
-            write(msgspec.json.format(msgspec.json.encode(self._manifest)) + b"\n")
+        self._archive.add(MANIFEST, msgspec.json.format(msgspec.json.encode(self._manifest)) + b"\n")
         self._archive.finish()
 
 

@@ -6,8 +6,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from exportjobs.exports.datasets.rows import RowsDataset
 from exportjobs.exports.model.declared import Column
-from exportjobs.exports.write import pipeline
+from exportjobs.exports.write.pipeline import Progress
 from exportjobs.exports.write.polars_fork import require_working_polars
+from exportjobs.exports.write.single_file import write_file
 from exportjobs.job import JobWarning
 from exportjobs.tasks.context import Context
 
@@ -43,7 +44,8 @@ def write(
     own = Context("", None, ctx.context if ctx else {}, ctx.canceled if ctx else threading.Event())
     plan = dataset.plan(own, dataset.validate({"format": format, "compression": compression, "options": options}, None))
     with dataset.read(own, plan.request, None) as read:
-        pipeline.write(plan, pipeline.Progress(own).track(plan, read), file, own.warn)
+        tracked = Progress(own).track(plan, read)
+        write_file(plan.request.format, plan.target(file, own.warn), tracked.columns, tracked.frames)
     if ctx:
         ctx.add_warnings(own.warnings.values())
     return WriteResult(own.rows or 0, tuple(own.warnings.values()))

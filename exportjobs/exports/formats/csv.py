@@ -1,16 +1,17 @@
 """CSV, in which NULL is nothing and empty text is `""`, and text cannot pass for a formula."""
 
 import codecs
+import io
 import re
-from collections.abc import Iterator
 from functools import lru_cache
+from typing import Literal
 
 import polars as pl
 
-from exportjobs.exports.formats import Target
-from exportjobs.exports.formats.lines import delimited, stream
+from exportjobs.exports.formats.base import Target
+from exportjobs.exports.formats.lines import CELL_BYTES, LineWriter
 from exportjobs.exports.formats.long_values import completed, shortened
-from exportjobs.exports.model.columns import CLOCK_KINDS, Kind, SourceColumn
+from exportjobs.exports.model.columns import CLOCK_KINDS, Kind
 from exportjobs.exports.model.csv_frames import CsvFrame, Lines
 from exportjobs.exports.model.fields import Field, flagged, header, unpack
 from exportjobs.exports.model.frames import Frame
@@ -23,19 +24,23 @@ MAYBE_FORMULA = r'"[=+\-@\t\r]|[=@\t]|[+-][0-9 ().-]*[^0-9 ().,\n-]'
 NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
 
 
-def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
-    with stream(target.file.write, target.compression, target.pause) as out:
-        if target.pause.state is None:
-            out(codecs.BOM_UTF8 if target.options.has_bom else b"")
-            out(_encode(header(columns, target.layout.labels), target))
-        for frame in frames:
-            if isinstance(frame, CsvFrame) and frame.lines and _needs_no_escapes(frame.lines, target.options):
-                out(frame.lines.data)
-                continue
-            frame, tails = shortened(frame, "\n")  # The line break gets the value its quotes.
-            for block in completed(_encode(frame, target), tails, _escaped_chunk, "\n"):
-                out(block)
-    return True
+class CsvWriter(LineWriter):
+    def begin(self) -> None:
+        if self.target.options.has_bom:
+            self.stream.write(codecs.BOM_UTF8)
+        self.stream.write(_encode(header(self.columns, self.target.layout.labels), self.target))
+
+    def write(self, frame: Frame) -> None:
+        if isinstance(frame, CsvFrame) and frame.lines and _needs_no_escapes(frame.lines, self.target.options):
+            self.stream.write(frame.lines.data)
+            return
+        frame, tails = shortened(frame, "\n")  # The line break gets the value its quotes.
+        for block in completed(_encode(frame, self.target), tails, _escaped_chunk, "\n"):
+            self.stream.write(block)
+
+    def most_bytes(self, frame: Frame) -> float:
+        """Each quote is doubled."""
+        return 2 * frame.size + CELL_BYTES * frame.height * len(frame.columns)
 
 
 def _needs_no_escapes(lines: Lines, options: Options) -> bool:
@@ -59,8 +64,12 @@ def _encode(frame: Frame, target: Target) -> bytes:
         _note_fractions(table, fields, target)
     texts = (_text(field, target.options) for field in fields)
     table = table.with_columns(text for text in texts if text is not None).drop(table.columns[len(fields) :])
-    quoting = "non_numeric" if _could_end_copy(table) else "necessary"
-    return delimited(table, separator=target.options.separator, quote_style=quoting, batch_size=4096)
+    quoting: Literal["non_numeric", "necessary"] = "non_numeric" if _could_end_copy(table) else "necessary"
+    buffer = io.BytesIO()
+    table.write_csv(
+        buffer, include_header=False, separator=target.options.separator, quote_style=quoting, batch_size=4096
+    )
+    return buffer.getvalue()
 
 
 @lru_cache(4096)

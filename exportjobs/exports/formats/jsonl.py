@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import polars as pl
 
-from exportjobs.exports.formats import Target
-from exportjobs.exports.formats.lines import Piece, lines, stream
+from exportjobs.exports.formats.base import Target
+from exportjobs.exports.formats.lines import CELL_BYTES, LineWriter, Piece, lines
 from exportjobs.exports.formats.long_values import completed, shortened
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.fields import Field, holding, unpack
@@ -18,15 +19,21 @@ ESCAPED = [*map(chr, range(32)), '"', "\\"]
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
-def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
-    unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
-    with stream(target.file.write, target.compression, target.pause) as out:
-        for frame in frames:
-            frame, tails = shortened(frame)
-            for block in _encode(frame, unsafe, target.options.timezone):
-                for chunk in completed(block, tails, _escaped_chunk):
-                    out(chunk)
-    return True
+class JsonLinesWriter(LineWriter):
+    def __init__(self, target: Target, columns: tuple[SourceColumn, ...], state: Any = None) -> None:
+        super().__init__(target, columns, state)
+        self._unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
+
+    def write(self, frame: Frame) -> None:
+        frame, tails = shortened(frame)
+        for block in _encode(frame, self._unsafe, self.target.options.timezone):
+            for chunk in completed(block, tails, _escaped_chunk):
+                self.stream.write(chunk)
+
+    def most_bytes(self, frame: Frame) -> float:
+        """A control character's escape has six bytes, and each row repeats the columns' names."""
+        names = sum(len(msgspec.json.encode(column.name)) + CELL_BYTES for column in frame.columns)
+        return 6 * frame.size + frame.height * names
 
 
 def _encode(frame: Frame, unsafe: set[str], timezone: str) -> Iterator[bytes]:

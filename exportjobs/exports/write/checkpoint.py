@@ -16,35 +16,57 @@ from exportjobs.exports.write.pipeline import Plan
 from exportjobs.job import JobWarning
 from exportjobs.results.output import Outputs
 
-VERSION = 1  # Raise it when `Place`, or the state or output of a writer, changes. Exports under way then start again.
+VERSION = 2  # Raise it when these types, or a writer's state or output, change. Exports under way then start again.
 FIRST_SAVE, SAVE_EVERY = 1.0, 8.0  # In seconds.
-CLOCK_SLACK = 5.0  # The seconds that may pass between a query's reading of the clock and ours.
 MOST_FRESH_STARTS = 10
 
 
-class OpenFile(msgspec.Struct):
+class OpenFile(msgspec.Struct, frozen=True):
+    """A file that is partly written."""
+
     rows: int = 0
-    weight: float = 0
-    writer: Any = None  # The format's own state.
-    is_whole: bool = False  # Every byte is written, and it has only to be committed.
-    is_final: bool = False
+    writer_state: Any = None  # What `Writer.checkpoint` returned. It is None if the file has not been begun.
 
 
-class Place(msgspec.Struct):
-    stem: str  # The first attempt's, since a name with the date in it may have changed.
-    rows: int = 0
+class Reading(msgspec.Struct, frozen=True, tag=True):
+    """The source has more rows. They begin at `start`, and go into `file`."""
+
     start: Start | None = None
-    has_read_all: bool = False
-    file: OpenFile | None = None
-    # For each finished file, the count of changes to Parquet's types that it has taken in, or -1 if it is a draft.
-    changes: list[int] = []
-    rewriting: int | None = None  # The finished file of which the open one is a new copy.
-    offset: int = 0  # How far that file has been read.
-    types: Any = None
-    columns: str = ""
-    snapshots: int = 0
-    estimate: int | None = None
-    next_since: str | None = None
+    file: OpenFile = OpenFile()
+
+
+class AllRead(msgspec.Struct, frozen=True, tag=True):
+    """Every row is in a finished file, though some of those may be drafts."""
+
+
+class Rewriting(msgspec.Struct, frozen=True, tag=True):
+    """The second pass has copied the draft at `index`, up to the byte `offset`, into `file`."""
+
+    index: int
+    offset: int = 0
+    file: OpenFile = OpenFile()
+
+
+Stage = Reading | AllRead | Rewriting
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What an export learned of its source when it began to read."""
+
+    fingerprint: str  # Of the source's identity and columns. A later attempt must find the same.
+    estimate: int | None
+    next_since: str | None
+    snapshots: int = 1  # How many attempts have read from it.
+
+
+class Checkpoint(msgspec.Struct):
+    stem: str  # The start of the files' names, as the first attempt chose it.
+    stage: Stage = Reading()
+    origin: Origin | None = None
+    rows: int = 0  # Those of the source that have been written.
+    types: Any = None  # From `Types.dump`.
+    # For each finished file, `Types.changes` as it was then, or None for a draft. See `second_pass`.
+    type_versions: list[int | None] = []
     warnings: dict[str, JobWarning] = {}
 
 
@@ -54,53 +76,48 @@ class Checkpoints:
     def __init__(self, outputs: Outputs, plan: Plan) -> None:
         self._outputs = outputs
         # A deploy may change any of these, and the rest of the file would then not fit its start.
-        self._plan = _digest([VERSION, plan.resumes, msgspec.json.encode(plan.request), plan.layout])
-        self._moments = [(moment, moment - time.time()) for moment in plan.moments]
+        self._plan = _digest([VERSION, plan.resumes, plan.moments, msgspec.json.encode(plan.request), plan.layout])
         self._fresh_starts: int = (outputs.notes or {}).get("fresh_starts", 0)
         self._began = self._saved = time.monotonic()
 
-    def load(self) -> Place | None:
+    def load(self) -> Checkpoint | None:
+        """Return the job's checkpoint, if it was made for this plan and by this version."""
         match self._outputs.notes:
-            case {"plan": self._plan, "moments": moments, "place": str(packed)} if self._has_moments(moments):
-                return msgspec.msgpack.decode(zlib.decompress(base64.b64decode(packed)), type=Place)
+            case {"plan": self._plan, "checkpoint": str(packed)}:
+                return msgspec.msgpack.decode(zlib.decompress(base64.b64decode(packed)), type=Checkpoint)
         return None
 
-    def discard(self) -> None:
-        """Drop what earlier attempts kept. Each save counts as progress, so only this limit ends a job that loops."""
-        outputs = self._outputs
-        if outputs.notes or outputs.files or outputs.unfinished:
-            self._fresh_starts += 1
-            if self._fresh_starts > MOST_FRESH_STARTS:
-                message = f"the export had to start again {MOST_FRESH_STARTS} times; to resume, its query must stay"
-                raise JobError(f"{message} the same, and its resume_by key must be found again", code="interrupted")
-            outputs.start_over()
+    def discard(self) -> bool:
+        """Drop what earlier attempts kept, and say whether there was anything.
 
-    def _has_moments(self, saved: list[list[float]]) -> bool:
-        """Each time in the query must be the same as before, or as far from the present as it was."""
-        return len(saved) == len(self._moments) and all(
-            moment == then or abs(distance - distance_then) < CLOCK_SLACK
-            for (moment, distance), (then, distance_then) in zip(self._moments, saved, strict=True)
-        )
+        The store counts each save as progress, so only the limit here ends a job that starts again for ever.
+        """
+        outputs = self._outputs
+        if not (outputs.notes or outputs.files or outputs.unfinished):
+            return False
+        self._fresh_starts += 1
+        if self._fresh_starts > MOST_FRESH_STARTS:
+            message = f"the export had to start again {MOST_FRESH_STARTS} times; to resume, its query must stay"
+            raise JobError(f"{message} the same, and its resume_by key must be found again", code="interrupted")
+        outputs.start_over()
+        return True
 
     def is_due(self) -> bool:
         pause = min(max((self._saved - self._began) / 2, FIRST_SAVE), SAVE_EVERY)
         return time.monotonic() >= self._saved + pause
 
-    def save(self, place: Place) -> None:
-        packed = base64.b64encode(zlib.compress(msgspec.msgpack.encode(place), 1)).decode()
-        self._outputs.notes = {
-            "plan": self._plan,
-            "moments": self._moments,
-            "fresh_starts": self._fresh_starts,
-            "place": packed,
-        }
-        # The store takes a changed checkpoint as proof that the job is getting further.
-        self._outputs.save([place.rows, place.has_read_all, place.rewriting, place.offset])
+    def save(self, checkpoint: Checkpoint) -> None:
+        packed = base64.b64encode(zlib.compress(msgspec.msgpack.encode(checkpoint), 1)).decode()
+        self._outputs.notes = {"plan": self._plan, "fresh_starts": self._fresh_starts, "checkpoint": packed}
+        # The store takes a change in this value as proof that the job is getting further.
+        stage = checkpoint.stage
+        rewritten = [stage.index, stage.offset] if isinstance(stage, Rewriting) else None
+        self._outputs.save([type(stage).__name__, checkpoint.rows, rewritten])
         self._saved = time.monotonic()
 
 
-def fingerprint(columns: Sequence[SourceColumn]) -> str:
-    return _digest([(c.name, c.kind, c.precision, c.scale, c.unsigned) for c in columns])
+def fingerprint(source_identity: str, columns: Sequence[SourceColumn]) -> str:
+    return _digest([source_identity, [(c.name, c.kind, c.precision, c.scale, c.unsigned) for c in columns]])
 
 
 def _digest(facts: object) -> str:

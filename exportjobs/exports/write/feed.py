@@ -1,10 +1,10 @@
-"""A read's frames, handed out so that a writer can stop between any two rows: for a checkpoint, or for a new part."""
+"""A read's frames, handed out so that an export can stop between any two rows: for a checkpoint, or for a new part."""
 
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from exportjobs.exports.read.resume_key import Start
 from exportjobs.job import JobWarning
 from exportjobs.tasks.context import Context
 
@@ -13,46 +13,48 @@ if TYPE_CHECKING:
 
 
 class Feed:
-    """With `looks_ahead`, a frame is handed out only once the next has come, so the next row is always known.
+    """With `looks_ahead`, a frame is handed out only once the next has come, so the next row's key is always known.
 
     The warnings that arise as a frame is read wait with it, so that a checkpoint counts none that will arise again.
     """
 
-    def __init__(self, ctx: Context, frames: Iterator["Frame"], looks_ahead: bool = False) -> None:
+    def __init__(self, ctx: Context, frames: Iterator["Frame"], looks_ahead: bool, start: Start | None) -> None:
         self._ctx, self._frames, self._looks_ahead = ctx, frames, looks_ahead
         self._waiting: deque[tuple[Frame, Iterable[JobWarning]]] = deque()
-        self.last_keys: Frame | None = None  # Those of the frame that was handed out last.
+        self._last_keys: Frame | None = None  # Those of the rows that were taken last.
+        self._first_start, self._has_ended = start, False
 
-    def peek(self) -> "Frame | None":
-        """The next frame, or None at the end."""
-        self._fill(1)
-        return self._waiting[0][0] if self._waiting else None
+    @property
+    def next_frame(self) -> "Frame":
+        return self._waiting[0][0]
 
-    def take(self, most_weight: float = math.inf) -> "Frame":
-        """Hand out the frame that `peek` gave, or as many of its rows as weigh about that much."""
-        self._fill(1 + self._looks_ahead)
-        frame, warnings = self._waiting.popleft()
-        self._ctx.add_warnings(warnings)
-        if most_weight < math.inf:
-            rows = max(round(frame.height * min(most_weight / weight(frame), 1)), 1)
-            if rows < frame.height:
-                self._waiting.appendleft((frame.slice(rows), ()))
-                frame = frame.slice(0, rows)
-        self.last_keys = frame.keys
-        return frame
-
-    def _fill(self, count: int) -> None:
-        while len(self._waiting) < count:
+    def has_more(self) -> bool:
+        """Read from the source until `next_frame` can be taken. Only this method raises the source's errors."""
+        while len(self._waiting) < 1 + self._looks_ahead and not self._has_ended:
             with self._ctx.warnings_apart() as warnings:
                 frame = next(self._frames, None)
             if frame and frame.height:
                 self._waiting.append((frame, warnings.values()))
-                continue
-            self._ctx.add_warnings(warnings.values())
-            if not frame:
-                return
+            else:
+                self._ctx.add_warnings(warnings.values())
+                self._has_ended = frame is None
+        return bool(self._waiting)
 
+    @property
+    def is_used_up(self) -> bool:
+        return self._has_ended and not self._waiting
 
-def weight(frame: "Frame") -> float:
-    """A cheap measure that grows in step with the bytes that a frame takes in a file."""
-    return frame.size + frame.height * (len(frame.columns) + 1)
+    def take(self, rows: int) -> "Frame":
+        """Hand out that many of the first rows of `next_frame`."""
+        frame, warnings = self._waiting.popleft()
+        self._ctx.add_warnings(warnings)
+        if rows < frame.height:
+            self._waiting.appendleft((frame.slice(rows), ()))
+            frame = frame.slice(0, rows)
+        self._last_keys = frame.keys
+        return frame
+
+    def start(self) -> Start | None:
+        """Return where a later read would go on after the rows that were taken. Only rows with keys have one."""
+        upcoming = self.next_frame.keys
+        return Start.between(self._last_keys, upcoming) if self._last_keys and upcoming else self._first_start

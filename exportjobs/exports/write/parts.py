@@ -1,52 +1,55 @@
 """`part_mb`: what a part is called, and when it is full."""
 
-import io
-import math
 from typing import TYPE_CHECKING
 
 from exportjobs.errors import JobError
-from exportjobs.exports import formats
-from exportjobs.exports.write.feed import weight
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.formats.base import Writer
 
 if TYPE_CHECKING:
     from exportjobs.exports.model.frames import Frame
 
 MB = 1 << 20
 MOST_PARTS = 10_000  # The job lists them all.
-LARGE_PART = 64 << 20
+# These are shares of `part_mb`.
+FULL = 0.9
+SMALLEST_STEP = 0.25  # A part that is not yet full may always take this much more.
+LARGEST = 1.5
 
 
-def part_name(plan: Plan, stem: str, number: int) -> str:
+def part_stem(stem: str, number: int) -> str:
     """The numbers have one width, so that the names sort in the order of the rows."""
     if number > MOST_PARTS:
         raise JobError(f"the result has more than {MOST_PARTS:,} parts; raise part_mb", code="too_many_parts")
     stem = stem.encode()[:160].decode(errors="ignore")  # A longer name would be cut, and might lose its number.
-    return formats.file_name(f"{stem}-{number:05}", plan.request.format, plan.request.compression)
+    return f"{stem}-{number:05}"
 
 
-class PartSize:
-    """A writer holds back a few megabytes, so a small part is ended by an estimate, and not by its size so far."""
+class PartLimit:
+    """Says how many rows one part can still take.
 
-    def __init__(self, plan: Plan, part_mb: int) -> None:
-        self._plan, self._bytes = plan, part_mb * MB
-        self._weight = 0.0  # How much a full part weighs, going by the last one.
+    Nothing tells in advance how well rows will compress. So the part gets only rows that would fit even in the worst
+    case, and when no more do, it is measured.
+    """
 
-    def room(self, upcoming: "Frame", taken: float, written: int) -> float:
-        """The weight that a part can still take. It has taken that much, of which so many bytes are written."""
-        if taken and written >= self._bytes:
+    def __init__(self, writer: Writer, part_mb: int, has_rows: bool) -> None:
+        self._writer, self._limit, self._has_rows = writer, part_mb * MB, has_rows
+        self._measured = writer.size() if has_rows else 0
+        self._unmeasured = 0.0  # The most bytes that the rows since then can take.
+
+    def admit(self, frame: "Frame") -> int:
+        """Return how many of the frame's first rows the part takes, or 0 if it is full."""
+        rows, most = frame.height, self._writer.most_bytes(frame)
+        if self._unmeasured and self._unmeasured + most > self._room():
+            self._measured, self._unmeasured = self._writer.size(), 0
+        if self._has_rows and self._measured >= FULL * self._limit:
             return 0
-        if self._bytes >= LARGE_PART:
-            return math.inf
-        if not self._weight:
-            self.learn(weight(upcoming), self._measure(upcoming))
-        return self._weight - taken if taken < 0.98 * self._weight else 0
+        while most > self._room() and rows > 1:  # Rows differ in size, so one cut may not be enough.
+            rows = max(int(rows * min(self._room() / most, 0.9)), 1)
+            most = self._writer.most_bytes(frame.slice(0, rows))
+        if self._has_rows and self._measured + most > LARGEST * self._limit:
+            return 0
+        self._unmeasured, self._has_rows = self._unmeasured + most, True
+        return rows
 
-    def learn(self, taken: float, written: int) -> None:
-        self._weight = self._bytes * taken / max(written, 1)
-
-    def _measure(self, frame: "Frame") -> int:
-        sample = io.BytesIO()
-        target = self._plan.target(sample, lambda *_, **__: None)
-        formats.write(self._plan.request.format, frame.columns, iter([frame]), target)
-        return sample.tell()
+    def _room(self) -> float:
+        return max(self._limit - self._measured, SMALLEST_STEP * self._limit)

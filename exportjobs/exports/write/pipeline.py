@@ -1,4 +1,4 @@
-"""The pipeline that every export follows: its plan, its rows and their progress. `exporter` runs them as a job."""
+"""An export's plan, and the steps that its rows pass before they are written: counting, limits and declared types."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from exportjobs.errors import JobError
 from exportjobs.exports import formats
+from exportjobs.exports.formats.base import Target, Warn
 from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.layout import Layout
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.tasks.context import Context
@@ -22,7 +24,7 @@ class Plan:
     stem: str  # The file's name, without its extension.
     request: ExportRequest
     max_rows: int | None = None
-    layout: formats.Layout = field(default_factory=formats.Layout)
+    layout: Layout = field(default_factory=Layout)
     types: Mapping[str, SourceColumn] = field(default_factory=dict)  # The columns whose types are declared, by name.
     resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
     moments: Sequence[float] = ()  # The query's times that may come from the clock. They are not part of `resumes`.
@@ -47,8 +49,8 @@ class Plan:
             columns=columns, frames=cast_frames(rows.frames, self.types, self.request.options.timezone, done + 1)
         )
 
-    def target(self, file: BinaryIO, warn: formats.Warn) -> formats.Target:
-        return formats.Target(file, self.request.compression, self.request.options, warn, self.layout)
+    def target(self, file: BinaryIO, warn: Warn) -> Target:
+        return Target(file, self.request.compression, self.request.options, warn, self.layout)
 
 
 class Progress:
@@ -84,8 +86,3 @@ class Progress:
             ctx.progress(total and self._percent + 100 * share * done / total, rows=self._rows + done)
         self._rows += done
         self._percent += 100 * share
-
-
-def write(plan: Plan, rows: Rows, file: BinaryIO, warn: formats.Warn) -> None:
-    """Write the rows to any binary file, as one whole document in the plan's format. This needs no job."""
-    formats.write_final(plan.request.format, rows.columns, rows.frames, plan.target(file, warn))

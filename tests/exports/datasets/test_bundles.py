@@ -246,8 +246,7 @@ def test_an_entry_that_is_too_large_for_32_bits_has_zip64_sizes(monkeypatch):
     file, data = io.BytesIO(), hashlib.shake_128().digest(20_000)
     written = archive.Archive(file.write)
     for name in ("first", "second"):
-        with written.entry(name) as write:
-            write(data)
+        written.add(name, data)
     written.finish()
     with zipfile.ZipFile(io.BytesIO(file.getvalue().replace(b"\x33\x33\0\0", b"\xff" * 4))) as read_back:
         assert [read_back.read(name) for name in ("first", "second")] == [data, data]

@@ -15,13 +15,15 @@ from hypothesis import strategies as st
 
 from exportjobs.errors import Canceled, InvalidRequest
 from exportjobs.exports import formats
-from exportjobs.exports.formats import FORMATS, Target
+from exportjobs.exports.formats import FORMATS
+from exportjobs.exports.formats.base import Target
 from exportjobs.exports.model.columns import Kind, SourceColumn, unique_names
 from exportjobs.exports.model.fields import unpack
 from exportjobs.exports.model.options import Options
 from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.model.zones import zone_names
 from tests.support.frames import Misfit, Pipe, export, export_column, frame, text_of
+from tests.support.frames import write as write_file
 
 NOON = datetime(2026, 1, 31, 12, 0, 0, 500000)
 # A column, a value, and how that reads back from CSV, JSON Lines, Parquet and XLSX; `...` is the value itself.
@@ -223,19 +225,17 @@ def test_bad_options_are_refused(options, message):
 
 @every_format
 @pytest.mark.parametrize("error", [Canceled(), OSError("gone")])
-def test_frames_are_drawn_on_the_calling_thread_and_their_errors_pass_through(format, error):
-    columns, drawn_on, before = [SourceColumn("a", Kind.INTEGER)], set(), set(threading.enumerate())
+def test_an_error_between_frames_leaves_no_thread(format, error):
+    columns, before = [SourceColumn("a", Kind.INTEGER)], set(threading.enumerate())
 
     def frames():
         for _ in range(2):
-            drawn_on.add(threading.current_thread())
             yield frame(columns, [[1]])
         raise error
 
     with pytest.raises(type(error)) as caught:
         export(format, lambda: (columns, frames()))
     assert caught.value is error
-    assert drawn_on == {threading.current_thread()}
     assert set(threading.enumerate()) <= before
 
 
@@ -252,13 +252,12 @@ def test_a_full_disk_is_raised_as_itself(format, count):
 
     file.write = write
     with pytest.raises(OSError, match="No space") as caught:
-        formats.write(format, columns, iter([frame(columns, [[1]])] * 2 * count), Target(file, None, Options(), print))
+        write_file(format, Target(file, None, Options(), print), columns, [frame(columns, [[1]])] * 2 * count)
     assert caught.value is full
     assert set(threading.enumerate()) <= before
 
 
 def test_checking_options_loads_no_polars():
-    code = (
-        "import sys, exportjobs.exports.formats as f; f.Options(timezone='Asia/Tokyo'); exit('polars' in sys.modules)"
-    )
+    code = "import sys, exportjobs.exports.model.options as f; f.Options(timezone='Asia/Tokyo');"
+    code += " exit('polars' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,6 +2,7 @@ import io
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -151,3 +152,11 @@ def test_names_differ_beyond_letter_case():
     columns = [SourceColumn(name, Kind.INTEGER) for name in ("id", "ID", "Id_2")]
     written = export("parquet", lambda: (columns, [frame(columns, [[1, 2, 3]])]))
     assert (written.rows, written.warnings) == ([["id", "ID_3", "Id_2"], [1, 2, 3]], {"columns_renamed": 1})
+
+
+def test_statistics_hide_no_nan(tmp_path):
+    path = tmp_path / "a.parquet"
+    path.write_bytes(export_column("parquet", Kind.FLOAT, [3.0, float("nan"), 3.0]).data)
+
+    assert duckdb.sql(f"select count(*) from '{path}' where a <> 3").fetchall() == [(1,)]
+    assert pq.read_table(path, filters=[("a", "!=", 3.0)]).num_rows == 1

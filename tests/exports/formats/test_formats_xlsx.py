@@ -129,8 +129,7 @@ def test_an_archive_past_4_gib_can_be_read(tmp_path):
     with open(tmp_path / "sparse.zip", "wb") as file:
         archive = Archive(file.write)
         for name in ("near", "far"):
-            with archive.entry(name) as write:
-                write(name.encode())
+            archive.add(name, name.encode())
             archive._offset = file.seek(1 << 32, os.SEEK_CUR)
         archive.finish()
     with zipfile.ZipFile(tmp_path / "sparse.zip") as read:

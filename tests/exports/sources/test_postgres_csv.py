@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exportjobs import Column, Context, SqlDataset, testing
-from exportjobs.exports import formats
 from exportjobs.exports.datasets import database
 from exportjobs.exports.formats import csv
+from exportjobs.exports.formats.base import Target
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.options import Options
 from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.sources.postgres import decode as frames
 from tests.support.databases import Database
@@ -75,8 +76,8 @@ def frame_of(rows):
 def test_the_quick_scan_misses_no_formula(text, place):
     cells = [text if at == place else "x" for at in range(6)]
     frame, warnings = frame_of([cells[:3], cells[3:]]), []
-    if csv._needs_no_escapes(frame.lines, formats.Options()):
-        target = formats.Target(None, None, formats.Options(), lambda *given: warnings.append(given))
+    if csv._needs_no_escapes(frame.lines, Options()):
+        target = Target(None, None, Options(), lambda *given: warnings.append(given))
         assert (csv._encode(frame, target), warnings) == (frame.lines.data, [])
 
 

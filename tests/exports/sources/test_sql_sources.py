@@ -1,6 +1,7 @@
 """What holds for a `SqlDataset` on every database."""
 
 import base64
+import collections
 import logging
 import threading
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from exportjobs.exports import formats, tables_of
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.select import Relation, Select
+from exportjobs.exports.write.feed import Feed
 from tests.support.databases import Database, export_threads, exported, first_column
 from tests.support.mariadb import MYSQLD
 from tests.support.processes import eventually, free_port
@@ -55,16 +57,18 @@ def jobs(tmp_path):
 @pytest.fixture
 def at_frame(monkeypatch):
     """`at_frame(n, action)` runs the action as an export's format takes its nth frame."""
-    write = formats.write
+    take = Feed.take
 
     def arrange(number, action):
-        def watched(frames):
-            for count, frame in enumerate(frames, 1):
-                if count == number:
-                    action()
-                yield frame
+        counts = collections.Counter()
 
-        monkeypatch.setattr(formats, "write", lambda *given: write(*given[:2], watched(given[2]), *given[3:]))
+        def watched(feed, rows):
+            counts[feed] += 1
+            if counts[feed] == number:
+                action()
+            return take(feed, rows)
+
+        monkeypatch.setattr(Feed, "take", watched)
 
     return arrange
 

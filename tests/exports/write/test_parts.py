@@ -12,8 +12,7 @@ from werkzeug.test import Client
 from exportjobs import FileGone, InvalidRequest, JobNotFound, RowsDataset, create_app, open_access
 from exportjobs.cli import main
 from exportjobs.errors import Outage
-from exportjobs.exports.write import checkpoint as place
-from exportjobs.exports.write import parts
+from exportjobs.exports.write import checkpoint, parts
 from exportjobs.results.s3 import upload
 from tests.support import paced
 from tests.support.attempts import Interruptible
@@ -142,7 +141,7 @@ def test_nothing_that_a_resumed_export_wrote_is_left_behind(request, manager, tm
     """Its first attempt leaves finished parts and an unfinished one, which in S3 has an open upload and a tail."""
     monkeypatch.setattr(parts, "MB", SMALL_MB)
     monkeypatch.setattr(upload, "PART", 5 << 20 if ending == "retention" else 1000)
-    monkeypatch.setattr(place.Checkpoints, "is_due", lambda _: True)
+    monkeypatch.setattr(checkpoint.Checkpoints, "is_due", lambda _: True)
     s3, bucket = (request.getfixturevalue(name) if where == "s3" else None for name in ("s3", "bucket"))
     held = threading.Event()
 
@@ -186,3 +185,20 @@ def test_the_command_saves_parts_with_no_server_from_a_toml_file(tmp_path, monke
         assert "(3 parts, 1,000 rows" in ran.output
 
     assert paced.has_each_row_once([path.read_bytes() for path in sorted(tmp_path.glob("out/*.csv"))], 1000)
+
+
+@pytest.mark.parametrize(
+    ("format", "compression"), [("csv", "gzip"), ("jsonl", "zstd"), ("jsonl", None), ("parquet", None), ("xlsx", None)]
+)
+def test_no_part_is_much_too_large_when_the_rows_stop_compressing_well(jobs, format, compression):
+    def rows(ctx):
+        dice = random.Random(1)
+        yield from [{"text": "a" * 200}] * 400
+        yield from ({"text": dice.randbytes(dice.choice([5, 100, 1000])).hex()} for _ in range(200))
+        yield from [{"text": "\x01" * 200}] * 100
+
+    job = run(jobs, jobs.register(RowsDataset("uneven", rows)).name, format=format, compression=compression)
+
+    assert sum(part.rows for part in job.files) == 700
+    assert all(0.8 < part.bytes / SMALL_MB <= 1.5 for part in job.files[:-1])
+    assert job.files[-1].bytes <= 1.5 * SMALL_MB

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from exportjobs import Column, ConfigError, JobError, SqlDataset, testing
 from exportjobs.errors import Canceled, Outage
-from exportjobs.exports.write import checkpoint as place
-from exportjobs.exports.write import parts
+from exportjobs.exports.write import checkpoint, parts
 from exportjobs.results import open_results
 from tests.support.attempts import Crash, Interruptible, Job, crash, stop
 from tests.support.databases import Database
@@ -101,7 +100,7 @@ def test_any_mix_of_faults_and_saves_gives_each_key_once(lite, tmp_path, monkeyp
         dice=st.randoms(use_true_random=False),
     )
     def check(faults, kind, part_mb, rows, dice):
-        monkeypatch.setattr(place.Checkpoints, "is_due", lambda _: dice.random() < 0.4)
+        monkeypatch.setattr(checkpoint.Checkpoints, "is_due", lambda _: dice.random() < 0.4)
         job = Job(open_results(str(tmp_path / str(uuid.uuid4()))))
         request = {"format": kind[0], "compression": kind[1], "part_mb": part_mb, "rows": rows}
         if kind[0] in ("xlsx", "parquet") and part_mb:
@@ -113,18 +112,18 @@ def test_any_mix_of_faults_and_saves_gives_each_key_once(lite, tmp_path, monkeyp
 
 
 def test_with_no_restart_there_is_no_warning_and_no_checkpoint(lite, job, monkeypatch):
-    monkeypatch.setattr(place, "FIRST_SAVE", 60)
+    monkeypatch.setattr(checkpoint, "FIRST_SAVE", 60)
     ctx, table = finish(job, keyed(lite))
 
     assert (ids(table), ctx.warnings, job.kept) == (list(range(100)), {}, None)
 
 
 def test_saves_come_within_a_second_and_then_at_least_every_ten(lite, job, monkeypatch):
-    now, saves, save = [0.0], [], place.Checkpoints.save
+    now, saves, save = [0.0], [], checkpoint.Checkpoints.save
     dataset = keyed(lite)
     dataset.frame_rows = 1
-    monkeypatch.setattr(place, "time", type("Clock", (), {"monotonic": lambda: dataset.rows_read}))
-    monkeypatch.setattr(place.Checkpoints, "save", lambda *given: (saves.append(dataset.rows_read), save(*given)))
+    monkeypatch.setattr(checkpoint, "time", type("Clock", (), {"monotonic": lambda: dataset.rows_read}))
+    monkeypatch.setattr(checkpoint.Checkpoints, "save", lambda *given: (saves.append(dataset.rows_read), save(*given)))
 
     finish(job, dataset)
 
@@ -232,7 +231,11 @@ def test_an_export_starts_again_if_the_rest_would_not_fit_its_start(lite, job, c
 
     ctx, table = finish(job, keyed(lite, **options.get(change, {})))
 
-    assert (ids(table), ctx.warnings, len(table[0])) == (list(range(100)), {}, 2 + (change == "column"))
+    assert (ids(table), [*ctx.warnings], len(table[0])) == (
+        list(range(100)),
+        ["started_again"],
+        2 + (change == "column"),
+    )
 
 
 def test_warnings_the_name_and_max_rows_count_the_earlier_attempts(lite, job):
@@ -251,22 +254,22 @@ def test_a_parquet_column_that_widens_late_is_rewritten_across_restarts(lite, jo
     """Each attempt is stopped after its third save, so the rewriting too must go on from where it was."""
     lite.create("t", "id integer, n integer", [(n, n) for n in range(99)] + [(99, "word")])
     monkeypatch.setattr(parts, "MB", 2000)
-    monkeypatch.setattr(place.Checkpoints, "is_due", lambda _: True)
-    saves, save = [], place.Checkpoints.save
+    monkeypatch.setattr(checkpoint.Checkpoints, "is_due", lambda _: True)
+    saves, save = [], checkpoint.Checkpoints.save
 
     def save_and_die(*given):
         save(*given)
-        saves.append(given[1].rewriting)
+        saves.append(isinstance(given[1].stage, checkpoint.Rewriting))
         if not len(saves) % 3:
             raise Crash
 
-    monkeypatch.setattr(place.Checkpoints, "save", save_and_die)
+    monkeypatch.setattr(checkpoint.Checkpoints, "save", save_and_die)
 
     ctx, table = finish(job, keyed(lite), format="parquet", part_mb=part_mb)
 
     assert table[1:] == [[n, str(n)] for n in range(99)] + [[99, "word"]]
     assert len({parquet_table(data).schema for data in job.contents(ctx)}) == 1
-    assert (ctx.warnings["columns_widened"].count, saves.count(0) > 0) == (1, True)
+    assert (ctx.warnings["columns_widened"].count, any(saves)) == (1, True)
 
 
 def test_resume_works_in_s3(lite, bucket):

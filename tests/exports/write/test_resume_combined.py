@@ -14,8 +14,7 @@ import pytest
 from exportjobs import Bundle, Column, JobError, SqlDataset, testing
 from exportjobs.errors import Canceled, Outage
 from exportjobs.exports.read import changes, ranges
-from exportjobs.exports.write import checkpoint as place
-from exportjobs.exports.write import parts
+from exportjobs.exports.write import checkpoint, parts
 from exportjobs.results import open_results
 from tests.exports.write.test_resume import KINDS, db, drop, fill, finish, ids, interrupt, job, keyed, lite  # noqa: F401
 from tests.support.attempts import Crash, Interruptible, Job, crash, stop
@@ -59,7 +58,7 @@ def test_faults_parts_and_streams_change_no_row_and_no_warning(db, tmp_path, mon
     since = testing.run(keyed(db, changed_by="at")).job.next_since
     monkeypatch.setattr(parts, "MB", 1000)
     monkeypatch.setattr(ranges, "FIRST_CELLS", 1)
-    monkeypatch.setattr(place.Checkpoints, "is_due", lambda _: dice.random() < 0.3)
+    monkeypatch.setattr(checkpoint.Checkpoints, "is_due", lambda _: dice.random() < 0.3)
 
     for seed in range(SEEDS):
         dice = random.Random(f"{db.kind} {seed}")
@@ -149,7 +148,7 @@ def test_an_increment_that_resumes_on_a_replica_that_is_behind_misses_no_row(lit
 
 
 def test_an_export_that_can_never_resume_does_not_loop_for_ever(lite, job):
-    for number in range(place.MOST_FRESH_STARTS + 1):
+    for number in range(checkpoint.MOST_FRESH_STARTS + 1):
         interrupt(job, keyed(lite, (3, stop), table=None, query=f"SELECT * FROM t WHERE id <> {number}"))
 
     with pytest.raises(JobError, match="had to start again 10 times"):

@@ -14,7 +14,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 
 import polars as pl
 
-from exportjobs.exports.formats.lines import Write
+from exportjobs.exports.formats.compression import Write
 from exportjobs.exports.formats.parquet import thrift
 from exportjobs.exports.model.frames import OVERSIZE_BYTES
 
@@ -27,7 +27,7 @@ UNKNOWN = pl.Boolean()  # A boolean's pages of nulls have no dictionary, so they
 SCHEMA, NUM_ROWS, ROW_GROUPS, KEY_VALUES = 2, 3, 4, 5  # of FileMetaData
 COLUMNS, GROUP_OFFSET, ORDINAL = 1, 5, 7  # of RowGroup
 CHUNK_OFFSET, METADATA = 2, 3  # of ColumnChunk, whose other fields point to page indexes
-TYPE, DATA_OFFSET, DICTIONARY_OFFSET = 1, 9, 11  # of ColumnMetaData; TYPE is SchemaElement's too
+TYPE, DATA_OFFSET, DICTIONARY_OFFSET, STATISTICS = 1, 9, 11, 12  # of ColumnMetaData; TYPE is SchemaElement's too
 
 
 class Group(NamedTuple):
@@ -49,6 +49,10 @@ class RowGroups:
     def state(self) -> Any:
         return [self._groups, sorted(self._types), self._written, self._rows]
 
+    def size(self) -> int:
+        """About how many bytes the file would have with its footer."""
+        return int(self._written + sum(len(group) for group, _ in self._groups))
+
     def add(self, rows: Group) -> None:
         table, unknown = rows
         self._types |= {(name, str(type)) for name, type in table.schema.items() if name not in unknown}
@@ -65,7 +69,10 @@ class RowGroups:
         for group in footer[ROW_GROUPS]:
             group.pop(ORDINAL, None)
             self._move(group, GROUP_OFFSET)
-            for column in group[COLUMNS]:
+            for column, series in zip(group[COLUMNS], table, strict=True):
+                # A minimum and a maximum leave NaN out, so readers would skip a group in which only NaN passes a test.
+                if series.dtype.is_float() and series.is_nan().any():
+                    column[METADATA].pop(STATISTICS, None)
                 for number in column.keys() - {CHUNK_OFFSET, METADATA}:
                     del column[number]
                 self._move(column, CHUNK_OFFSET)

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.formats import Types
+from exportjobs.exports.formats.schema import Types
 from exportjobs.exports.model.columns import DEFAULT_SCALE, MAX_PRECISION, Kind, SourceColumn, UntypedColumn
 from exportjobs.exports.model.fields import EXACT_FLOAT, Field, needed_places, unpack
 from exportjobs.exports.model.frames import Frame

@@ -6,7 +6,7 @@ from functools import lru_cache
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.formats import Target
+from exportjobs.exports.formats.base import Target
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.model.fields import flagged, holding
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.formats import Target
+from exportjobs.exports.formats.base import Target
 from exportjobs.exports.formats.lines import Piece, formatted
 from exportjobs.exports.formats.xlsx.cell_text import to_xml
 from exportjobs.exports.formats.xlsx.styles import MAX_DIGITS, Style

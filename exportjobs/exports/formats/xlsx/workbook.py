@@ -1,13 +1,11 @@
 """The XLSX package: its sheets' names, and the small parts that make a workbook of the sheets."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
 from xml.sax.saxutils import quoteattr
 
 from exportjobs.exports.formats.archive import Archive
-from exportjobs.exports.formats.lines import Write
+from exportjobs.exports.formats.compression import Write
 from exportjobs.exports.formats.xlsx.styles import Styles
 
 MAX_TITLE = 31  # in UTF-16 units
@@ -25,20 +23,21 @@ class Workbook:
         self.styles = Styles()
         self._archive = Archive(write)
         self._titles: list[str] = []
+        # `write` adds to the open sheet's `worksheet` element. `close` stops a sheet that an error has left open.
+        self.write, self.flush, self.close = self._archive.write, self._archive.flush, self._archive.close
 
-    @contextmanager
-    def sheet(self, title: str) -> Iterator[Write]:
-        """Add a sheet, and yield the function that writes the contents of its `worksheet` element."""
+    def begin_sheet(self, title: str) -> None:
         self._titles.append(self._free_title(title))
-        with self._archive.entry(f"xl/worksheets/sheet{len(self._titles)}.xml") as out:
-            out(f'{XML}<worksheet xmlns="{MAIN}">'.encode())
-            yield out
-            out(b"</worksheet>")
+        self._archive.begin_entry(f"xl/worksheets/sheet{len(self._titles)}.xml")
+        self.write(f'{XML}<worksheet xmlns="{MAIN}">'.encode())
+
+    def end_sheet(self) -> None:
+        self.write(b"</worksheet>")
+        self._archive.end_entry()
 
     def finish(self) -> None:
         for name, text in self._parts().items():
-            with self._archive.entry(name) as out:
-                out((XML + text).encode())
+            self._archive.add(name, (XML + text).encode())
         self._archive.finish()
 
     def _free_title(self, title: str) -> str:

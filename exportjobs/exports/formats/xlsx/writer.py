@@ -1,13 +1,13 @@
 """XLSX: a table as one sheet of a workbook, or as several if it is too long for one."""
 
 from collections.abc import Iterator
-from itertools import chain
+from typing import Any
 
 import polars as pl
 
 from exportjobs.errors import JobError
-from exportjobs.exports.formats import Target
-from exportjobs.exports.formats.lines import Piece, lines
+from exportjobs.exports.formats.base import Target, Writer
+from exportjobs.exports.formats.lines import CELL_BYTES, Piece, lines
 from exportjobs.exports.formats.long_values import shortened
 from exportjobs.exports.formats.xlsx.cells import ROW, cells
 from exportjobs.exports.formats.xlsx.workbook import Workbook
@@ -19,58 +19,82 @@ from exportjobs.exports.model.layout import Layout
 MAX_COLUMNS = 16_384
 SHEET_ROWS = 1_048_575  # below the header
 SHEET_BYTES = 4_000_000_000  # This leaves room for one more frame below the 4 GiB that spreadsheet programs agree on.
+CLOSING_BYTES = 2500  # About the size of the parts that follow the sheets.
 FIXED_WIDTHS = {Kind.DATE: 10, Kind.TIME: 8, Kind.TIMESTAMP: 19, Kind.TIMESTAMPTZ: 19}
 
 
-def write(columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> bool:
-    book = Workbook(target.file.write)
-    add_sheets(book, columns, frames, target)
-    book.finish()
-    return True
+class XlsxWriter(Writer):
+    def __init__(self, target: Target, columns: tuple[SourceColumn, ...], state: Any = None) -> None:
+        super().__init__(target, columns, state)
+        self._book = Workbook(target.file.write)
+        self._sheets = Sheets(self._book, target, columns)
+
+    def write(self, frame: Frame) -> None:
+        self._sheets.write(frame)
+
+    def finish(self) -> None:
+        self._sheets.finish()
+        self._book.finish()
+
+    def close(self) -> None:
+        self._book.close()
+
+    def size(self) -> int:
+        self._book.flush()
+        return self.target.file.tell() + CLOSING_BYTES
+
+    def most_bytes(self, frame: Frame) -> float:
+        """Escapes and markup are deflated to almost nothing, but bytes grow by a third as base64."""
+        return 1.4 * frame.size + CELL_BYTES * frame.height * len(frame.columns)
 
 
-def add_sheets(book: Workbook, columns: tuple[SourceColumn, ...], frames: Iterator[Frame], target: Target) -> None:
-    if len(columns) > MAX_COLUMNS:
-        message = f"an XLSX sheet holds {MAX_COLUMNS:,} columns, not {len(columns):,}; choose fewer, or another format"
-        raise JobError(message, code="too_many_columns")
-    styles = {name: book.styles.add(code) for name, code in target.layout.number_formats.items()}
-    names = header(columns, target.layout.labels)
-    frames = map(_heads, frames)
-    first = next(frames, Frame(columns, names.values.clear()))
-    top = _sheet_top(_widths(first, target.layout)).encode() + b"".join(_rows(*cells(names, 0, {}, target), 1))
-    blocks = _blocks(chain([first], frames), styles, target)
-    block = next(blocks, None)
-    while True:
-        with book.sheet(target.layout.title) as out:
-            out(top)
-            while block:
-                out(block)
-                block = next(blocks, None)
-            out(b"</sheetData>")
-        if not (block := next(blocks, None)):
-            return
+class Sheets:
+    """Adds one table to a workbook. It goes on in a new sheet, under the same header, whenever a sheet is full."""
 
+    def __init__(self, book: Workbook, target: Target, columns: tuple[SourceColumn, ...]) -> None:
+        if (count := len(columns)) > MAX_COLUMNS:
+            message = f"an XLSX sheet holds {MAX_COLUMNS:,} columns, not {count:,}; choose fewer, or another format"
+            raise JobError(message, code="too_many_columns")
+        self._book, self._target, self._columns = book, target, columns
+        self._styles = {name: book.styles.add(code) for name, code in target.layout.number_formats.items()}
+        self._header = header(columns, target.layout.labels)
+        self._top = b""  # What each sheet begins with. The widths in it are fitted to the first frame.
+        self._next_row = target.rows_before + 1
+        self._sheet_rows = self._sheet_bytes = 0
 
-def _heads(frame: Frame) -> Frame:
-    """The start of a very long value is enough to find that it fits no cell, and to cut it."""
-    return shortened(frame)[0]
-
-
-def _blocks(frames: Iterator[Frame], styles: dict[str, int], target: Target) -> Iterator[bytes | None]:
-    """Yield the rows as XML, with None where a sheet is full and more rows follow."""
-    row, room, size = 1, SHEET_ROWS, 0
-    for frame in frames:
-        table, pieces = cells(frame, row, styles, target)
-        row += table.height
+    def write(self, frame: Frame) -> None:
+        # The start of a very long value is enough to find that it fits no cell, and to cut it.
+        frame = shortened(frame)[0]
+        if not self._top:
+            self._top = _sheet_top(_widths(frame, self._target.layout)).encode()
+            self._top += b"".join(_rows(*cells(self._header, 0, {}, self._target), 1))
+            self._begin_sheet()
+        table, pieces = cells(frame, self._next_row, self._styles, self._target)
+        self._next_row += table.height
         while table.height:
-            if not room or size > SHEET_BYTES:
-                yield None
-                room, size = SHEET_ROWS, 0
-            part, table = table.head(room), table.slice(room)
-            for block in _rows(part, pieces, SHEET_ROWS - room + 2):
-                size += len(block)
-                yield block
-            room -= part.height
+            if self._sheet_rows == SHEET_ROWS or self._sheet_bytes > SHEET_BYTES:
+                self._end_sheet()
+                self._begin_sheet()
+            room = SHEET_ROWS - self._sheet_rows
+            fitting, table = table.head(room), table.slice(room)
+            for block in _rows(fitting, pieces, self._sheet_rows + 2):
+                self._sheet_bytes += len(block)
+                self._book.write(block)
+            self._sheet_rows += fitting.height
+
+    def finish(self) -> None:
+        if not self._top:  # A table with no rows still has a sheet with its header.
+            self.write(Frame(self._columns, self._header.values.clear()))
+        self._end_sheet()
+
+    def _begin_sheet(self) -> None:
+        self._book.begin_sheet(self._target.layout.title)
+        self._book.write(self._top)
+        self._sheet_rows = self._sheet_bytes = 0
+
+    def _end_sheet(self) -> None:
+        self._book.write(b"</sheetData>")
+        self._book.end_sheet()
 
 
 def _rows(table: pl.DataFrame, pieces: list[Piece], first: int) -> Iterator[bytes]:

@@ -1,0 +1,32 @@
+"""The column types of a typed format, which all the files of one export share."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass
+class Types:
+    """The Parquet types that hold every value so far, by column name. Files that must agree share one of these."""
+
+    schema: dict[str, "pl.DataType"] = field(default_factory=dict)
+    filled: set[str] = field(default_factory=set)  # The other columns have had only nulls, and may take any type.
+    digits: dict[str, tuple[int, int]] = field(default_factory=dict)  # What a decimal needs before and after its point.
+    widened: dict[str, bool] = field(default_factory=dict)  # The columns made text, and whether that was reported.
+    changes: int = 0  # A file that was finished before this last grew must be written again.
+
+    def dump(self) -> Any:
+        """The same as plain values and bytes. An empty table carries the schema."""
+        import polars as pl
+
+        schema = pl.DataFrame(schema=self.schema).write_ipc(None).getvalue() if self.schema else b""
+        return [schema, sorted(self.filled), self.digits, self.widened, self.changes]
+
+    @classmethod
+    def load(cls, dumped: Any) -> "Types":
+        import polars as pl
+
+        schema, filled, digits, widened, changes = dumped
+        return cls(dict(pl.read_ipc(schema).schema) if schema else {}, set(filled), digits, widened, changes)

@@ -1,0 +1,87 @@
+"""The files that an export writes for its job, and the checkpoint that is saved with them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import BinaryIO
+
+from exportjobs.exports.formats import FORMATS, file_name
+from exportjobs.exports.formats.base import Writer, open_writer
+from exportjobs.exports.formats.schema import Types
+from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.write.checkpoint import Checkpoint, Checkpoints, OpenFile, Stage
+from exportjobs.exports.write.parts import part_stem
+from exportjobs.exports.write.pipeline import Plan
+from exportjobs.results.output import Outputs
+from exportjobs.tasks.context import Context
+
+
+@dataclass
+class FileInProgress:
+    writer: Writer
+    rows: int
+
+    def checkpoint(self) -> OpenFile:
+        return OpenFile(self.rows, self.writer.checkpoint())
+
+
+class JobFiles:
+    def __init__(
+        self, ctx: Context, plan: Plan, outputs: Outputs, checkpoints: Checkpoints, checkpoint: Checkpoint
+    ) -> None:
+        self._ctx, self._plan, self._outputs, self._checkpoints = ctx, plan, outputs, checkpoints
+        self.checkpoint = checkpoint
+        self.types = Types.load(checkpoint.types) if checkpoint.types else Types()
+        # Otherwise an export with `resume_by` is saved only between files.
+        self.saves_within_files = bool(plan.resumes) and FORMATS[plan.request.format].resumable
+        self._last_file_was_saved = False
+        self._saved_rows = checkpoint.rows
+
+    @property
+    def has_unsaved_rows(self) -> bool:
+        return self.checkpoint.rows > self._saved_rows
+
+    @property
+    def count(self) -> int:
+        """How many files are finished."""
+        return len(self._outputs.files)
+
+    @contextmanager
+    def open(self, index: int, columns: Sequence[SourceColumn], saved: OpenFile) -> Iterator[FileInProgress]:
+        """Begin or continue a file. When the block ends, it is finished and takes that place among the job's files."""
+        request, stem, outputs = self._plan.request, self.checkpoint.stem, self._outputs
+        name = file_name(part_stem(stem, index + 1) if request.part_mb else stem, request.format, request.compression)
+        with outputs.open(name, resume=self.saves_within_files) as out:
+            target = replace(
+                self._plan.target(out, self._ctx.warn),
+                types=self.types,
+                resumable=self.saves_within_files,
+                rows_before=self.checkpoint.rows,
+            )
+            with open_writer(request.format, target, columns, saved.writer_state) as writer:
+                file = FileInProgress(writer, saved.rows)
+                yield file
+            self._last_file_was_saved = outputs.unfinished is not None
+        outputs.put_last(index, file.rows)
+        self.checkpoint.type_versions[index : index + 1] = [None if writer.is_draft else self.types.changes]
+
+    def read(self, index: int) -> BinaryIO:
+        return self._outputs.read(self._outputs.files[index])
+
+    def is_save_due(self) -> bool:
+        return self.saves_within_files and self._checkpoints.is_due()
+
+    def save(self, stage: Stage) -> None:
+        checkpoint = self.checkpoint
+        checkpoint.stage, checkpoint.types, checkpoint.warnings = stage, self.types.dump(), self._ctx.warnings
+        self._checkpoints.save(checkpoint)
+        self._saved_rows = checkpoint.rows
+
+    def save_between_files(self, stage: Stage) -> None:
+        """Save after a file is finished, if no save can come within the next, or if the last save has it unfinished.
+
+        A finished file is never opened for writing again, so a later attempt would have to copy it.
+        """
+        has_no_other_saves = self._plan.resumes and self._plan.request.part_mb and not self.saves_within_files
+        if self._last_file_was_saved or has_no_other_saves:
+            self.save(stage)
