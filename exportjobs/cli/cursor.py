@@ -1,14 +1,18 @@
-"""The file in which `exportjobs export --incremental` keeps its cursor."""
+"""The file in which `exportjobs export --incremental` keeps its cursor, and the names of its increments."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from exportjobs.client.files import destination, held_beside
+from exportjobs.client.files import destination, held_beside, plain_name
+from exportjobs.client.parts import holder, name_of_set
 from exportjobs.disk import sync_to_disk
 from exportjobs.errors import ConfigError
 from exportjobs.job import Job
+
+MOST_CHARACTERS = 1 << 20  # A cursor grows with the number of transactions that it waits for.
 
 
 class CursorFile:
@@ -26,10 +30,12 @@ class CursorFile:
             state = cls(path)
             if path.exists():
                 with path.open(encoding="utf-8-sig", errors="replace") as file:
-                    text = file.read(1000).strip()
-                if not re.fullmatch(r"[\w-]{0,500}", text, re.ASCII):
+                    text = file.read(MOST_CHARACTERS + 1).strip()
+                if len(text) > MOST_CHARACTERS or not re.fullmatch(r"[\w-]*", text, re.ASCII):
                     raise ConfigError(f"{given} holds no cursor; name a new file, or remove it to export every row")
                 state.since = text or None
+            if holder(output) != output and output.exists() and (output.is_dir() or output.stat().st_size):
+                raise ConfigError(f"{output} may hold an earlier increment; move it away, or give -o a folder")
             yield state
 
     def advance(self, job: Job, saved: Path) -> None:
@@ -44,3 +50,13 @@ class CursorFile:
             file.write(f"{job.next_since}\n")
         sync_to_disk(draft)
         draft.replace(self._path)
+
+
+def unused_path(target: Path, job: Job) -> Path:
+    """Return where to save an increment. In a folder, a name that is taken gets a number, which sorts after it."""
+    if holder(target) != target:
+        return target
+    name = plain_name(job.file.name) if job.file else name_of_set(job.files)
+    stem = re.sub(r"\.\w+(\.gz|\.zst)?$", "", name) if job.file else name
+    names = itertools.chain([name], (f"{stem}_{number:04}{name[len(stem) :]}" for number in itertools.count(2)))
+    return next(path for path in map(target.joinpath, names) if not path.exists())

@@ -104,7 +104,7 @@ def export(
             nullcontext() if incremental is None else CursorFile.held(incremental, target) as cursor,
             Display(sys.stderr.isatty() if progress is None else progress) as display,
         ):
-            saved = run.export(request | {"since": cursor.since} if cursor else request, target, display)
+            saved = run.export(request | {"since": cursor.since} if cursor else request, target, display, not cursor)
             if cursor and run.job:
                 cursor.advance(run.job, saved)
     except (ExportJobsError, OSError) as error:
@@ -167,6 +167,8 @@ def _request(
     **options: Any,
 ) -> dict[str, Any]:
     format, compression, tabs = file_kind(name, format, compression)
+    if name.name and not (compression or part_mb):  # A file's name overrides a dataset's default compression.
+        compression = UNCOMPRESSED
     if options["delimiter"] in ("tab", r"\t") or (tabs and options["delimiter"] is None):
         options["delimiter"] = "\t"
     return {

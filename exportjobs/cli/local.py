@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from exportjobs.cli import Interrupted, config
+from exportjobs.cli.cursor import unused_path
 from exportjobs.cli.display import Display
 from exportjobs.cli.request import check_name_fits
 from exportjobs.client import JobFailed, TimedOut
@@ -35,7 +36,7 @@ class LocalRun:
     deadline: float
     job: Job | None = None  # as last seen, for the report
 
-    def export(self, request: dict[str, Any], target: Path, display: Display) -> Path:
+    def export(self, request: dict[str, Any], target: Path, display: Display, replaces: bool = True) -> Path:
         fields = {name: value for name, value in request.items() if value is not None}
         if "webhook_url" in fields:
             raise ConfigError("--webhook-url needs a service, so it goes with --url")
@@ -49,7 +50,8 @@ class LocalRun:
                 check_name_fits(target, fields, lambda: [msgspec.to_builtins(dataset.describe())])
                 self.job = jobs.submit(dataset, fields, owner=self.owner, admin=True)
                 with jobs:
-                    return _save(jobs, self._wait(jobs, self.job, display), target)
+                    job = self._wait(jobs, self.job, display)
+                    return _save(jobs, job, target if replaces else unused_path(target, job))
         except KeyboardInterrupt:
             raise Interrupted("interrupted; nothing was saved") from None
 

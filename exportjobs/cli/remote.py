@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from exportjobs.cli import Interrupted
+from exportjobs.cli.cursor import unused_path
 from exportjobs.cli.display import Display
 from exportjobs.cli.pickup import kept_key
 from exportjobs.cli.request import check_name_fits
@@ -24,7 +25,7 @@ class RemoteRun:
     deadline: float
     job: RemoteJob | None = None  # as last seen, for the report
 
-    def export(self, request: dict[str, Any], target: Path, display: Display) -> Path:
+    def export(self, request: dict[str, Any], target: Path, display: Display, replaces: bool = True) -> Path:
         with (
             Client(self.url, self.token, timeout=self._left()) as client,
             kept_key(target, self.url.rstrip("/"), self.token, request) as key,
@@ -34,7 +35,8 @@ class RemoteRun:
                 self.job = client.export(**request, idempotency_key=key)
                 self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
                 show_bytes = partial(display.show_bytes, total=sum(file.bytes for file in files_of(self.job)))
-                return self.job.save(target, self._left(), progress=show_bytes if display.watched else None)
+                path = target if replaces else unused_path(target, self.job)
+                return self.job.save(path, self._left(), progress=show_bytes if display.watched else None)
             except KeyboardInterrupt:
                 raise Interrupted(f"interrupted; {self._cancel(request, key)}") from None
 

@@ -38,10 +38,14 @@ def path_of_file(target: Path, name: str) -> Path:
     return target / plain_name(name) if target.is_dir() else target
 
 
+def name_of_set(parts: Sequence[JobFile]) -> str:
+    return plain_name(_NUMBERED.sub(r"\1", parts[0].name))
+
+
 def _folder_for(target: Path, parts: Sequence[JobFile]) -> Path:
     """Like a file, the set goes inside `target` if that is some other folder, and replaces an earlier set."""
     if holder(target) == target:
-        target = (target / plain_name(_NUMBERED.sub(r"\1", parts[0].name))).resolve()
+        target = (target / name_of_set(parts)).resolve()
     check_replaceable(target)
     return target
 

@@ -21,6 +21,7 @@ table = "t"
 columns = ["id"]
 changed_by = "at"
 overlap = 60
+filename = "a-{date}"
 
 [datasets.plain]
 source = "sqlite:///source.db"
@@ -33,7 +34,7 @@ def db(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("jobs.toml").write_text(CONFIG)
     with Database("sqlite", None, tmp_path) as db:
-        db.create("t", "id integer, at datetime", [(1, "2020-01-01"), (2, "2020-01-01")])
+        db.create("t", "id integer, at datetime", [(1, "2020-01-01"), (2, "2021-01-01")])
         yield db
 
 
@@ -49,18 +50,39 @@ def run(*words, dataset="changes", state="state"):
 
 def ids(*words):
     assert (result := run(*words)).exit_code == 0, result.output
-    return Path("out.csv").read_text().split()[1:]
+    return Path("out.csv").replace("loaded.csv").read_text().split()[1:]
 
 
 @pytest.mark.parametrize("has_service", [True, False])
 def test_each_run_saves_what_has_changed(db, request, has_service):
     place = ["--url", request.getfixturevalue("url")] if has_service else ["--config", "jobs.toml"]
-    assert [ids(*place), ids(*place)] == [["1", "2"], []]
-    db.execute("update t set at = current_timestamp where id = 2")
-    assert ids(*place) == ["2"]
+    assert [ids(*place), ids(*place)] == [["1", "2"], ["2"]]
+    db.execute("update t set at = current_timestamp where id = 1")
+    assert [ids(*place), ids(*place)] == [["1", "2"], ["1"]]
     assert not [name for name in os.listdir() if name.startswith(".")]
     refused = run(*place, "--where", "id>0")
     assert (refused.exit_code, "another dataset, owner, context, params or filter" in refused.output) == (2, True)
+
+
+@pytest.mark.parametrize("has_service", [True, False])
+def test_no_increment_is_replaced(db, request, has_service):
+    place = ["--url", request.getfixturevalue("url")] if has_service else ["--config", "jobs.toml"]
+    assert run(*place).exit_code == 0
+    before = Path("out.csv").read_text(), Path("state").read_text()
+    refused = run(*place)
+    assert (refused.exit_code, "may hold an earlier increment" in refused.output) == (2, True)
+    assert (Path("out.csv").read_text(), Path("state").read_text()) == before
+    for folder, more in [("files", []), ("parts", ["--part-mb", "1"])]:
+        Path(folder).mkdir()
+        assert [run(*place, "-o", folder, *more, state=f"{folder}.cur").exit_code for _ in range(3)] == [0, 0, 0]
+        saved = sorted(Path(folder).rglob("*.csv"))
+        assert [path.read_text().split() for path in saved] == [["id", "1", "2"], ["id", "2"], ["id", "2"]]
+
+
+def test_a_column_of_epoch_milliseconds_gets_a_message_with_the_cure(db):
+    db.execute("update t set at = 1700000000000")
+    result = run("--config", "jobs.toml")
+    assert (result.exit_code, "unixepoch" in result.output, "Traceback" in result.output) == (3, True, False)
 
 
 def test_the_cursor_stays_unless_the_file_is_verified_and_saved(db, url, monkeypatch):
@@ -77,7 +99,7 @@ def test_the_cursor_stays_unless_the_file_is_verified_and_saved(db, url, monkeyp
 def test_a_state_file_that_a_windows_editor_has_saved_is_read(db):
     assert ids("--config", "jobs.toml") == ["1", "2"]
     Path("state").write_text(Path("state").read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert ids("--config", "jobs.toml") == []
+    assert ids("--config", "jobs.toml") == ["2"]
 
 
 def test_misuse_is_refused_and_no_file_is_harmed(db, url):
@@ -91,6 +113,7 @@ def test_misuse_is_refused_and_no_file_is_harmed(db, url):
         result = run("--url", url, *words, **options)
         assert (result.exit_code, message in result.output) == (2, True), result.output
     assert Path("jobs.toml").read_text() == CONFIG
+    Path("out.csv").unlink()
     with held_beside(Path("state").absolute(), "lock", 0o600):
         assert "another run" in run("--url", url).output
     assert not Path("state").exists()
@@ -100,7 +123,7 @@ def test_the_client_and_openapi_have_since(db, url):
     with Client(url) as client:
         first = client.export("changes").wait()
         later = client.export("changes", since=first.next_since).wait()
-        assert (first.file.rows, later.file.rows) == (2, 0)
+        assert (first.file.rows, later.file.rows) == (2, 1)
     schemas = requests.get(f"{url}/openapi.json", timeout=60).json()["components"]["schemas"]
     assert "since" in schemas["DatasetRequest"]["properties"]
     assert "next_since" in schemas["Job"]["properties"]

@@ -13,6 +13,7 @@ from tests.support.threaded import serving
 
 CONFIG = """
 datasets.a = {source = "sqlite:///source.db", query = "select 1 as n"}
+datasets.packed = {source = "sqlite:///source.db", query = "select 1 as n", defaults = {compression = "gzip"}}
 datasets.all = {datasets = ["a"]}
 datasets.book = {datasets = ["a"], defaults = {format = "xlsx"}}
 """
@@ -39,6 +40,8 @@ def test_a_name_that_does_not_fit_starts_no_job(tmp_path, monkeypatch, has_servi
             assert (result.exit_code, words.split()[2] in result.output, submits) == (2, True, []), result.output
         for words in ["all -o all.zip", "book -o book.zip --format csv", "a -o a.csv"]:
             assert run(words).exit_code == 0
+
+        assert (run("packed -o orders.txt").exit_code, Path("orders.txt").read_text()) == (0, "n\n1\n")
 
         assert [run(words).exit_code for words in ["a -o set --part-mb 1", "a -o set"]] == [0, 2]
         assert sorted(path.name for path in Path("set").iterdir()) == ["_SUCCESS", "a-00001.csv"]

@@ -1,7 +1,6 @@
 """`changed_by` on a `QuerySetDataset`."""
 
 from datetime import UTC, datetime, timedelta
-from unittest import mock
 
 import pytest
 
@@ -20,8 +19,8 @@ def increments(url):
     things = open_shop(url, rows=0, TIME_ZONE="America/Los_Angeles").Thing.objects
     from exportjobs.contrib.django import QuerySetDataset
 
-    for _ in range(3):
-        things.create(at=datetime(2020, 1, 1, tzinfo=UTC))
+    for year in (2020, 2022, 2021):
+        things.create(at=datetime(year, 1, 1, tzinfo=UTC))
     jobs = Manager(workers=1)
     jobs.register(QuerySetDataset("things", lambda ctx: things.order_by("id"), columns=["id"], changed_by="at"))
 
@@ -38,7 +37,7 @@ def increments(url):
         assert export(since)[0] == [b"2"]
 
 
-def test_a_changed_queryset_exports_every_row_but_a_moving_clock_is_no_change(tmp_path):
+def test_a_changed_queryset_exports_every_row_even_if_only_a_time_has_moved(tmp_path):
     in_own_process(edits, tmp_path, "sqlite:///shop.db")
 
 
@@ -46,8 +45,8 @@ def edits(url):
     things = open_shop(url, rows=0).Thing.objects
     from exportjobs.contrib.django import QuerySetDataset
 
-    for _ in range(3):
-        things.create(at=datetime(2020, 1, 1, tzinfo=UTC))
+    for year in (2020, 2022, 2021):
+        things.create(at=datetime(year, 1, 1, tzinfo=UTC))
     now = datetime.now(UTC).replace(microsecond=5)
 
     def export(since, **filters):
@@ -57,9 +56,7 @@ def edits(url):
 
     since, first = export(None, id__gt=1, at__lt=now)
     assert first == (2, False)
-    with mock.patch("exportjobs.exports.read.cursors.time", time=lambda: now.timestamp() + 86400):
-        assert export(since, id__gt=1, at__lt=now + timedelta(1))[1] == (0, False)
-        assert export(since, id__gt=1, at__lt=now)[1] == (0, False)
+    assert export(since, id__gt=1, at__lt=now)[1] == (1, False)
     assert export(since, id__gt=1, at__lt=now + timedelta(1))[1] == (2, True)
     since, widened = export(since, id__gt=0, at__lt=now)
-    assert (widened, export(since, id__gt=0, at__lt=now)[1]) == ((3, True), (0, False))
+    assert (widened, export(since, id__gt=0, at__lt=now)[1]) == ((3, True), (1, False))

@@ -8,6 +8,7 @@ from tests.support.processes import MissingProgram, program
 from tests.support.service import ROOT
 
 VERSION_1 = "77f0a6e"
+VERSION_2 = "eed47e6"
 
 
 def unpack(commit, folder):

@@ -19,6 +19,7 @@ from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOption
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
+from exportjobs.exports.read.resume_key import Start
 from exportjobs.exports.sources.base import Session, Source
 from exportjobs.exports.sql.select import Dialect, Relation, Select
 from exportjobs.exports.write.pipeline import Plan
@@ -89,13 +90,20 @@ class QuerySetDataset(DatabaseDataset):
             yield rows
 
     @contextmanager
-    def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
+    def read(
+        self,
+        ctx: Context,
+        request: ExportRequest,
+        limit: int | None,
+        start: Start | None = None,
+        sessions: Mapping[str, Session] = {},
+    ) -> Iterator[Rows]:
         from exportjobs.contrib.django.conversions import labelled  # which loads polars
 
         outputs = self._query(ctx, request).outputs
         untyped = [name for name, column in self.declared.items() if request.format in FOR_PEOPLE and not column.type]
         choices = {name: outputs[name].choices for name in untyped if outputs[name].choices}
-        with super().read(ctx, request, limit) as rows:
+        with super().read(ctx, request, limit, start, sessions) as rows:
             columns = [
                 SourceColumn(column.name, Kind.TEXT) if column.name in choices else column for column in rows.columns
             ]

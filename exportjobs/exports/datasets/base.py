@@ -14,7 +14,8 @@ from exportjobs.exports.model.defaults import Defaults, as_given, with_host_zone
 from exportjobs.exports.model.filenames import FileName
 from exportjobs.exports.model.request import MOST_ROWS, ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.read.resume_key import ResumedRequest, Start
+from exportjobs.exports.read.resume_key import Start
+from exportjobs.exports.sources.base import Session
 from exportjobs.exports.write.exporter import export
 from exportjobs.exports.write.pipeline import Plan
 from exportjobs.exports.write.polars_fork import require_working_polars
@@ -127,7 +128,11 @@ class Dataset(Task):
     def plan(self, ctx: Context, request: Mapping[str, Any]) -> Plan:
         """Settle the export for a request that `validate` returned. Lazy labels are read here, on the job's thread."""
         parsed = parse_request(with_host_zone(request, ctx.context), self.max_rows)
-        stem = self._filename.stem(self.params.parse(parsed.params), parsed.options.timezone) if self._filename else ""
+        stem = (
+            self._filename.stem(self.params.parse(parsed.params), parsed.options.timezone, ctx)
+            if self._filename
+            else ""
+        )
         if not stem.strip(". "):  # Blank params would leave nothing but the extension.
             stem = self.name
         layout, types = declared.layout(self.name, self.declared), self.types
@@ -146,12 +151,7 @@ class Dataset(Task):
 
     def export(self, ctx: Context, request: Mapping[str, Any]) -> None:
         plan = self.plan(ctx, request)
-
-        def read(limit: int | None, start: Start | None) -> AbstractContextManager[Rows]:
-            fields = msgspec.structs.asdict(plan.request)
-            return self.read(ctx, ResumedRequest(**fields, start=start) if start else plan.request, limit)
-
-        export(ctx, plan, read)
+        export(ctx, plan, lambda limit, start: self.read(ctx, plan.request, limit, start))
 
     @abstractmethod
     def check(self) -> Sequence[SourceColumn] | None:
@@ -166,7 +166,15 @@ class Dataset(Task):
         """Raise `InvalidRequest` for what can quickly be seen to be wrong in `columns` and `where`."""
 
     @abstractmethod
-    def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> AbstractContextManager[Rows]: ...
+    def read(
+        self,
+        ctx: Context,
+        request: ExportRequest,
+        limit: int | None,
+        start: Start | None = None,
+        sessions: Mapping[str, Session] = {},
+    ) -> AbstractContextManager[Rows]:
+        """Read the rows. With `resume_by` they may begin at `start`. `sessions` come from a bundle's `one_snapshot`."""
 
 
 def check_names(request: ExportRequest, names: Collection[str]) -> None:

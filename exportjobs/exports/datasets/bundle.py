@@ -97,13 +97,17 @@ class Bundle(Dataset):
         is_workbook = whole.request.format == "xlsx"
         with (
             ctx.output(whole.file_name if is_workbook else f"{whole.stem}.zip") as file,
-            one_snapshot(ctx, [(member, plan.request) for member, plan in plans.items()]),
+            one_snapshot(ctx, [(member, plan.request) for member, plan in plans.items()]) as sessions,
         ):
             container = (WorkbookFile if is_workbook else ZipFile)(ctx, whole, file)
-            shares = _shares([estimated_rows(ctx, member, plan) for member, plan in plans.items()])
+            shares = _shares([estimated_rows(ctx, member, plan, sessions) for member, plan in plans.items()])
             progress = Progress(ctx)
             for (member, plan), share in zip(plans.items(), shares, strict=True):
-                with ctx.stage(share), _naming(member), member.read(ctx, plan.request, plan.limit) as rows:
+                with (
+                    ctx.stage(share),
+                    _naming(member),
+                    member.read(ctx, plan.request, plan.limit, None, sessions) as rows,
+                ):
                     container.add(plan, progress.track(plan, rows, share))
             container.finish()
         ctx.next_since = None  # A member's cursor says nothing about the others.
@@ -125,7 +129,7 @@ class Bundle(Dataset):
     def check_choice(self, request: ExportRequest) -> None:
         """`validate` refuses `columns` and `where` altogether."""
 
-    def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> NoReturn:
+    def read(self, ctx: Context, request: ExportRequest, limit: int | None, *_: object, **__: object) -> NoReturn:
         raise InvalidRequest(f"{self.name!r} is a bundle of datasets, and has no rows of its own", field="dataset")
 
 

@@ -4,13 +4,10 @@ import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from contextvars import ContextVar
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
-
-from msgspec import structs
 
 from exportjobs.errors import ConfigError, JobError, unknown
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
@@ -21,12 +18,14 @@ from exportjobs.exports.model.passthrough import can_pass_through
 from exportjobs.exports.model.request import ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
-from exportjobs.exports.read.changes import Changes
-from exportjobs.exports.read.cursors import Cursor, query_digests, scope_of
+from exportjobs.exports.read.changes import HELD_BY_ROWS, Changes
+from exportjobs.exports.read.cursors import Cursor, scope_of, source_of
+from exportjobs.exports.read.identity import source_digest
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.read.ranges import split
-from exportjobs.exports.read.resume_key import ResumedRequest, check_key, read_by_key
+from exportjobs.exports.read.resume_key import Start, check_key, check_order, key_names, read_by_key
 from exportjobs.exports.sources.base import Session, Source, bad_query
+from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.comparisons import Zones, with_comparisons
 from exportjobs.exports.sql.select import Dialect, Relation, Select
@@ -34,14 +33,18 @@ from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
-# The sessions that `one_snapshot` has opened, by their sources' keys.
-shared_sessions: ContextVar[Mapping[str, Session]] = ContextVar("shared_sessions")
-
-QUERY_CHANGED = "The dataset's query is not the one that since came from, so this export holds every row."
+SOURCE_CHANGED = (
+    "This export holds every row, since the dataset's query, columns or source are not known to be those that since "
+    "came from, or a materialized view has been refreshed."
+)
+VIEW_HIDDEN = (
+    "This export holds every row, since a change to the view {!r} would go unseen. "
+    "Grant SHOW VIEW to the dataset's user."
+)
 
 
 class DatabaseOptions(DatasetOptions, total=False):
-    resume_by: str | None
+    resume_by: str | Sequence[str] | None
     changed_by: str | None
     overlap: float | timedelta | None  # in seconds
 
@@ -58,24 +61,23 @@ class DatabaseDataset(Dataset):
     def __init__(
         self, name: str, params: Params, order_by: Sequence[str] = (), **options: Unpack[DatabaseOptions]
     ) -> None:
-        self.resume_by = resume_by = options.pop("resume_by", None)
+        resume_by = options.pop("resume_by", None)
+        self.resume_by = () if resume_by is None else key_names(name, resume_by)
         self.changed_by, overlap = options.pop("changed_by", None), options.pop("overlap", None)
         super().__init__(name, params, **options)  # type: ignore[misc]
         if self.changed_by is None and overlap is not None:
             raise ConfigError(f"{name}: overlap goes with changed_by")
         self._changes = None if self.changed_by is None else Changes(name, self.changed_by, overlap)
         self._order_by = list(order_by)
-        if resume_by is not None:
-            if not (isinstance(resume_by, str) and resume_by.strip()) or _is_descending(resume_by):
-                raise ConfigError(f"{name}: resume_by must be the name of one column")
-            if self._order_by not in ([], [resume_by]):
+        if self.resume_by:
+            if self._order_by not in ([], list(self.resume_by)):
                 raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
-            self._order_by = [resume_by]
+            self._order_by = list(self.resume_by)
 
     @property
     def compared_columns(self) -> list[str]:
         """The columns that the dataset's own options sort or filter by, whether or not they are exported."""
-        return [name for name in (self.resume_by, self.changed_by) if name]
+        return [name for name in (*self.resume_by, self.changed_by) if name]
 
     def validate(
         self, request: Mapping[str, Any], owner: str | None, context: Mapping[str, Any] = {}
@@ -107,25 +109,34 @@ class DatabaseDataset(Dataset):
         return session.describe(relation)
 
     @contextmanager
-    def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
+    def read(
+        self,
+        ctx: Context,
+        request: ExportRequest,
+        limit: int | None,
+        start: Start | None = None,
+        sessions: Mapping[str, Session] = {},
+    ) -> Iterator[Rows]:
         source, relation = self.locate(ctx, request)
-        shared = shared_sessions.get({}).get(source.key)
-        # A shared session has its snapshot already, which is too late for a cursor.
-        cursor = self._job_cursor(ctx, request) if self._changes and not shared else None
+        shared = sessions.get(source.key)
+        changes = (
+            None if shared else self._changes
+        )  # A shared session has its snapshot, which is too late for a cursor.
         with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
-            set_next_since = None
-            if self._changes and cursor:
-                request = structs.replace(request, since=str(cursor))
-                set_next_since = self._changes.start(ctx, session, source.dialect, cursor, request.rows is not None)
+            horizon = changes.horizon(ctx, session) if changes and request.rows is None else None
             select = self.select(session, relation, request, limit)
-            if set_next_since:
-                set_next_since(select)
+            identity = session.identity(relation) if changes or (self.resume_by and not shared) else Identity()
+            digest = source_digest(identity, [*self._offered(select.available).values(), *self.types.values()])
+            if changes:
+                cursor = self._trusted_cursor(ctx, request, identity, digest)
+                select = self._increment(ctx, session, select, cursor, identity, horizon)
+            session.prepare(select)
             streams = 1 if shared and not source.shares_snapshots else self.streams
             fetch = partial(self.fetch, ctx, source, session, streams)
-            start = request.start if isinstance(request, ResumedRequest) else None
             with (
                 read_by_key(session, fetch, select, source.dialect, start) if self.resume_by else fetch(select) as rows
             ):
+                rows = rows._replace(source_identity=digest)
                 yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
 
     @contextmanager
@@ -151,8 +162,9 @@ class DatabaseDataset(Dataset):
         has_types = bool(self.types)
         select = replace(select, for_csv=can_pass_through(request, select.columns, self.source_timezone, has_types))
         if self._changes:
-            select = self._changes.narrow(select, dialect, request.since)
-        session.prepare(select)
+            self._changes.column(columns, dialect)
+        if self.resume_by:
+            check_order(session, select)
         return select
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
@@ -160,17 +172,37 @@ class DatabaseDataset(Dataset):
         dataset = (self.name, self.changed_by, self.source_timezone, self.declared_query)
         return Cursor.of(request, scope_of(dataset, request, params, owner, context, self.context_names))
 
-    def _job_cursor(self, ctx: Context, request: ExportRequest) -> Cursor:
-        """A query that a job makes is known too late to refuse the request, so a change exports every row."""
+    def _trusted_cursor(self, ctx: Context, request: ExportRequest, identity: Identity, digest: str) -> Cursor:
+        """The source is known too late to refuse the request, so another source's cursor is only set aside."""
         cursor = self._cursor(request, ctx.owner, ctx.context)
-        if self.declared_query is not None:
+        query = self.definition(ctx, request) if self.declared_query is None else None
+        source = source_of((digest, identity.version, query), ctx.context)
+        if cursor.source == source:
             return cursor
-        query = query_digests(*self.definition(ctx, request), ctx.context)
-        if set(query) & set(cursor.query):
-            return structs.replace(cursor, query=query)
         if request.since is not None:
-            ctx.warn("cursor_reset", QUERY_CHANGED)
-        return Cursor(cursor.scope, query=query)
+            ctx.warn("cursor_reset", VIEW_HIDDEN.format(view) if (view := identity.hidden_view) else SOURCE_CHANGED)
+        return Cursor(cursor.scope, source=source)
+
+    def _increment(
+        self,
+        ctx: Context,
+        session: Session,
+        select: Select,
+        cursor: Cursor,
+        identity: Identity,
+        horizon: Horizon | None,
+    ) -> Select:
+        """Set the job's `next_since`, and return the statement for the rows that changed since the cursor."""
+        assert self._changes
+        stamp = self._changes.column(select.available, self.dialect_of(select.relation))
+        if horizon is None:
+            ctx.warn("cursor_held", HELD_BY_ROWS)
+            ctx.next_since = str(cursor)
+        else:
+            if identity.has_remote_tables:
+                horizon = horizon._replace(follows_rows=True, is_replica=True)
+            ctx.next_since = str(self._changes.advance(ctx, session, select, stamp, cursor, horizon))
+        return self._changes.narrow(session, select, stamp, cursor)
 
     def _choice(self, relation: Relation, available: tuple[SourceColumn, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""

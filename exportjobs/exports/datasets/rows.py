@@ -1,6 +1,6 @@
 """Rows that Python code yields, as a dataset: a generator, a cursor, an ORM's result or an Arrow stream."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Unpack
 
@@ -10,6 +10,8 @@ from exportjobs.exports.model.columns import unique_names
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_rows
+from exportjobs.exports.read.resume_key import Start
+from exportjobs.exports.sources.base import Session
 from exportjobs.exports.sources.python.filters import value_test
 from exportjobs.exports.sources.python.shapes import no_such_column
 from exportjobs.tasks.context import Context
@@ -45,7 +47,14 @@ class RowsDataset(Dataset):
         check_names(request, self.declared)
 
     @contextmanager
-    def read(self, ctx: Context, request: ExportRequest, limit: int | None) -> Iterator[Rows]:
+    def read(
+        self,
+        ctx: Context,
+        request: ExportRequest,
+        limit: int | None,
+        start: Start | None = None,
+        sessions: Mapping[str, Session] = {},
+    ) -> Iterator[Rows]:
         if request.columns or request.where:
             self.check_choice(request)
         given = self._rows(ctx, **self.params.parse(request.params))

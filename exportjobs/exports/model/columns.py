@@ -73,6 +73,10 @@ class OpaqueColumn(SourceColumn):
     """Text for a type whose values the database cannot compare, such as PostgreSQL's `xml`."""
 
 
+class StampColumn(SourceColumn):
+    """A `changed_by` column in SQLite. In a filter, a cell that holds no time counts as NULL."""
+
+
 class UntypedColumn(SourceColumn):
     """A column with no type that we know, such as `count(*)` in SQLite. Each frame gives it the kind of its values."""
 

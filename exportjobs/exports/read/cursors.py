@@ -1,34 +1,54 @@
-"""`since` and `next_since`: the place up to which an export has seen every change, as opaque text."""
+"""`since` and `next_since`: the time up to which an export has seen every change, as opaque text."""
 
 import base64
 import hashlib
-import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from exportjobs.exports.model.request import ExportRequest, invalid
-from exportjobs.exports.sources.base import OpenWriters
+from exportjobs.exports.sources.changes import Horizon
 from exportjobs.tasks import context_digest, django
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+class OpenWriters(NamedTuple):
+    """The transactions that began before `moment`, and were still open when an export read. See `Horizon`."""
+
+    moment: datetime
+    ids: tuple[tuple[int, int], ...]
+    id_kind: str
+
+
+class _CursorOfVersion2(msgspec.Struct, array_like=True):
+    """It does not know its source, so only its scope is of use."""
+
+    scope: bytes
+    moment: datetime | None
+    open_writers: tuple[datetime, int] | None
+    query: tuple[bytes, ...]
 
 
 class Cursor(msgspec.Struct, frozen=True, array_like=True):
     """Each change that the export did not see has a time of `moment` or later. With no moment, any row may have one."""
 
-    scope: bytes
+    scope: bytes  # See `scope_of`. A request with another scope is refused.
     moment: datetime | None = None
-    open_writers: OpenWriters | None = None  # The transactions that kept `moment` from moving on.
-    query: tuple[bytes, ...] = ()  # See `query_digests`. It is empty where the scope covers the query.
+    open_writers: OpenWriters | None = None  # They kept `moment` from moving on.
+    source: bytes = b""  # See `source_of`. A job that finds another source exports every row.
 
     @classmethod
     def parse(cls, text: str) -> Self:
         with suppress(ValueError, msgspec.DecodeError):
-            cursor = msgspec.msgpack.decode(base64.urlsafe_b64decode(text + "=="), type=cls)
+            return cls(_decode(text, _CursorOfVersion2).scope)
+        with suppress(ValueError, msgspec.DecodeError):
+            cursor = _decode(text, cls)
             moments = filter(None, [cursor.moment, cursor.open_writers and cursor.open_writers.moment])
-            if str(cursor) == text and all(moment.tzinfo is UTC and 1000 < moment.year < 9000 for moment in moments):
+            if all(moment.tzinfo is UTC and 1000 < moment.year < 9000 for moment in moments):
                 return cursor
         raise invalid("since", "must be the next_since of an earlier export")
 
@@ -44,14 +64,43 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True):
             )
         return cursor
 
+    def settled(self, horizon: Horizon) -> tuple[datetime | None, OpenWriters | None]:
+        """Return a time such that all transactions that began before it have ended, and those that are still awaited.
+
+        An open transaction that was not open at the earlier export began after it.
+        """
+        if horizon.moment is None or not horizon.open_ids:
+            return horizon.moment, None
+        latest, earlier = OpenWriters(horizon.moment, horizon.open_ids, horizon.id_kind), self.open_writers
+        if earlier is None or earlier.id_kind != latest.id_kind:
+            return None, latest
+        common = [(max(a[0], b[0]), min(a[1], b[1])) for a in earlier.ids for b in latest.ids]
+        if still_open := tuple((first, end) for first, end in common if first < end):
+            return None, earlier._replace(ids=still_open)
+        return min(earlier.moment, latest.moment), latest
+
     def __str__(self) -> str:
-        return base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")
+        return _encode(self)
+
+
+def _encode(cursor: msgspec.Struct) -> str:
+    return base64.urlsafe_b64encode(msgspec.msgpack.encode(cursor)).decode().rstrip("=")
+
+
+def _decode(text: str, kind: type[S]) -> S:
+    cursor = msgspec.msgpack.decode(base64.urlsafe_b64decode(text + "=="), type=kind)
+    if _encode(cursor) != text:
+        raise ValueError("the text is not a cursor as we write it")
+    return cursor
 
 
 def earlier(first: str | None, second: str | None) -> str | None:
     """Return the cursor for an export that read two snapshots. The second may be of a replica that is behind."""
-    never = datetime.min.replace(tzinfo=UTC)
-    return min(filter(None, [first, second]), key=lambda text: Cursor.parse(text).moment or never, default=None)
+    if not (first and second):
+        return first or second
+    one, other = Cursor.parse(first), Cursor.parse(second)
+    is_behind = one.moment and (other.moment is None or other.moment < one.moment)
+    return second if is_behind and one.source == other.source else first
 
 
 def scope_of(
@@ -73,12 +122,7 @@ def scope_of(
     return hashlib.sha256(chosen).digest()[:12]
 
 
-def query_digests(definition: object, moments: Sequence[float], context: Mapping[str, Any]) -> tuple[bytes, ...]:
-    """Return digests of a query that a job has made. Two queries are the same if they have one in common.
-
-    Their times must be equal, or be equally far from the present, to the minute, as readings of the clock are.
-    """
-    key = context_digest.digest(context_digest.without_presentation(context))  # The query may quote the context.
-    distances = [round((moment - time.time()) / 60) for moment in moments]
-    texts = dict.fromkeys(repr((definition, times)) for times in (list(moments), distances))
-    return tuple(hashlib.sha256(key + text.encode()).digest()[:12] for text in texts)
+def source_of(facts: object, context: Mapping[str, Any]) -> bytes:
+    """Return a digest of what a job found out about its source and its query. The facts may quote the context."""
+    key = context_digest.digest(context_digest.without_presentation(context))
+    return hashlib.sha256(key + repr(facts).encode()).digest()[:12]

@@ -70,7 +70,7 @@ class _KeyRanges:
     """
 
     def __init__(self, select: Select, dialect: Dialect, rows: int) -> None:
-        [(self._key, _)] = select.order
+        self._key = select.order[0][0]  # A key of several columns is split by its first.
         self._select, self._dialect, self._rows = select, dialect, rows
         self._start: Any = None
         self._is_sized = False  # Until a range has been read, the rows may be of any length.

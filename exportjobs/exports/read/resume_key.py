@@ -1,16 +1,19 @@
 """`resume_by`: reading in the order of a key, from any row on, and making sure that the key can be trusted."""
 
 import base64
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import reduce
+from operator import and_
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from exportjobs.errors import JobError
+from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.model.columns import (
     ChoiceColumn,
     EnumColumn,
@@ -20,10 +23,9 @@ from exportjobs.exports.model.columns import (
     UntypedColumn,
     UuidColumn,
 )
-from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import Session
-from exportjobs.exports.sql.select import SQLITE, Condition, Dialect, Select, Value
+from exportjobs.exports.sql.select import SQLITE, AnyOf, Condition, Dialect, Select, Value
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,7 +33,9 @@ if TYPE_CHECKING:
     from exportjobs.exports.model.frames import Frame
 
 SORTED_PREFIX = 255  # MySQL sorts long text by its start alone.
-TWIN_ROWS = 10_000  # How far after a restart to look for a key that the database takes to equal the starting one.
+# After a restart, so many rows are searched for the last key that was written, which the database may take to equal the
+# starting one.
+DUPLICATE_KEY_CHECK_ROWS = 10_000
 
 _PARSERS: dict[Kind, Callable[[str], Any]] = {
     Kind.INTEGER: int,
@@ -47,32 +51,63 @@ _EXACT_IN_SQLITE = (Kind.INTEGER, Kind.TEXT, Kind.BYTES)  # It stores the others
 
 
 class Start(msgspec.Struct, frozen=True):
-    """Where a read goes on. It is the first key that was not written, so that no row with an equal key is passed."""
+    """Where a read goes on. It is the first key that was not written, so that no row with an equal key is passed.
 
-    kind: Kind
-    key: str
-    previous: str  # The last key that was written.
+    Each field goes by the names of the key's columns.
+    """
+
+    kinds: dict[str, Kind]
+    key: dict[str, str]
+    previous: dict[str, str]  # The last key that was written.
 
     @classmethod
     def between(cls, written: "Frame", unwritten: "Frame") -> "Start":
         """Each frame holds only keys."""
-        return cls(unwritten.columns[0].kind, _text(unwritten, 0), _text(written, -1))
+        kinds = {column.name: column.kind for column in unwritten.columns}
+        return cls(kinds, _key_at(unwritten, 0), _key_at(written, -1))
 
+    def tests(self, keys: Sequence[SourceColumn], dialect: Dialect) -> tuple[Condition | AnyOf, ...]:
+        """Return the tests for the rows from this key on. The first lets the database use its index."""
 
-class ResumedRequest(ExportRequest, frozen=True, kw_only=True):
-    """The rest of a request. No caller can send one."""
+        def test(key: SourceColumn, operator: str) -> Condition:
+            return key_condition(key, operator, _PARSERS[self.kinds[key.name]](self.key[key.name]), dialect)
 
-    start: Start
+        if len(keys) == 1:
+            return (test(keys[0], "gte"),)
+        options = tuple(
+            (*(test(key, "gte") for key in keys[:at]), test(last, "gte" if last is keys[-1] else "gt"))
+            for at, last in enumerate(keys)
+        )
+        return test(keys[0], "gte"), AnyOf(keys[0], options)
 
 
 class CannotResume(Exception):
     """The rows that the source has now would not follow on from those that were written."""
 
 
+def key_names(dataset: str, resume_by: object) -> tuple[str, ...]:
+    """Return the columns of a `resume_by` option, or raise `ConfigError`."""
+    names = [resume_by] if isinstance(resume_by, str) else resume_by
+    if not (
+        isinstance(names, list | tuple)
+        and names
+        and all(isinstance(name, str) and name.strip() and not re.search(r"(?i)\sdesc\s*$", name) for name in names)
+        and len(set(names)) == len(names)
+    ):
+        raise ConfigError(f"{dataset}: resume_by must be the name of one column, or a list of different ones")
+    return tuple(names)
+
+
 def check_key(key: SourceColumn, dialect: Dialect) -> None:
     kinds = _EXACT_IN_SQLITE if dialect is SQLITE else _PARSERS
     if key.kind not in kinds or isinstance(key, ChoiceColumn | EnumColumn | OpaqueColumn):
-        raise _bad_key(key, "has a type that cannot mark an exact place; use an integer, a UUID or text")
+        raise _bad_key([key], "has a type that cannot mark an exact place; use an integer, a UUID or text")
+
+
+def check_order(session: Session, select: Select) -> None:
+    for key, _ in select.order:
+        if not session.sorts_as_it_compares(select, key):
+            raise _bad_key([key], "is a char with a nopad collation, which the database misorders; make it a varchar")
 
 
 def is_integer(key: SourceColumn) -> bool:
@@ -89,7 +124,11 @@ def key_condition(key: SourceColumn, operator: str, value: Any, dialect: Dialect
 def key_value(keys: "Frame") -> Any:
     """Return the first key as the database holds it, or None if it is NULL or cannot be read back exactly."""
     parse = _PARSERS.get(keys.columns[0].kind)
-    return parse(_text(keys, 0)) if parse and keys.values.item(0, 0) is not None and not keys.bad_bytes else None
+    return (
+        parse(_key_at(keys, 0)[keys.columns[0].name])
+        if parse and keys.values.item(0, 0) is not None and not keys.bad_bytes
+        else None
+    )
 
 
 @contextmanager
@@ -101,77 +140,98 @@ def read_by_key(
     start: Start | None,
 ) -> Iterator[Rows]:
     """Run a statement that is ordered by its key, and give each frame its `keys`."""
-    [(key, _)] = select.order
-    is_hidden = key not in select.columns
-    keyed = replace(select, columns=(*select.columns, key)) if is_hidden else select
-    is_trusted = not start and is_integer(key) and session.is_primary_key(select.relation, key)
+    keys = [key for key, _ in select.order]
+    hidden = tuple(key for key in keys if key not in select.columns)
+    keyed = replace(select, columns=(*select.columns, *hidden))
+    is_trusted = (
+        not start and is_integer(keys[0]) and len(keys) == 1 and session.is_primary_key(select.relation, keys[0])
+    )
     if start:
-        from_start = key_condition(key, "gte", _PARSERS[start.kind](start.key), dialect)
-        keyed = replace(keyed, where=(*select.where, from_start))
+        if start.key.keys() != {key.name for key in keys}:
+            raise CannotResume
+        keyed = replace(keyed, where=(*select.where, *start.tests(keys, dialect)))
 
     def frames() -> Iterator["Frame"]:
         count = 0
-        with_keys = (_with_keys(frame, key, is_hidden) for frame in rows.frames if frame.height)
-        for frame in with_keys if is_trusted else _checked(with_keys, key, dialect, start):
+        with_keys = (_with_keys(frame, keys, len(hidden)) for frame in rows.frames if frame.height)
+        for frame in with_keys if is_trusted else _checked(with_keys, keys, dialect, start):
             count += frame.height
             yield frame
         if start and count != select.limit:  # PostgreSQL sorts NULL last, where a comparison does not reach it.
             reading.close()
-            is_null = Condition(key, "null", Value(True, bool))
-            with fetch(replace(select, columns=(key,), where=(*select.where, is_null), order=(), limit=1)) as nulls:
-                if sum(frame.height for frame in nulls.frames):
-                    raise _bad_key(key, "holds a NULL")
+            for key in keys:
+                where = (*select.where, Condition(key, "null", Value(True, bool)))
+                with fetch(replace(select, columns=(key,), where=where, order=(), limit=1)) as nulls:
+                    if sum(frame.height for frame in nulls.frames):
+                        raise _bad_key([key], "holds a NULL")
 
     with ExitStack() as reading:
         rows = reading.enter_context(fetch(keyed))
         yield Rows(select.columns, frames(), rows.estimate)
 
 
-def _with_keys(frame: "Frame", key: SourceColumn, is_hidden: bool) -> "Frame":
-    position = [column.name for column in frame.columns].index(key.name)  # A hidden key is the last column.
-    return (frame.only(range(position)) if is_hidden else frame).with_keys(frame.only([position]))
+def _with_keys(frame: "Frame", keys: Sequence[SourceColumn], hidden: int) -> "Frame":
+    """The last `hidden` columns were read only because they are part of the key."""
+    names = {key.name for key in keys}
+    positions = [position for position, column in enumerate(frame.columns) if column.name in names]
+    return (frame.only(range(len(frame.columns) - hidden)) if hidden else frame).with_keys(frame.only(positions))
 
 
-def _checked(frames: Iterator["Frame"], key: SourceColumn, dialect: Dialect, start: Start | None) -> Iterator["Frame"]:
+def _checked(
+    frames: Iterator["Frame"], key: Sequence[SourceColumn], dialect: Dialect, start: Start | None
+) -> Iterator["Frame"]:
     # A key that is no integer or UUID may not read back as it is stored, so its row must be found again.
-    is_exact = isinstance(key, UuidColumn) or is_integer(key)
+    is_exact = all(isinstance(column, UuidColumn) or is_integer(column) for column in key)
     must_begin_with = start.key if start and not is_exact else None
     last, count = None, 0
     for frame in frames:
         keys = frame.keys
         assert keys
-        values = keys.values.to_series()
-        check_key(keys.columns[0], dialect)
-        if values.has_nulls():
-            raise _bad_key(key, "holds a value of another type" if keys.misfits else "holds a NULL")
-        if keys.columns[0].kind is Kind.TEXT:
-            values = values.str.head(SORTED_PREFIX)
-        first = _text(keys, 0)
+        for column in keys.columns:
+            check_key(column, dialect)
+            if keys.values[column.name].has_nulls():
+                fault = "holds a value of another type" if column.name in keys.misfits else "holds a NULL"
+                raise _bad_key([column], fault)
+        first = _key_at(keys, 0)
         if (
-            (values.head(-1) == values.tail(-1)).any()
-            or (last is not None and first[:SORTED_PREFIX] == last[:SORTED_PREFIX])
-            or (start and count < TWIN_ROWS and (_texts(keys) == start.previous).any())
+            _has_equal_neighbours(keys)
+            or (last is not None and all(first[name][:SORTED_PREFIX] == last[name][:SORTED_PREFIX] for name in first))
+            or (start and count < DUPLICATE_KEY_CHECK_ROWS and _holds(keys, start.previous))
         ):
             raise _bad_key(key, "is not unique")
         if must_begin_with not in (None, first):
             raise CannotResume
-        must_begin_with, last, count = None, _text(keys, -1), count + len(values)
+        must_begin_with, last, count = None, _key_at(keys, -1), count + keys.height
         yield frame
     if must_begin_with is not None:
         raise CannotResume
 
 
-def _texts(keys: "Frame") -> "pl.Series":
+def _has_equal_neighbours(keys: "Frame") -> bool:
+    pairs = zip(keys.columns, keys.values.get_columns(), strict=True)
+    parts = [values.str.head(SORTED_PREFIX) if column.kind is Kind.TEXT else values for column, values in pairs]
+    return bool(reduce(and_, (values.head(-1) == values.tail(-1) for values in parts)).any())
+
+
+def _holds(keys: "Frame", key: dict[str, str]) -> bool:
+    return bool(reduce(and_, (texts == key[name] for name, texts in _texts(keys).items())).any())
+
+
+def _texts(keys: "Frame") -> dict[str, "pl.Series"]:
     from exportjobs.exports.model.fields import unpack  # This loads polars.
 
-    table, [field] = unpack(keys)
-    return table.select(field.text("UTC")).to_series()
+    table, fields = unpack(keys)
+    return {field.column.name: table.select(field.text("UTC")).to_series() for field in fields}
 
 
-def _text(keys: "Frame", row: int) -> str:
-    value = keys.values.item(row, 0)
-    return str(value if type(value) is int else _texts(keys.slice(row, 1)).item())
+def _key_at(keys: "Frame", row: int) -> dict[str, str]:
+    values = {column.name: keys.values.item(row, at) for at, column in enumerate(keys.columns)}
+    if any(type(value) is not int for value in values.values()):
+        values = {name: texts.item() for name, texts in _texts(keys.slice(row, 1)).items()}
+    return {name: str(value) for name, value in values.items()}
 
 
-def _bad_key(key: SourceColumn, fault: str) -> JobError:
-    return JobError(f"the dataset's resume_by column {key.name!r} {fault}", code="bad_resume_key")
+def _bad_key(key: Sequence[SourceColumn], fault: str) -> JobError:
+    names = ", ".join(repr(column.name) for column in key)
+    subject = f"column {names}" if len(key) == 1 else f"key ({names})"
+    return JobError(f"the dataset's resume_by {subject} {fault}", code="bad_resume_key")

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from exportjobs.errors import JobError, Outage, Unavailable
 from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.sql.select import Dialect, Relation, Select
+from exportjobs.exports.sources.changes import Horizon, Identity
+from exportjobs.exports.sql.select import Condition, Dialect, Relation, Select, Value
 
 if TYPE_CHECKING:
     from exportjobs.exports.model.frames import Frame
@@ -34,30 +35,30 @@ class Block:
         return self.decode()
 
 
-class OpenWriters(NamedTuple):
-    """The transactions that had written by `moment`, which are those whose ids are below `below`."""
-
-    moment: datetime
-    below: int
-
-
-class Horizon(NamedTuple):
-    """A snapshot that is taken later holds all that was written before `moment`, as far as the source can tell."""
-
-    moment: datetime | None  # None if no such time is known.
-    open_writers: OpenWriters | None = None  # They held the moment back. A later export may find that they have ended.
-    may_lag: bool = False  # The source may be a replica that is behind by an unknown time.
-
-
 class Session(ABC):
     """One read-only connection. It passes between threads, but only `interrupt` is called beside another method.
 
     Its methods raise one of the errors that are made at the end of this module, from the driver's error.
     """
 
-    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
-        """This is called before `begin`. `now` is by our clock, and `earlier` comes from an earlier horizon."""
-        return Horizon(now)
+    def horizon(self, now: datetime, sleep: Callable[[float], None]) -> Horizon:
+        """Say how far the commits have come. This is called before `begin`, and `now` is by our clock."""
+        return Horizon(now, follows_rows=True, is_replica=True)
+
+    def identity(self, relation: Relation) -> Identity:
+        """Say which source this is. This is called after `begin`."""
+        return Identity()
+
+    def tests_for_no_time(self, select: Select, stamp: SourceColumn) -> list[Condition]:
+        """Return tests, of which one holds for each row whose `changed_by` column is NULL or is no time."""
+        return [Condition(stamp, "null", Value(True, bool))]
+
+    def oldest_uncommitted(self, select: Select, stamp: SourceColumn) -> str | None:
+        """Return the oldest stamp that an open transaction has written among these rows, if `horizon` cannot see it.
+
+        The session may take a new snapshot, so this is called before any row is read.
+        """
+        return None
 
     def begin(self, relations: Sequence[Relation]) -> None:  # noqa: B027
         """Take the snapshot from which these relations will be read. Any call after the first does nothing.
@@ -97,6 +98,10 @@ class Session(ABC):
 
     def seeks(self, select: Select) -> bool:
         """Whether ranges of this statement's key can each be read alone, by an index. If unknown, that is assumed."""
+        return True
+
+    def sorts_as_it_compares(self, select: Select, column: SourceColumn) -> bool:
+        """Whether ORDER BY and `<` agree on a column, so that a value can mark a place among the rows."""
         return True
 
     def is_primary_key(self, relation: Relation, column: SourceColumn) -> bool:

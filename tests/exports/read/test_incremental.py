@@ -1,129 +1,26 @@
 """`changed_by` and `since`: increments may repeat a row, and never miss one."""
 
-import random
+import subprocess
+import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import psycopg
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, RowsDataset, SqlDataset, testing
-from exportjobs.exports.read import changes
 from exportjobs.exports.read.cursors import Cursor
 from exportjobs.exports.sources.postgres import horizon
 from exportjobs.store import credentials
+from tests.support import released
 from tests.support.databases import Database
+from tests.support.increments import OVERLAP, Follower
 from tests.support.processes import eventually
-from tests.support.readers import read
-
-OVERLAP = 300
-
-
-class Clock:
-    """The time for both the writers and the service. A cursor follows the earlier of this and the server's."""
-
-    def __init__(self):
-        self.now = datetime(2024, 10, 26, 23, 0, 0, 500_000, UTC)  # Two hours later, Europe's clocks go back.
-
-    def advance(self, **time):
-        self.now += timedelta(**time)
-
-    def stamp(self, zone="UTC"):
-        return f"{self.now.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M:%S}"
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = Clock()
-    monkeypatch.setattr(changes, "now", lambda: clock.now)
-    return clock
-
-
-@pytest.fixture(autouse=True)
-def short_wait(monkeypatch):
-    """The writers in these tests never end while an export waits."""
-    monkeypatch.setattr(horizon, "WAIT", 0)
-
-
-@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
-def db(request, tmp_path):
-    servers = {"postgres": "replicated", "mariadb": "mariadb"}  # A writer of another test would hold a cursor back.
-    server = request.getfixturevalue(servers[request.param]) if request.param in servers else None
-    with Database(request.param, server, tmp_path) as db:
-        db.naive = db.pick(postgres="timestamp", other="datetime")
-        yield db
 
 
 def only(*kinds):
     return pytest.mark.parametrize("db", kinds, indirect=True)
-
-
-class Follower:
-    """Applies each increment to its own copy of the rows."""
-
-    def __init__(self, url, changed_by="at", **options):
-        self.dataset = SqlDataset("t", source=url, table="t", changed_by=changed_by, **options)
-        self.copy, self.since = {}, None
-
-    def pull(self, **request):
-        result = testing.run(self.dataset, {"since": self.since, "columns": ["id", "v"], **request})
-        rows = {int(id): int(v) for id, v in read("csv", result.content)[1:]}
-        self.copy, self.since, self.job = self.copy | rows, result.job.next_since, result.job
-        return sorted(rows)
-
-
-@pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.parametrize(
-    ("db", "from_standby"),
-    [("sqlite", False), ("mariadb", False), ("postgres", False), ("postgres", True)],
-    indirect=["db"],
-)
-def test_the_increments_give_every_live_rows_latest_value(db, clock, seed, from_standby):
-    draw, is_postgres = random.Random(seed), db.kind == "postgres"
-    db.create("t", f"id integer primary key, v integer, at {db.naive}", [(n, 0, "2020-01-01") for n in range(20)])
-    url = db.server.standby.url_for(db.url) if from_standby else db.url
-    follower, writers, sent, longest = Follower(url, source_timezone="UTC"), {}, [], 0
-
-    def write(connection, id, stamp, step):
-        cursor = connection.cursor()
-        if draw.random() < 0.1:
-            cursor.execute(f"delete from t where id = {id}")
-        else:
-            clash = db.pick(mariadb="duplicate key update", other="conflict (id) do update set")
-            cursor.execute(f"insert into t values ({id}, {step}, '{stamp}') on {clash} v = {step}, at = '{stamp}'")
-
-    def end(id, verb):
-        with closing(writers.pop(id)[0]) as connection:
-            connection.cursor().execute(verb)
-
-    with ExitStack() as stack:
-        stack.callback(lambda: [end(id, "rollback") for id in list(writers)])
-        for step in range(1, 61):
-            clock.advance(seconds=draw.uniform(0, 150))
-            for id, (_, began) in list(writers.items()):
-                age = (clock.now - began).total_seconds()
-                if draw.random() < 0.2 or (age > OVERLAP - 1 and not is_postgres):
-                    longest = max(longest, age)
-                    end(id, draw.choice(["commit", "commit", "commit", "rollback"]))
-            if len(writers) < db.pick(sqlite=1, other=3):
-                id = draw.choice([id for id in range(30) if id not in writers])
-                writers[id] = (connection := db.connect(), clock.now)
-                if db.kind == "mariadb":
-                    connection.query("set transaction isolation level read committed")  # It locks no gaps.
-                connection.cursor().execute("begin")
-                write(connection, id, clock.stamp(), step)
-                if draw.random() < 0.6:
-                    end(id, "commit")
-            if step % 4 == 0:
-                if from_standby:
-                    db.server.standby.catch_up()
-                sent.append(len(follower.pull()))
-                live = dict(db.execute("select id, v from t"))
-                assert {id: follower.copy.get(id) for id in live} == live, step
-    assert sum(sent) < 0.6 * len(sent) * len(live)  # They were increments, and not whole copies.
-    assert longest > 2 * OVERLAP or not is_postgres
 
 
 def test_an_increment_holds_the_changed_rows_and_those_with_no_time(db):
@@ -131,34 +28,246 @@ def test_an_increment_holds_the_changed_rows_and_those_with_no_time(db):
     db.create("t", f"id integer, v integer, at {zoned}", [(1, 0, "2020-01-01"), (2, 0, "2020-01-01"), (3, 0, None)])
     follower = Follower(db.url, "AT", columns=["id", "v"])
     assert follower.pull() == [1, 2, 3]
-    assert follower.pull() == [3]
+    assert follower.pull() == db.pick(sqlite=[1, 2, 3], other=[3])  # SQLite's cursor stays behind the newest row.
     db.execute("update t set v = 1, at = current_timestamp where id = 2")
-    assert follower.pull(format="csv") == [2, 3]
+    assert follower.pull(format="csv") == db.pick(sqlite=[1, 2, 3], other=[2, 3])
+    assert follower.pull() == [2, 3]
 
 
 @pytest.mark.parametrize("zone", ["America/Los_Angeles", "Atlantic/Azores", "Europe/Paris", "Pacific/Auckland"])
 @pytest.mark.parametrize(("type", "is_told"), [("datetime", True), ("datetime", False), ("date", False)])
 @only("sqlite")
 def test_local_times_in_any_zone_lose_no_row_even_as_the_clocks_go_back(db, clock, zone, type, is_told):
-    db.create("t", f"id integer, v integer, at {type}", [(-1, 0, "2024-10-01")])
+    db.create("t", f"id integer, v integer, at {type}", [(-2, 0, "2024-10-01"), (-1, 0, "2024-10-10")])
     follower = Follower(db.url, overlap=0, source_timezone=zone if is_told else None)
     for id in range(6):
         db.execute(f"insert into t values ({id}, 0, '{clock.stamp(zone)[: 10 if type == 'date' else None]}')")
         clock.advance(minutes=17)
         assert id in (ids := follower.pull())
-        assert id == 0 or -1 not in ids
+        assert id == 0 or -2 not in ids
         clock.advance(minutes=17)
 
 
+def test_a_row_in_utc_says_nothing_about_the_zone_of_the_others(db, clock):
+    db.create("t", f"id integer, v integer, at {db.naive}", [(0, 0, "2020-01-01"), (1, 0, clock.stamp())])
+    follower = Follower(db.url)
+    follower.pull()
+    clock.advance(minutes=10)
+    db.execute(f"insert into t values (2, 0, '{clock.stamp('Etc/GMT+12')}')")
+    assert follower.pull() == [1, 2]
+
+
+def test_a_column_of_whole_seconds_loses_no_row_to_the_cursors_fraction(db, clock):
+    db.create("t", f"id integer, v integer, at {db.naive}", [(0, 0, "2020-01-01")])
+    follower = Follower(db.url, overlap=0.25, source_timezone="UTC")
+    db.execute(f"insert into t values (1, 0, '{clock.stamp()}{db.pick(sqlite='.4', other='')}')")
+    follower.pull()
+    db.execute(f"insert into t values (2, 0, '{clock.stamp()}')")
+    assert follower.pull() == [1, 2]
+
+
+@pytest.mark.parametrize("change", ["insert into t values (9, 1, '{}')", "update t set v = 1, at = '{}' where id = 1"])
+def test_a_row_that_commits_days_late_is_in_the_next_export(db, clock, change):
+    """The update leaves the stamp as it was, so only the row's values show it."""
+    db.create("t", f"id integer primary key, v integer, at {db.naive}", [(0, 0, "2020-01-01"), (1, 0, clock.stamp())])
+    follower = Follower(db.url, source_timezone="UTC")
+    follower.pull()
+    with closing(db.connect()) as writer:
+        writer.cursor().execute("begin")
+        writer.cursor().execute(change.format(clock.stamp()))
+        for _ in range(3):
+            clock.advance(days=1)
+            follower.pull()
+        writer.cursor().execute("commit")
+    assert 0 not in follower.pull()
+    assert follower.copy == dict(db.execute("select id, v from t"))
+
+
+@only("mariadb")
+def test_a_transaction_with_too_many_rows_to_compare_loses_none(db, clock, monkeypatch):
+    monkeypatch.setattr("exportjobs.exports.sources.mysql.horizon.MOST_ROWS", 2)
+    monkeypatch.setattr("exportjobs.exports.sources.mysql.horizon.BUCKETS", 1)
+    db.create("t", "id integer primary key, v integer, at datetime", [(n, 0, f"2020-01-0{n}") for n in range(1, 6)])
+    follower = Follower(db.url, source_timezone="UTC")
+    with closing(db.connect()) as writer:
+        writer.begin()
+        writer.query(f"insert into t values (9, 0, '{clock.stamp()}')")
+        clock.advance(days=1)
+        follower.pull()
+        writer.commit()
+    assert [follower.pull(), follower.pull()] == [[2, 3, 4, 5, 9], []]
+
+
+@only("postgres")
+@pytest.mark.parametrize("is_own_role", [False, True])
+def test_a_transaction_that_reads_for_long_and_then_writes_now_loses_no_row(db, is_own_role):
+    db.create("t", "id integer, v integer, at timestamptz", [(0, 0, "2020-01-01")])
+    follower = Follower(db.admin_url if is_own_role else db.url, overlap=0)
+    follower.pull()
+    with psycopg.connect(db.admin_url) as writer:
+        writer.execute("select 1")
+        time.sleep(1.1)  # A cursor counts in whole seconds.
+        assert follower.pull() == []
+        writer.execute("insert into t values (1, 0, now())")
+    assert follower.pull() == [1]
+
+
+@only("postgres")
+def test_a_transaction_in_another_database_holds_no_cursor(db):
+    db.create("t", "id integer, v integer, at timestamptz", [(0, 0, "2020-01-01")])
+    with psycopg.connect(db.server.create_database()) as other:
+        other.execute("select txid_current()")
+        follower = Follower(db.url)
+        assert [follower.pull(), follower.pull(), follower.warnings] == [[0], [], []]
+
+
+@pytest.mark.parametrize(
+    ("db", "type", "stamps"),
+    [
+        ("sqlite", "datetime", ["", "n/a", "0000-00-00 00:00:00", "2020-02-30", "2020-01-01 25:00", "1/2/20", "0"]),
+        ("sqlite", "date", ["", "0000-00-00"]),
+        ("mariadb", "datetime", ["0000-00-00", "2020-00-00", "2020-05-00", "2020-02-30"]),
+        ("mariadb", "date", ["0000-00-00"]),
+        ("mariadb", "timestamp null", ["0000-00-00"]),
+        ("postgres", "timestamptz", ["-infinity", "infinity"]),
+        ("postgres", "date", ["-infinity"]),
+    ],
+    indirect=["db"],
+)
+def test_a_stamp_that_is_no_time_counts_as_null_does(db, type, stamps):
+    if db.kind == "mariadb":
+        db.execute("set sql_mode = 'ALLOW_INVALID_DATES'")
+    db.create("t", f"id integer, v integer, at {type}", [(-2, 0, "2020-06-01"), (-1, 0, "2021-01-01")])
+    follower = Follower(db.url)
+    follower.pull()
+    db.execute(*(f"insert into t values ({id}, 0, '{stamp}')" for id, stamp in enumerate(stamps)))
+    assert [id for id in follower.pull() if id != -1] == list(range(len(stamps)))
+
+
+@only("postgres")
+@pytest.mark.parametrize("how", ["", "concurrently"])
+def test_an_old_row_that_a_refresh_brings_into_a_materialized_view_is_in_the_next_export(db, how):
+    db.create("base", "id integer, v integer, at timestamptz", [(0, 0, "2020-01-01")])
+    db.execute("create materialized view m as table base; create unique index on m (id); create view t as table m")
+    db.execute("insert into base values (1, 0, now() - interval '30 minutes')")
+    follower = Follower(db.url)
+    assert [follower.pull(), follower.pull()] == [[0], []]
+    db.execute(f"refresh materialized view {how} m")
+    assert [follower.pull(), follower.warnings, follower.pull()] == [[0, 1], ["cursor_reset"], []]
+
+
+def filled(db, table="t"):
+    db.create(table, f"id integer, v integer, at {db.naive}", [(1, 1, "2020-01-01"), (2, 2, "2021-01-01")])
+
+
+def is_reset(follower):
+    """Whether the next export holds every row and says so. The one after it must be an increment again."""
+    found = (1 in follower.pull(), "cursor_reset" in follower.warnings)
+    assert found in [(True, True), (False, False)]
+    assert 1 not in follower.pull()
+    return found[0]
+
+
+def test_a_change_of_columns_or_of_a_view_exports_every_row(db):
+    filled(db, "base")
+    db.execute("create view inner_view as select * from base", "create view t as select * from inner_view")
+    if db.kind == "mariadb":
+        db.execute(f"grant show view on {db.name}.* to {db.reader}")
+    follower = Follower(db.url)
+    follower.pull()
+    db.execute("create table other (id integer)", "create index by_time on base (at)")
+    assert not is_reset(follower)
+    redefine = db.pick(sqlite=["drop view inner_view", "create view"], other=["select 1", "create or replace view"])
+    db.execute(redefine[0], f"{redefine[1]} inner_view as select * from base where v > 0")
+    assert is_reset(follower)
+    follower = Follower(db.url, table="base")
+    follower.pull()
+    db.execute("drop view t", "drop view inner_view", "alter table base add currency varchar(3) default 'EUR'")
+    assert is_reset(follower)
+    changes = db.pick(sqlite=[], mariadb=["modify v bigint"], postgres=["alter v type bigint using v * 100"] * 2)
+    for change in changes:
+        db.execute(f"alter table base {change}")
+        assert is_reset(follower)
+
+
+@only("mariadb")
+def test_a_view_whose_definition_is_hidden_exports_every_row_and_names_the_cure(db):
+    filled(db, "base")
+    db.execute("create view t as select * from base")
+    follower = Follower(db.url)
+    assert [follower.pull(), follower.pull()] == [[1, 2], [1, 2]]
+    assert "Grant SHOW VIEW" in follower.job.warnings[0].detail
+
+
+def test_another_database_or_role_exports_every_row_and_a_new_password_does_not(db, tmp_path):
+    def moved_to(url):
+        follower = Follower(url)
+        follower.since = first.since
+        return is_reset(follower)
+
+    filled(db)
+    first = Follower(db.url)
+    first.pull()
+    (tmp_path / "other").mkdir()
+    with Database(db.kind, db.server, tmp_path / "other") as other:
+        other.naive = db.naive
+        filled(other)
+        if db.server:
+            other.execute(f"grant select on t to {db.reader}")
+        assert moved_to(db.url.replace(db.name, other.name) if db.server else other.url)
+    if db.server:
+        assert moved_to(db.create_user("select on t")[1])
+        db.execute(f"alter user {db.reader} {db.pick(postgres='password', mariadb='identified by')} 'new'")
+        assert not moved_to(db.url.replace("@", ":new@"))
+    if db.kind == "postgres":
+        db.execute("create schema other", "create table other.t as table t")
+        assert moved_to(f"{db.url}?options=-csearch_path%3Dother")
+
+
+@only("postgres")
+def test_a_new_partition_is_no_change_of_source(db):
+    db.execute("create table t (id integer, v integer, at timestamptz) partition by list (id)")
+    db.execute("create table t1 partition of t for values in (1)", "insert into t values (1, 0, '2020-01-01')")
+    follower = Follower(db.url)
+    follower.pull()
+    db.execute("create table t2 partition of t for values in (2)")
+    assert not is_reset(follower)
+
+
 @only("sqlite")
-def test_a_busy_column_with_no_zone_repeats_nothing_if_it_is_not_behind_utc(db, clock):
-    db.create("t", "id integer, v integer, at text")
-    follower = Follower(db.url, overlap=60)
-    clock.advance(days=1)
-    for id in range(3):
-        db.execute(f"insert into t values ({id}, 0, '{clock.now.isoformat()}')")
-        clock.advance(minutes=5)
-        assert follower.pull() == [id]
+def test_a_cursor_that_version_2_wrote_exports_every_row_and_says_so(db, tmp_path):
+    filled(db)
+    script = (
+        "from exportjobs import SqlDataset, testing; import sys;"
+        "print(testing.run(SqlDataset('t', source=sys.argv[1], table='t', changed_by='at')).job.next_since)"
+    )
+    folder = released.unpack(released.VERSION_2, tmp_path / "old")
+    follower = Follower(db.url)
+    follower.since = subprocess.check_output([sys.executable, "-c", script, db.url], cwd=folder, text=True).strip()
+    assert Cursor.parse(follower.since).source == b""
+    assert is_reset(follower)
+
+
+@only("postgres")
+def test_a_replica_moves_its_cursor_only_if_the_overlap_is_declared(db):
+    filled(db)
+    db.server.standby.catch_up()
+    url = db.server.standby.url_for(db.url)
+    follower, declared = Follower(url), Follower(url, overlap=OVERLAP)
+    assert [follower.pull(), follower.pull(), declared.pull(), declared.pull()] == [[1, 2], [1, 2], [1, 2], []]
+    assert "set the dataset's overlap" in follower.job.warnings[0].detail
+
+
+@only("postgres")
+def test_a_reader_that_cannot_tell_its_last_commit_as_on_aurora_follows_its_newest_row(db):
+    filled(db)
+    db.execute("revoke execute on function pg_last_xact_replay_timestamp from public")
+    db.server.standby.catch_up()
+    follower = Follower(db.server.standby.url_for(db.url), overlap=OVERLAP)
+    assert follower.pull() == [1, 2]
+    db.execute("insert into t values (3, 0, '2021-01-02')")
+    db.server.standby.catch_up()
+    assert follower.pull() == [2, 3]
 
 
 @only("postgres")
@@ -212,7 +321,7 @@ def test_a_standby_that_lags_past_the_overlap_loses_no_row(db):
 def test_a_subscriber_that_lags_past_the_overlap_loses_no_row(db, clock):
     db.create("t", "id integer, v integer, at timestamptz", [(0, 0, "2020-01-01"), (1, 0, clock.now)])
     db.execute(f"create subscription s connection '{db.server.url()}' publication p with (connect = false)")
-    follower, late = Follower(db.url), clock.now + timedelta(minutes=10)
+    follower, late = Follower(db.url, overlap=OVERLAP), clock.now + timedelta(minutes=10)
     clock.advance(days=1)
     assert follower.pull() == [0, 1]
     db.execute(f"insert into t values (2, 0, '{late}')")
@@ -223,7 +332,7 @@ def test_a_subscriber_that_lags_past_the_overlap_loses_no_row(db, clock):
 def test_a_mysql_replica_that_lags_past_the_overlap_loses_no_row(db, clock):
     db.create("t", "id integer, v integer, at datetime", [(0, 0, "2020-01-01"), (1, 0, clock.stamp())])
     clock.advance(minutes=10)
-    follower, late = Follower(db.url, source_timezone="UTC"), clock.stamp()
+    follower, late = Follower(db.url, source_timezone="UTC", overlap=OVERLAP), clock.stamp()
     clock.advance(days=1)
     db.execute("set global read_only = 1")
     try:
@@ -236,11 +345,11 @@ def test_a_mysql_replica_that_lags_past_the_overlap_loses_no_row(db, clock):
 
 @only("sqlite")
 def test_an_export_that_rows_may_cut_short_does_not_move_the_cursor(db):
-    db.create("t", "id integer, v integer, at datetime", [(n, 0, "2020-01-01") for n in range(3)])
+    db.create("t", "id integer, v integer, at datetime", [(n, 0, f"202{n}-01-01") for n in range(3)])
     follower = Follower(db.url)
     assert follower.pull(rows=1) == [0]
     assert [warning.code for warning in follower.job.warnings] == ["cursor_held"]
-    assert [follower.pull(), follower.pull()] == [[0, 1, 2], []]
+    assert [follower.pull(), follower.pull()] == [[0, 1, 2], [2]]
 
 
 @only("sqlite")
@@ -330,14 +439,13 @@ def test_mistakes_about_the_options_are_named(db):
             plain.validate({"since": "x"}, None)
     for options, message in [
         ({"changed_by": "att"}, "changed_by: no column 'att'; did you mean 'at'"),
-        ({"changed_by": "v"}, "must be a timestamp or a date"),
+        ({"changed_by": "v"}, "must be a timestamp or a date; .*unixepoch"),
         ({"changed_by": ["at"]}, "changed_by must be the name of one column"),
         ({"changed_by": "at", "overlap": -1}, "overlap must be a number of seconds"),
         ({"overlap": 5}, "overlap goes with changed_by"),
     ]:
         with pytest.raises(ConfigError, match=message):
             SqlDataset("t", source=db.url, table="t", **options).check()
-    db.execute("insert into t values (1, 0, 1700000000)")
-    with pytest.raises(JobError, match="holds numbers"):
-        follower = Follower(db.url)
-        follower.pull(), follower.pull()
+    db.execute("insert into t values (1, 0, 1700000000000)")
+    with pytest.raises(JobError, match=r"changed_by holds numbers, .*unixepoch"):
+        Follower(db.url).pull()

@@ -45,9 +45,9 @@ def readers(monkeypatch):
 
 
 @contextmanager
-def reading(dataset, ctx=None, limit=None, **request):
+def reading(dataset, ctx=None, limit=None, sessions=None, **request):
     ctx = ctx or Context("job", None, {}, threading.Event())
-    with dataset.read(ctx, parse_request(request, None), limit) as rows:
+    with dataset.read(ctx, parse_request(request, None), limit, None, sessions or {}) as rows:
         yield rows.frames
 
 
@@ -194,9 +194,9 @@ def test_datasets_on_one_source_can_share_a_snapshot(db):
         SqlDataset("query", source=db.url, query="select * from t order by id"),
         SqlDataset("table", source=db.url, table="t", order_by="id"),
     ]
-    with one_snapshot(ctx, [(member, request) for member in members]):
+    with one_snapshot(ctx, [(member, request) for member in members]) as sessions:
         for count, (member, limit) in enumerate(zip(members, [ROWS // 2, None, None], strict=True)):
-            with reading(member, ctx, limit) as frames:
+            with reading(member, ctx, limit, sessions) as frames:
                 assert pairs(frames) == before[:limit]
             db.execute("update t set v = v + 1 where id % 50 = 0", f"delete from t where id = {count + 1}")
     assert not ctx.warnings

@@ -281,7 +281,7 @@ def test_resume_works_in_s3(lite, bucket):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"resume_by": ["a", "b"]}, "one column"),
+        ({"resume_by": ["id", "id"]}, "a list of different ones"),
         ({"resume_by": "id desc"}, "one column"),
         ({"resume_by": "id", "order_by": "note"}, "leave order_by out"),
         ({"resume_by": "idd"}, "resume_by: no column 'idd'; did you mean 'id'"),
@@ -310,7 +310,7 @@ def test_a_resumed_increment_keeps_its_first_attempts_cursor(lite, job):
         return finish(job, dataset, **request)
 
     results = job.results
-    lite.create("t", "id integer, changed timestamp", [(n, "2020-01-01 00:00:00") for n in range(100)])
+    lite.create("t", "id integer, changed timestamp", [(n, f"{1920 + n}-01-01") for n in range(100)])
     first, _ = increment()
     lite.execute(f"UPDATE t SET changed = '{datetime.now(UTC):%F %T.%f}' WHERE id >= 10")
 

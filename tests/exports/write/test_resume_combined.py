@@ -137,6 +137,8 @@ def test_a_deploy_that_changes_which_rows_are_read_starts_the_export_again(lite,
 def test_an_increment_that_resumes_on_a_replica_that_is_behind_misses_no_row(lite, job, monkeypatch):
     now = datetime.now(UTC)
     lite.create("t", "id integer, at timestamp", [(n, "2020-01-01 00:00:00") for n in range(100)])
+    for id, hours in [(98, 3), (99, 0)]:
+        lite.execute(f"UPDATE t SET at = '{now - timedelta(hours=hours):%F %T}' WHERE id = {id}")
     dataset = keyed(lite, (5, stop), changed_by="at", source_timezone="UTC")
     interrupt(job, dataset)
     with monkeypatch.context() as patch:
@@ -144,7 +146,7 @@ def test_an_increment_that_resumes_on_a_replica_that_is_behind_misses_no_row(lit
         ctx, _ = finish(job, dataset)
     lite.execute(f"UPDATE t SET at = '{now - timedelta(hours=1):%F %T}' WHERE id = 90")  # This change arrives late.
 
-    assert ids(read("csv", testing.run(dataset, {"since": ctx.next_since}).content)) == [90]
+    assert ids(read("csv", testing.run(dataset, {"since": ctx.next_since}).content)) == [90, 98, 99]
 
 
 def test_an_export_that_can_never_resume_does_not_loop_for_ever(lite, job):

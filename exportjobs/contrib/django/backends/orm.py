@@ -14,7 +14,8 @@ from exportjobs.errors import ConfigError
 from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, bad_query
+from exportjobs.exports.sources.base import Block, Session, bad_query
+from exportjobs.exports.sources.changes import Horizon
 from exportjobs.exports.sources.python.filters import value_test
 from exportjobs.exports.sql.select import POSTGRES, AnyOf, Condition, Relation, Select
 from exportjobs.tasks.context import Context
@@ -108,7 +109,7 @@ class _OrmSession(Session):
     def __init__(self, backend: OrmBackend) -> None:
         self._backend = backend
 
-    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
+    def horizon(self, now: datetime, sleep: Callable[[float], None]) -> Horizon:
         """PostgreSQL can be asked for its open transactions. Any other database may be a replica that lags."""
         connection = self._backend.query.connection
         if connection.vendor == "postgresql" and not connection.in_atomic_block and connection.get_autocommit():
@@ -116,8 +117,10 @@ class _OrmSession(Session):
                 from exportjobs.contrib.django.backends.postgresql import BorrowedSession
 
                 with closing(BorrowedSession(connection)) as session:
-                    return session.horizon(now, earlier, sleep)
-        return Horizon(now, may_lag=True)
+                    return session.horizon(now, sleep)
+        if connection.vendor == "sqlite":
+            return Horizon(now, follows_rows=True)
+        return super().horizon(now, sleep)
 
     def tables(self) -> list[tuple[str, ...]]:
         return []

@@ -73,6 +73,8 @@ class MysqlSql(Sql):
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition
         cell = self.column(select, column)
+        if operator == "no_such_day":
+            return f"(MONTH({cell}) = 0 OR DAYOFMONTH({cell}) NOT BETWEEN 1 AND DAYOFMONTH(LAST_DAY({cell})))"
         if operator == "null":  # IS NULL also holds for a zero date
             return f"{cell} <=> NULL" if operand.value else self.compare(cell, operator, operand)
         if isinstance(column, MysqlColumn) and column.is_year:  # As a year, 26 would be 2026 and 9999 invalid.

@@ -3,14 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from exportjobs.errors import ConfigError, JobError, needs_extra
-from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source, bad_query
-from exportjobs.exports.sql.select import MYSQL, Relation, Select
+from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.sources.base import Block, Session, Source, bad_query, source_busy
+from exportjobs.exports.sources.changes import Horizon, Identity
+from exportjobs.exports.sources.mysql.horizon import find_horizon, oldest_uncommitted, stamp_and_checksum
+from exportjobs.exports.sources.mysql.identity import find_identity
+from exportjobs.exports.sql.select import MYSQL, Condition, Relation, Select, Value
 
 with needs_extra("mysql"):
+    from pymysql.constants import FIELD_TYPE
+
     from exportjobs.exports.sources.mysql.connect import Address, parse_url
     from exportjobs.exports.sources.mysql.dialect import LIMITING, MysqlSql
     from exportjobs.exports.sources.mysql.fetch import stream_rows
@@ -37,12 +42,48 @@ class MysqlSession(Session):
         self._run = self._connection.run
         self._sql = MysqlSql(self._connection.is_mariadb, self._connection.texts)
         self._setup, self._has_begun = setup, False
+        self._server = address.unix_socket or (address.host, address.port)
 
-    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
-        """A user with only SELECT cannot see a replica's lag, but can see that it is read-only."""
-        [server] = self._run("SELECT UTC_TIMESTAMP(6) AS now, @@read_only OR @@innodb_read_only AS is_replica")
-        their_time = datetime.fromisoformat(server["now"]).replace(tzinfo=UTC)
-        return Horizon(min(now, their_time), may_lag=server["is_replica"] == "1")
+    def horizon(self, now: datetime, sleep: Callable[[float], None]) -> Horizon:
+        return find_horizon(self._rows, now)
+
+    def identity(self, relation: Relation) -> Identity:
+        """Servers have no id that their replicas share, so only a cursor goes by the server's address."""
+        identity = find_identity(self._rows, relation.query or MYSQL.quote(*relation.table))
+        return identity._replace(version=self._server)
+
+    def tests_for_no_time(self, select: Select, stamp: SourceColumn) -> list[Condition]:
+        """No index helps the test for a day such as 2026-00-00, so it is used only if the column has one."""
+        tests = [*super().tests_for_no_time(select, stamp), Condition(stamp, "lt", Value("1000-01-01", str))]
+        if stamp.kind is Kind.TIMESTAMPTZ and select.relation.table:  # A TIMESTAMP has no such days.
+            return tests
+        no_day = Condition(stamp, "no_such_day", Value(True, bool))
+        found = self._run(self._sql.select(replace(select, where=(no_day,), order=(), limit=1), ["1"]))
+        return [*tests, no_day] if found else tests
+
+    def oldest_uncommitted(self, select: Select, stamp: SourceColumn) -> str | None:
+        """The isolation level cannot change within a transaction, so this ends the snapshot and takes another."""
+        cells = [self._sql.column(select, c) + (c.plus if isinstance(c, MysqlColumn) else "") for c in select.columns]
+        rows = self._sql.select(select, stamp_and_checksum(self._sql.column(select, stamp), cells))
+        columns = self.describe(select.relation)
+        self._run("COMMIT")
+        oldest = oldest_uncommitted(self._rows, rows)
+        self._run("START TRANSACTION")
+        self._open(select.relation)
+        if self.describe(select.relation) != columns:
+            raise source_busy("the columns changed as the export began")
+        return oldest
+
+    def sorts_as_it_compares(self, select: Select, column: SourceColumn) -> bool:
+        """MariaDB sorts a CHAR with its padding, which a NO PAD collation then compares without."""
+        if not (self._connection.is_mariadb and column.kind is Kind.TEXT):
+            return True
+        none = replace(select, where=(), order=(), limit=0)
+        rows = self._sql.select(none, [f"{self._sql.column(select, column)} AS k"])
+        if self._connection.describe(rows)[0].type_code != FIELD_TYPE.STRING:
+            return True
+        [[collation]] = self._rows(f"SELECT COLLATION(MAX(k)) FROM ({rows}) AS keyed")
+        return "nopad" not in collation
 
     def begin(self, relations: Sequence[Relation]) -> None:
         """Lock the tables' definitions. InnoDB takes the snapshot at the first read, which comes after that.
@@ -91,6 +132,9 @@ class MysqlSession(Session):
 
     def close(self) -> None:
         self._connection.close()
+
+    def _rows(self, statement: str) -> list[list[str]]:
+        return [list(row.values()) for row in self._run(statement)]
 
     def _make_room_to_sort(self, select: Select, columns: Sequence[SourceColumn]) -> None:
         """Raise `max_sort_length` just as far as the rows need, since the server may pad every sort key to it."""

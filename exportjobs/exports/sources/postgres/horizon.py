@@ -1,53 +1,88 @@
-"""Finding a time before which every write has been committed or rolled back, with no privilege.
+"""Finding which transactions are open on PostgreSQL, with no privilege.
 
-An ordinary role cannot see when other transactions began. But transaction ids are given out in order, at each one's
-first write. So we note the time and the next id, and wait until no lower id is still open. A standby knows the same of
-the primary, up to the last commit that it has replayed.
+Any role sees the virtual id of each open transaction, even before it writes, but only its own transactions' start. So
+we note the time and the other ids, and wait a moment for them to end. A standby sees only those of the primary's
+transactions that have written, and knows the time of the last commit that it has replayed.
 """
 
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-import msgspec
-
-from exportjobs.exports.sources.base import Horizon, OpenWriters
-from exportjobs.exports.sources.postgres.wire import Wire
+from exportjobs.errors import JobError
+from exportjobs.exports.sources.changes import Horizon, Run
 
 WAIT, LOOK_EVERY = 2, 0.05  # seconds
-NOW = """
-    SELECT extract(epoch FROM CASE WHEN pg_is_in_recovery() THEN pg_last_xact_replay_timestamp() ELSE now() END)::float8
+# A subscriber in logical replication does not see a publisher's transactions until they have been committed and sent.
+SERVER = """
+    SELECT extract(epoch FROM now())::float8 AS now, pg_is_in_recovery() AS is_standby, EXISTS (
+        SELECT subname FROM pg_subscription JOIN pg_database d ON d.oid = subdbid AND datname = current_database()
+    ) AS is_subscriber
 """
+# Autovacuum has no user. A transaction loses its id when it is prepared for a two-phase commit.
+OPEN = """
+    SELECT virtualxid AS id, extract(epoch FROM xact_start)::float8 AS start
+    FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+    WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND pid <> pg_backend_pid()
+        AND (a.pid IS NULL OR datname = current_database() AND usesysid IS NOT NULL)
+    UNION ALL SELECT NULL, NULL FROM pg_prepared_xacts WHERE database = current_database()
+"""
+ANY_ID = (0, 2**64 - 1)
+REPLAYED = "SELECT extract(epoch FROM pg_last_xact_replay_timestamp())::float8"
 # The newest writers are past a snapshot's `xmax`, but `age` counts from the next id, and assigns none.
 NEXT_ID = """
     SELECT id + age((id % 4294967296)::text::xid) FROM txid_snapshot_xmax(txid_current_snapshot()) AS id
 """
 OLDEST_OPEN_ID = "SELECT txid_snapshot_xmin(txid_current_snapshot())"
-# The transactions of a publisher in logical replication are not seen here until they have been committed and sent.
-SUBSCRIPTIONS = """
-    SELECT count(*) FROM pg_subscription JOIN pg_database d ON d.oid = subdbid AND datname = current_database()
-"""
+
+Ids = tuple[tuple[int, int], ...]
 
 
-def find_horizon(wire: Wire, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
-    """`earlier` are the writers that outlasted an earlier export's wait. This must run outside any transaction."""
+def find_horizon(run: Run, now: datetime, sleep: Callable[[float], None]) -> Horizon:
+    """This must run outside any transaction."""
+    [(their_time, is_standby, is_subscriber)] = run(SERVER)
+    if is_standby:
+        return _standby_horizon(run, now, sleep)._replace(is_replica=True)
+    found = run(OPEN)
+    hidden = {id for id, start in found if start is None}
+    moment = _earliest(now, their_time, *(start for _, start in found if start is not None))
 
-    def number(query: str) -> float:
-        result = wire.run(query)
-        assert result is not None
-        found: float = msgspec.json.decode(result.get_value(0, 0) or b"0")
-        return found
+    def still_open() -> Ids:
+        ids = {id for id, _ in run(OPEN)}
+        return (ANY_ID,) if None in ids else tuple(_as_range(id) for id in sorted(ids & hidden))
 
-    if not (their_time := number(NOW)):  # A standby has replayed no commit since it started.
+    open_ids = _wait_for_none(still_open, sleep) if hidden else ()
+    return Horizon(moment, open_ids, "virtual", follows_rows=is_subscriber, is_replica=is_subscriber)
+
+
+def _standby_horizon(run: Run, now: datetime, sleep: Callable[[float], None]) -> Horizon:
+    try:
+        [[replayed]] = run(REPLAYED)
+    except JobError:  # Aurora's readers lack the function.
+        return Horizon(now, follows_rows=True)
+    if replayed is None:  # It has replayed no commit since it started.
         return Horizon(None)
-    writers = OpenWriters(min(now, datetime.fromtimestamp(their_time, UTC)), int(number(NEXT_ID)))
-    may_lag = bool(number(SUBSCRIPTIONS))
+    [[next_id]] = run(NEXT_ID)
+
+    def still_open() -> Ids:
+        [[oldest]] = run(OLDEST_OPEN_ID)
+        return ((oldest, next_id),) if oldest < next_id else ()
+
+    return Horizon(_earliest(now, replayed), _wait_for_none(still_open, sleep), "written")
+
+
+def _wait_for_none(still_open: Callable[[], Ids], sleep: Callable[[float], None]) -> Ids:
     deadline = time.monotonic() + WAIT
-    while (oldest := number(OLDEST_OPEN_ID)) < writers.below:
-        if time.monotonic() > deadline:
-            if earlier and oldest >= earlier.below:
-                return Horizon(earlier.moment, writers, may_lag)
-            # The earlier ones will end first, unless their ids are another server's, and so ahead of ours.
-            return Horizon(None, earlier if earlier and earlier.below <= writers.below else writers)
+    while (ids := still_open()) and time.monotonic() < deadline:
         sleep(LOOK_EVERY)
-    return Horizon(writers.moment, may_lag=may_lag)
+    return ids
+
+
+def _earliest(now: datetime, *seconds: float) -> datetime:
+    return min(now, datetime.fromtimestamp(min(seconds), UTC))
+
+
+def _as_range(virtual_id: str) -> tuple[int, int]:
+    backend, number = map(int, virtual_id.split("/"))
+    id = backend << 32 | number
+    return id, id + 1

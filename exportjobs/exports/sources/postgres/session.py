@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,9 @@ import msgspec
 
 from exportjobs.errors import JobError, needs_extra
 from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.sources.base import Block, Horizon, OpenWriters, Session, Source
+from exportjobs.exports.sources.base import Block, Session, Source
+from exportjobs.exports.sources.changes import Horizon, Identity
+from exportjobs.exports.sources.postgres.identity import find_identity
 from exportjobs.exports.sources.postgres.plans import (
     EXPLAIN,
     SIZE,
@@ -22,7 +25,7 @@ from exportjobs.exports.sources.postgres.plans import (
     scans_one_table,
 )
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
-from exportjobs.exports.sql.select import POSTGRES, Relation, Select, Value
+from exportjobs.exports.sql.select import POSTGRES, Condition, Relation, Select, Value
 
 with needs_extra("postgres"):
     import psycopg
@@ -32,7 +35,7 @@ with needs_extra("postgres"):
     from exportjobs.exports.sources.postgres.encodings import encoding_for
     from exportjobs.exports.sources.postgres.fetch import copy_rows
     from exportjobs.exports.sources.postgres.horizon import find_horizon
-    from exportjobs.exports.sources.postgres.transaction import ReadTransaction
+    from exportjobs.exports.sources.postgres.transaction import ReadTransaction, rows_of
     from exportjobs.exports.sources.postgres.wire import Wire
 
 TABLES = """
@@ -84,8 +87,14 @@ class PostgresSession(Session):
         self._checked: Relation | None = None
         self._server = connection.info.parameter_status("server_encoding") or "", connection.info.server_version
 
-    def horizon(self, now: datetime, earlier: OpenWriters | None, sleep: Callable[[float], None]) -> Horizon:
-        return find_horizon(self._wire, now, earlier, sleep)
+    def horizon(self, now: datetime, sleep: Callable[[float], None]) -> Horizon:
+        return find_horizon(partial(rows_of, self._wire.run), now, sleep)
+
+    def identity(self, relation: Relation) -> Identity:
+        return find_identity(self._transaction.rows)
+
+    def tests_for_no_time(self, select: Select, stamp: SourceColumn) -> list[Condition]:
+        return [*super().tests_for_no_time(select, stamp), Condition(stamp, "eq", Value("-infinity", str))]
 
     def begin(self, relations: Sequence[Relation]) -> None:
         def lock() -> None:

@@ -48,6 +48,13 @@ LOCKED = f"""
 REPLACED = "a table was truncated, rewritten or replaced as the export began to read it"
 
 
+def rows_of(run: Callable[[str], PGresult | None], query: str) -> list[list[Any]]:
+    """Return the rows of one of our own queries. The server sends them as JSON, which keeps their types."""
+    result = run(f"SELECT coalesce(json_agg(found), '[]') FROM ({query}) AS found")
+    assert result is not None
+    return [list(row.values()) for row in msgspec.json.decode(result.get_value(0, 0) or b"")]
+
+
 class ReadTransaction:
     def __init__(self, wire: Wire, search_path: str | None, setup: Callable[[], Iterable[str]]) -> None:
         """`setup` gives each statement once the one before it has run. It may use the transaction to write them."""
@@ -65,9 +72,7 @@ class ReadTransaction:
             raise
 
     def rows(self, query: str) -> list[list[Any]]:
-        """Return the rows of one of our own queries. The server sends them as JSON, which keeps their types."""
-        found = self.value(f"SELECT coalesce(json_agg(found), '[]') FROM ({query}) AS found")
-        return [list(row.values()) for row in msgspec.json.decode(found)]
+        return rows_of(self.run, query)
 
     def value(self, statement: str) -> bytes:
         result = self.run(statement)

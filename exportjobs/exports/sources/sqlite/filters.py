@@ -10,9 +10,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from exportjobs.errors import ExportJobsError
-from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, UntypedColumn
+from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, StampColumn, UntypedColumn
 from exportjobs.exports.model.request import invalid
 from exportjobs.exports.sources.base import NUMBER, is_number_or_moment
+from exportjobs.exports.sources.changes import STAMP_CURE
 from exportjobs.exports.sql.select import ORDERINGS, Condition, Value
 
 DAY, DAY_AND_TIME = r"\d{4}-\d\d-\d\d", r"\d{4}-\d\d-\d\d[ T]\d"
@@ -32,6 +33,11 @@ MOMENTS = {
 }
 # A cell for SQLite's own date functions, which read a number as a Julian day. These are the years 1 to 9999.
 READABLE = "CASE WHEN +@ >= '' OR +@ BETWEEN 1721425.5 AND 5373484.5 THEN @ END"
+# A cell that does not begin as a date does, or whose day or time of day does not exist.
+NO_TIME = """ltrim(@) NOT GLOB '[0-9][0-9][0-9][0-9]*' OR substr(@, 1, 4) = '0000'
+    OR @ GLOB '????-??-??*' AND date(substr(@, 1, 10), '+0 days') IS NOT substr(@, 1, 10)
+    OR @ GLOB '????-??-??[ T]??:??*' AND time(substr(@, 12, 5)) IS NULL"""
+IS_EPOCH = "CAST(@ AS REAL) > 5373484.5"  # It is too large for a Julian day, so it must count from 1970.
 # As ranges of an index: all that does not begin with a year from 1900 to 2099.
 YEARLESS = "@ BETWEEN -9e999 AND '1900-' OR @ BETWEEN '1999~' AND '2000-' OR @ BETWEEN '2099~' AND x''"
 
@@ -56,6 +62,8 @@ class Filters:
     def template(self, condition: Condition, timezone: str | None) -> str:
         """Return the SQL, with `@` for the cell. A bare cell beside a bound can use an index."""
         column, operator, operand = condition
+        if isinstance(column, StampColumn):
+            return self._stamp(condition, timezone)
         if operator == "null":
             return self._compare("@", operator, operand)
         items = operand.value if operator == "in" else [operand.value]
@@ -107,6 +115,17 @@ class Filters:
         return f"""CASE {MOMENTS[column.kind]} WHEN {HAS_DIGIT}
             THEN coalesce({self._unusual(column.kind, timezone)}, {refusal})
             WHEN {int(operator == "ne")} OR @ LIKE '%infinity' THEN @ END"""
+
+    def _stamp(self, condition: Condition, timezone: str | None) -> str:
+        """Test a `changed_by` column."""
+        column, operator, operand = condition
+        refusal = self._refusing("changed_by", f"holds numbers, but {STAMP_CURE}")
+        zone = timezone if column.kind is Kind.TIMESTAMP else None
+        unusual = f"coalesce({self._unusual(Kind.TIMESTAMP, zone)}, CASE WHEN {IS_EPOCH} THEN {refusal} END)"
+        moment = f"CASE WHEN {NO_TIME} THEN NULL {MOMENTS[Kind.TIMESTAMP]} ELSE {unusual} END"
+        if operator != "null":
+            operand = Value(_moment(operand.value.isoformat()), str)
+        return self._compare(moment, operator, operand)
 
     def _unusual(self, kind: Kind, timezone: str | None) -> str:
         """Return the SQL for a cell in any other spelling that SQLite or Python reads. It is NULL if neither does."""

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -19,10 +20,12 @@ from exportjobs.exports.sources.base import (
     bad_query,
     source_busy,
 )
+from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.sqlite.backlog import backlog
 from exportjobs.exports.sources.sqlite.connect import OpenFile, translated_errors
 from exportjobs.exports.sources.sqlite.dialect import SqliteSql
 from exportjobs.exports.sources.sqlite.fetch import Packed, Scan, spool
+from exportjobs.exports.sources.sqlite.identity import find_identity
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.exports.sql.select import SQLITE, Relation, Select, Sql
 from exportjobs.settings import sqlite_path
@@ -72,6 +75,14 @@ class SqliteSession(Session):
         connection.create_function("exportjobs_token", 2, rare_token, deterministic=True)
         self._longest = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH)
         self._sql = SqliteSql(connection)
+
+    def horizon(self, now: datetime, sleep: Callable[[float], None]) -> Horizon:
+        """There is one writer at a time, so an open transaction began to write after the newest row was committed."""
+        return Horizon(now, follows_rows=True)
+
+    def identity(self, relation: Relation) -> Identity:
+        with translated_errors():
+            return find_identity(self._run, relation.query or SQLITE.quote(*relation.table))
 
     def tables(self) -> list[tuple[str, ...]]:
         with translated_errors():
