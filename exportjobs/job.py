@@ -40,7 +40,11 @@ TRANSITIONS: dict[tuple[State, Transition], State] = {
 }
 
 
-Canceler = Literal["owner", "admin", "service"]
+Canceler = Literal["owner", "admin", "service"]  # who canceled a job, or erased its file
+
+# The kinds of follow-up.
+WEBHOOK, HOOK, DELIVERY, EMAIL = FOLLOW_UP_KINDS = ("webhook", "hook", "delivery", "email")
+FollowUpStatus = Literal["pending", "delivered", "failed"]
 
 
 class JobFile(Struct, frozen=True, omit_defaults=True):
@@ -64,12 +68,26 @@ class JobWarning(Struct, frozen=True, omit_defaults=True):
 
 
 class Delivery(Struct, frozen=True, omit_defaults=True):
-    """How the delivery of a job's webhook stands."""
+    """How a job's webhook stands, or the delivery of its file `to` a destination."""
 
-    status: Literal["pending", "delivered", "failed"]
+    status: FollowUpStatus
     attempts: int
     next_attempt_at: datetime | None = None
     error: str | None = None
+    to: str | None = None
+
+
+class FollowUp(Struct, frozen=True, omit_defaults=True):
+    """Something that follows a job, as admins see it. It is `pending` from the moment that the job is accepted."""
+
+    kind: str
+    name: str  # of the hook or the destination
+    status: FollowUpStatus
+    attempts: int
+    running: bool = False
+    next_attempt_at: datetime | None = None
+    error: str | None = None
+    error_detail: str | None = None
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
@@ -96,6 +114,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     request: dict[str, Any] | None = None  # of an export; a task's params are not shown
     files: tuple[JobFile, ...] = ()  # the parts, in place of `file`
     file_erased: bool = False
+    erased_by: Canceler | None = None
     next_since: str | None = None
     run_at: datetime | None = None
     waiting_for: str | None = None
@@ -103,7 +122,11 @@ class Job(Struct, frozen=True, omit_defaults=True):
     lane: str | None = None
     schedule: str | None = None
     canceled_by: Canceler | None = None
+    retried_as: str | None = None  # the id of its newest retry
     webhook: Delivery | None = None
+    deliveries: tuple[Delivery, ...] = ()
+    notify: bool = False  # whether its end is to be mailed
+    follow_ups: tuple[FollowUp, ...] = ()  # for admins only
     result: str | None = None  # the signed link to the file, over HTTP only
     zip: str | None = None  # the signed link to one ZIP of all the parts, over HTTP only
     can_retry: bool = False  # this caller may retry it, over HTTP only

@@ -3,33 +3,32 @@
 import atexit
 import builtins
 import contextlib
-import math
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, BinaryIO, Self, TypeVar, Unpack, overload
+from typing import Any, Self, Unpack
 
-from exportjobs import hosts, webhooks
-from exportjobs.errors import ConfigError, InvalidRequest, JobNotFound, OwnerLimit, QueueFull, Unavailable, WrongState
+from exportjobs import follow_ups, hosts, webhooks
+from exportjobs.access import JobAccess
+from exportjobs.declarations import Declarations
+from exportjobs.errors import ConfigError, InvalidRequest, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
-from exportjobs.job import UNSUCCESSFUL, Canceler, Job
-from exportjobs.results import links
+from exportjobs.job import DELIVERY, UNSUCCESSFUL, Job
 from exportjobs.results.files import Files
-from exportjobs.settings import CENTURY, SettingArguments, Settings
-from exportjobs.store import Record, Store, Transaction, credentials, enqueue, finish, read, retention
-from exportjobs.store.cache import LAG
+from exportjobs.settings import SettingArguments, Settings
+from exportjobs.store import Store, Transaction, credentials, enqueue, read
 from exportjobs.store.enqueue import NewJob
+from exportjobs.store.rows import Planned
 from exportjobs.tasks import django, host_tests
-from exportjobs.tasks.registry import Around, Hook, Registry
-from exportjobs.tasks.schedule import Schedule
-from exportjobs.tasks.submission import Submission, owner_name
-from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
+from exportjobs.tasks.registry import Registry
+from exportjobs.tasks.submission import Submission, deliveries
+from exportjobs.tasks.task import Task
 from exportjobs.upkeep import Upkeep
-from exportjobs.upkeep.audit import Action, record_event, record_submit
-from exportjobs.worker import admission, policy, reasons
+from exportjobs.upkeep.audit import record_submit
+from exportjobs.worker import admission, policy
 from exportjobs.worker.attempt import Attempt
 from exportjobs.worker.dispatcher import Dispatcher
 from exportjobs.worker.lease import Lease
@@ -37,15 +36,10 @@ from exportjobs.worker.shutdown import GRACE, Shutdown
 from exportjobs.worker.tickets import TicketQueue
 from exportjobs.worker.waiters import JobWaiters
 
-T = TypeVar("T", bound=Task)
-H = TypeVar("H", bound=Hook)
-Function = Callable[..., Any]
-
-_PAGE = 500
 _SPARE_THREADS = 8  # the most threads that are started in place of stuck ones
 
 
-class Manager:
+class Manager(Declarations, JobAccess):
     """Accepts jobs, runs them, and reports on them. Any number of processes may share its store."""
 
     closing: threading.Event  # It is set once a shutdown has begun.
@@ -57,6 +51,7 @@ class Manager:
         self.may_start = True  # `testing.isolated` clears it, to run jobs on the test's own thread.
         self.started = False
         self._guard = webhooks.Guard(self.settings.webhook_allow)
+        self.registry.add_handler(webhooks.WebhookHandler(self._guard, self.webhook_secret))
         self.test_store = host_tests.TestStore(self)
         self.relocate(self.settings.store, self.settings.results)
         on_fork(in_child=self._reset)
@@ -83,7 +78,7 @@ class Manager:
         self._upkeep = Upkeep(
             settings, store, self.files, registry, self._lease, self._dispatcher, self.waiters, self._replace_stuck
         )
-        self._sender = webhooks.Sender(store, self._guard, registry, self._upkeep.log)
+        self._follow_ups = follow_ups.Runner(settings, store, registry, self._lease, self._dispatcher, self._upkeep.log)
         self._starting = threading.Lock()
         self.started, self.closing = False, self._shutdown.begun
 
@@ -93,66 +88,6 @@ class Manager:
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
-
-    # Declaring what can run
-
-    def register(self, task: T) -> T:
-        """Add a dataset, or any other `Task`."""
-        self.registry.add_task(task)
-        return task
-
-    @overload
-    def task(
-        self, function: Function, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
-    ) -> FunctionTask: ...
-
-    @overload
-    def task(
-        self, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
-    ) -> Callable[[Function], FunctionTask]: ...
-
-    def task(
-        self, function: Function | None = None, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
-    ) -> FunctionTask | Callable[[Function], FunctionTask]:
-        """Register a function, as `@jobs.task` or `@jobs.task(http=True, retry_on=ConnectionError)`."""
-        if function is None:
-            return lambda function: self.task(function, name=name, **options)
-        if not callable(function):
-            raise ConfigError(f"give a task's name as a keyword: @jobs.task(name={function!r})")
-        return self.register(FunctionTask(function, name, **options))
-
-    def around(self, function: Around) -> Around:
-        """Run every attempt and every hook inside the context manager that `function(ctx)` returns."""
-        self.registry.arounds.append(function)
-        return function
-
-    def on_finish(self, hook: H) -> H:
-        """Call `hook(job)` after any job ends: at least once, and again with back-off if it raises."""
-        self.registry.add_hook(hook)
-        return hook
-
-    def schedule(
-        self,
-        name: str,
-        cron: str,
-        task: str | Task,
-        params: Mapping[str, Any] | None = None,
-        *,
-        owner: str | int | None = None,
-        context: Mapping[str, Any] | None = None,
-        timezone: str = "UTC",
-        priority: int | None = None,
-        incremental: bool = False,
-    ) -> None:
-        """Submit a job at each tick of a cron line, however many processes run. The task must be registered first."""
-        try:
-            submission = Submission(task, params, owner, context, priority=priority)
-            schedule = Schedule(name, cron, timezone, submission, incremental)
-            schedule.check(self.registry, self.settings)
-            self.registry.add_schedule(schedule)
-        except (ConfigError, InvalidRequest) as error:
-            raise ConfigError(f"schedule {name!r}: {error}") from None
-        self._upkeep.scheduler.wake()
 
     # Taking jobs
 
@@ -170,13 +105,15 @@ class Manager:
         bounded: bool = True,
         connection: Any = None,
         admin: bool = False,
+        deliver_to: str | Sequence[str] | None = None,
         sealed: bytes | None = None,
+        planned: Sequence[Planned] = (),
     ) -> Job:
         """Store a job and return it. For a dataset, `params` is the export request.
 
         `sealed` is a secret, already encrypted, that only the job's attempts can read. It is erased when the job ends.
+        `planned` adds follow-ups to those that the other arguments and the hooks give it.
         """
-        self.test_store.use_if_testing()
         asked = Submission(
             task,
             params,
@@ -187,12 +124,17 @@ class Manager:
             priority=priority,
             run_at=run_at,
             sealed=sealed,
+            planned=[*deliveries(deliver_to, self.registry.handlers), *planned],
         )
+        return self._accept(asked, admin, bounded, connection)
+
+    def _accept(self, asked: Submission, admin: bool, bounded: bool = True, connection: Any = None) -> Job:
+        self.test_store.use_if_testing()
         asked.owner, asked.context = django.with_caller(asked.owner, asked.context)
         try:
             job = asked.new_job(self.registry, self.settings, admin)
-            if webhook_url is not None:
-                self._guard.check(webhook_url)
+            if asked.webhook_url is not None:
+                self._guard.check(asked.webhook_url)
             if self.closing.is_set() and not self._shutdown.recycled:
                 raise Unavailable("the service is shutting down")
             self.files.check_room(job.owner)
@@ -211,10 +153,10 @@ class Manager:
             self._upkeep.reporter.count(f"refused {refusal.code}")
             raise
         finally:
-            self._log_if_not_started()
+            self._upkeep.log.flush_if_no_thread()
         if not stored.replayed:
             record_submit(self._upkeep.log, stored, job)
-            self._log_if_not_started()
+            self._upkeep.log.flush_if_no_thread()
         return stored
 
     def _admit(self, tx: Transaction, job: NewJob, bounded: bool) -> Job:
@@ -247,102 +189,18 @@ class Manager:
         if job.status not in UNSUCCESSFUL:
             raise WrongState(f"only a failed or canceled job can be retried, and this one's status is {job.status}")
         params, stored_context = read.request(self.store, job_id)
-        return self.submit(
+        asked = Submission(
             job.task,
             params,
-            owner=job.owner,
-            idempotency_key=idempotency_key,
+            job.owner,
+            stored_context if context is None else context,
+            key=idempotency_key,
             webhook_url=job.webhook_url,
-            context=stored_context if context is None else context,
             priority=job.priority,
-            admin=admin,
+            planned=[each for each in job.planned if each.kind == DELIVERY],
+            retry_of=job.id,
         )
-
-    # Reading and changing jobs, which needs no workers
-
-    def record(self, job_id: str) -> Record:
-        """The job, with the fields that only the service may see."""
-        if not isinstance(job_id, str):
-            raise JobNotFound("no such job")
-        job = self.store.cache.get(job_id, lambda: read.job(self.store, job_id), keep=self._may_cache)
-        if job is None:
-            raise JobNotFound("no such job")
-        return reasons.explained(job, self.store, self.settings)
-
-    def _may_cache(self, job: Record | None) -> bool:
-        """Only these are cached, so that polls which alternate between processes never see a job go backwards."""
-        return job is not None and (job.finished or (self.started and job.worker == self._lease.id))
-
-    def get(self, job_id: str) -> Job:
-        return self.record(job_id).snapshot()
-
-    def context(self, job_id: str) -> dict[str, Any]:
-        """The job's trusted context, which no `Job` shows."""
-        return read.request(self.store, self.record(job_id).id)[1]
-
-    def list(
-        self, *, owner: str | int | None = None, status: str | None = None, limit: int | None = None
-    ) -> builtins.list[Job]:
-        """Jobs, newest first: everyone's, unless `owner` is given."""
-        self.test_store.use_if_testing()
-        name = None if owner is None else owner_name(owner)
-        jobs: builtins.list[Job] = []
-        while wanted := _PAGE if limit is None else min(_PAGE, max(limit - len(jobs), 0)):
-            page = self.page(name, status, jobs[-1].id if jobs else None, wanted)
-            jobs += [job.snapshot() for job in page]
-            if len(page) < wanted:
-                break
-        return jobs
-
-    def page(self, owner: str | None, status: str | None, before: str | None, limit: int) -> builtins.list[Record]:
-        """See `read.newest`."""
-        jobs = read.newest(self.store, owner, status, before, limit)
-        return [reasons.explained(job, self.store, self.settings) for job in jobs]
-
-    def wait(self, job_id: str, timeout: float | None = None) -> Job:
-        """Return the job once it has finished, or as it stands after `timeout` seconds."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        with self.waiters.watch(job_id) as changed:
-            while not (job := self.get(job_id)).finished and (left := deadline - time.monotonic()) > 0:
-                changed.wait(min(left, LAG / 2))  # Until it starts, a manager is not woken by other processes.
-                changed.clear()
-        return job
-
-    def cancel(self, job_id: str, *, by: Canceler = "service") -> Job:
-        """Cancel a queued job now, or set a running one's event. A finished one is left alone."""
-        if not (job := self.record(job_id)).finished:
-            self.store.write(lambda tx: finish.cancel(tx, job_id, by))
-            self.audit("cancel", job)
-        return self.get(job_id)
-
-    def open(self, job_id: str, name: str | None = None) -> BinaryIO:
-        """Open the job's file for reading, or the one of its parts that has this name."""
-        return self.files.open(self.record(job_id).available_file(name))
-
-    def link(self, job_id: str, ttl: float | None = None, *, name: str | None = None) -> str:
-        """A signed link to the job's file, or to its part of that `name`, which lasts `ttl` seconds or `link_ttl`."""
-        if not self.settings.public_url:
-            raise ConfigError("jobs.link needs the setting public_url, such as https://example.com/exports")
-        if ttl is not None and not (isinstance(ttl, int | float) and 0 < ttl <= CENTURY):
-            raise InvalidRequest("ttl must be a number of seconds, above 0 and at most a century")
-        file = self.record(job_id).available_file(name)
-        return self.settings.public_url + links.path(self.store, job_id, file.name, ttl or self.settings.link_ttl)
-
-    def erase(self, job_id: str) -> None:
-        """Remove the job's file now. The job stays."""
-        job = self.record(job_id)
-        keys = self.store.write(lambda tx: retention.erase(tx, job_id))
-        self.audit("erase", job)
-        self.files.results.delete(keys)
-
-    def audit(self, action: Action, job: Job | None, **details: Any) -> None:
-        """Add an event to the audit trail."""
-        record_event(self._upkeep.log, action, job, details)
-        self._log_if_not_started()
-
-    def webhook_secret(self, owner: str | int | None = None, *, rotate: bool = False) -> str:
-        """The secret that signs an owner's webhooks. `rotate` first replaces it with a new one."""
-        return webhooks.secret(self.store, None if owner is None else owner_name(owner), rotate)
+        return self._accept(asked, admin)
 
     # Running jobs
 
@@ -366,7 +224,7 @@ class Manager:
             self.started = True  # This is set before any job can run, so that a shutdown from now on waits for it.
             self._shut_down_with_the_process()
             # The workers start last: a signal may end this loop, and a job needs the thread that hands it back.
-            for thread in (*self._upkeep.threads, self._sender.loop, closer, *self._workers):
+            for thread in (*self._upkeep.threads, self._follow_ups.loop, closer, *self._workers):
                 thread.start()
 
     def _work(self) -> None:
@@ -416,13 +274,9 @@ class Manager:
             if attempt.job.id in tx.canceled:
                 attempt.stop(policy.CANCELED)
         self.waiters.wake(tx.changed)
-        if tx.added_deliveries:
-            self._sender.wake()
+        if tx.added_follow_ups:
+            self._follow_ups.wake()
         self._upkeep.on_commit(tx)
-
-    def _log_if_not_started(self) -> None:
-        if not self.started or self._shutdown.done.is_set():
-            self._upkeep.log.flush()
 
     # Shutting down
 
@@ -450,9 +304,9 @@ class Manager:
 
     def _leave(self) -> None:
         try:
+            self._follow_ups.finish(self._shutdown.deadline + GRACE)
             with contextlib.suppress(Unavailable):  # Another process will then rescue the jobs.
                 self._upkeep.finish(self._dispatcher.leave)
-            self._sender.finish(self._shutdown.deadline + GRACE)
         finally:
             self._upkeep.log.end(0.2)
             self.store.close()

@@ -5,15 +5,16 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from exportjobs.job import Job
+from exportjobs.follow_ups.attempt import Attempt as FollowUpAttempt
+from exportjobs.job import HOOK, Job
 from exportjobs.manager import Manager
-from exportjobs.store import Transaction, deliveries, enqueue, progress
+from exportjobs.store import Transaction, enqueue, follow_ups, progress
 from exportjobs.store.claim import Claim, Claimer
 from exportjobs.tasks.task import FunctionTask, Task
 from exportjobs.upkeep.janitor import Janitor
-from exportjobs.webhooks.deliver import call_hook
 from exportjobs.worker import policy
 from exportjobs.worker.attempt import Attempt
 
@@ -38,7 +39,7 @@ class Isolated:
         """Run the jobs that are due, and the hooks that follow them, until none is left. Return those jobs.
 
         A task's error is recorded in its job, as a worker would record it. A hook's error is raised.
-        No webhook is sent.
+        No webhook, file or mail is sent.
         """
         jobs, ran = self.jobs, {}
         while attempt := _next_attempt(jobs):
@@ -52,10 +53,11 @@ class Isolated:
 
     def _call_hooks(self) -> bool:
         store, registry = self.jobs.store, self.jobs.registry
-        owed = [each for each in deliveries.due(store, registry.hooks) if each.hook != deliveries.WEBHOOK]
-        for claimed in filter(None, store.write(lambda tx: [deliveries.claim(tx, each) for each in owed])):
-            call_hook(claimed.owed.hook, self.jobs.record(claimed.owed.job_id), store, registry)
-            store.write(lambda tx: deliveries.report(tx, claimed, deliveries.DeliveryResult()))  # noqa: B023
+        owed = follow_ups.due(store, [(HOOK, name) for name in registry.hooks])
+        for each in owed:
+            if claimed := store.write(partial(follow_ups.claim, owed=each, worker="test")):
+                FollowUpAttempt(claimed, store, registry).call()
+                store.write(partial(follow_ups.report, claimed=claimed, failure=None))
         return bool(owed)
 
 

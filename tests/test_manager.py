@@ -154,7 +154,7 @@ def test_owners_take_turns_and_each_ones_jobs_keep_their_order(manager):
 
 
 def test_list_is_newest_first_and_filters(manager, monkeypatch):
-    monkeypatch.setattr("exportjobs.manager._PAGE", 2)
+    monkeypatch.setattr("exportjobs.access._PAGE", 2)
     jobs = manager(workers=0)
     ids = [jobs.submit("echo", owner=owner).id for owner in ("ann", "bob", "ann", None, "ann")]
     jobs.cancel(ids[2])

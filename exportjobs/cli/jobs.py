@@ -12,7 +12,7 @@ import msgspec
 from exportjobs.cli.logs import log_to_stderr
 from exportjobs.cli.tables import json_option, print_json, print_table
 from exportjobs.cli.target import existing, on_store
-from exportjobs.job import Job
+from exportjobs.job import FOLLOW_UP_KINDS, FollowUp, Job
 from exportjobs.manager import Manager
 from exportjobs.store import Record
 from exportjobs.store.rows import kind_of
@@ -100,6 +100,19 @@ def retry(manager: Manager, job_id: str, as_json: bool) -> None:
         _show(manager.retry(job_id, admin=True), as_json)
 
 
+@jobs.command("retry-follow-ups")
+@job_argument
+@click.option("--kind", type=click.Choice(FOLLOW_UP_KINDS, case_sensitive=False), help="Only those of this kind.")
+@click.option("--name", help="Only the hook or destination of this name.")
+@json_option
+@on_store
+def retry_follow_ups(manager: Manager, job_id: str, kind: str | None, name: str | None, as_json: bool) -> None:
+    """Run again what follows a job: all that has not succeeded, or what the options name."""
+    with _audited():
+        existing(manager).retry_follow_ups(job_id, kind=kind, name=name)
+    _show(manager.record(job_id).snapshot(admin=True), as_json)
+
+
 @jobs.command()
 @click.argument("job_ids", nargs=-1, type=_job_id, metavar="[JOB_ID]...")
 @click.option("--owner", help="Erase all of this owner's files.")
@@ -129,13 +142,24 @@ def _audited() -> Iterator[None]:
         yield
 
 
+def _standing(follow_up: FollowUp) -> str:
+    words = [f"{'running' if follow_up.running else follow_up.status}, attempts: {follow_up.attempts}"]
+    if follow_up.next_attempt_at:
+        words.append(f"next at {follow_up.next_attempt_at:%Y-%m-%d %H:%M:%S} UTC")
+    return "; ".join(filter(None, [*words, follow_up.error, follow_up.error_detail]))
+
+
 def _show(job: Job, as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
     rows: list[tuple[str, object]] = []
     for name, value in msgspec.structs.asdict(job).items():
-        if isinstance(value, msgspec.Struct):
+        if name == "follow_ups":
+            rows += [(f"{each.kind} {each.name}".strip(), _standing(each)) for each in value]
+        elif name == "deliveries" or (name == "webhook" and job.follow_ups):
+            continue  # They are among the follow-ups.
+        elif isinstance(value, msgspec.Struct):
             rows += [(f"{name}.{part}", item) for part, item in msgspec.structs.asdict(value).items()]
         elif name == "warnings":
             rows += [("note" if each.quiet else "warning", f"{each.detail} ({each.count:,})") for each in value]

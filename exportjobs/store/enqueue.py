@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from exportjobs.job import Job, State
-from exportjobs.store import counters
+from exportjobs.store import counters, follow_ups
 from exportjobs.store.clock import SECOND, to_datetime, to_micros, to_optional_datetime
-from exportjobs.store.read import NOT_DUE
-from exportjobs.store.rows import JobKind, having_status, new_id, to_json
+from exportjobs.store.read import NOT_DUE, awaited, owners_view
+from exportjobs.store.rows import JobKind, Planned, having_status, new_id, to_json
 from exportjobs.store.transaction import Reader, StateChange, Transaction
 
 NOT_READY = "(status || '' = 'scheduled' OR status || '' = 'delayed')"
@@ -35,6 +35,8 @@ class NewJob(Struct, frozen=True):
     run_at: datetime | timedelta | None = None
     schedule: str | None = None
     sealed: bytes | None = None
+    planned: tuple[Planned, ...] = ()
+    retry_of: str | None = None
 
     def start_time(self, now: int) -> int | None:
         if isinstance(self.run_at, timedelta):
@@ -52,7 +54,9 @@ def insert(tx: Transaction, job: NewJob) -> Job:
     job_id, shown, is_due = new_id(stamp), job.shown and len(job.body) <= _MOST_SHOWN, job.is_due(tx.now)
     size = len(job.body) + len(job.context)
     tx.insert("requests", job_id=job_id, shown=int(shown), size=size, body=job.body, context=job.context)
+    planned = follow_ups.with_hooks(tx, job.planned)
     optional: dict[str, Any] = {
+        "planned": to_json(planned) if planned else None,
         "idempotency_key": job.key,
         "fingerprint": job.fingerprint,
         "webhook_url": job.webhook_url,
@@ -74,6 +78,9 @@ def insert(tx: Transaction, job: NewJob) -> Job:
         due=max(run_at or 0, tx.now),
         **{column: value for column, value in optional.items() if value is not None},
     )
+    if job.retry_of:
+        tx.send_update("jobs", {"id": job.retry_of}, retried_as=job_id)
+        tx.changed.add(job.retry_of)
     tx.counts[counters.WAITING] += ready and is_due
     tx.state_changes.append(StateChange(job_id, job.owner, task, State.QUEUED, 0))
     return Job(
@@ -90,6 +97,7 @@ def insert(tx: Transaction, job: NewJob) -> Job:
         waiting_for=None if is_due else NOT_DUE,
         lane=job.lane,
         schedule=job.schedule,
+        **(owners_view(awaited(job.planned)) if job.planned else {}),
     )
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exportjobs.job import TRANSITIONS, Canceler, Transition
-from exportjobs.store import counters, deliveries, read, schedules, trash
+from exportjobs.store import counters, follow_ups, read, schedules, trash
 from exportjobs.store.move import move, unchanged
-from exportjobs.store.rows import STATES, JobResult, JobRow, StoredFile, having_status, select, to_json
+from exportjobs.store.rows import STATES, JobResult, JobRow, StoredFile, having_status, lock, select, to_json
 from exportjobs.store.transaction import Transaction
 
 DAMAGED = JobResult(error="the job's row in the store is damaged", error_code="internal_error")
@@ -14,13 +14,8 @@ DAMAGED = JobResult(error="the job's row in the store is damaged", error_code="i
 _ERASED_AT_THE_END = {"checkpoint": None, "waiting_for": None, "sealed": None}
 
 
-def lock(tx: Transaction, job_id: str) -> JobRow | None:
-    """The job as it now stands. No other transaction can change it until this one ends."""
-    return next(iter(select(tx, f"id = ? {tx.database.for_update}", [job_id])), None)
-
-
 def lock_claim(tx: Transaction, claim: JobRow) -> JobRow | None:
-    """Like `lock`, if that claim is still the one that runs the job."""
+    """Lock the job and return it, if that claim is still the one that runs it."""
     job = lock(tx, claim.id)
     return job if job and unchanged(job) == unchanged(claim) else None
 
@@ -88,7 +83,7 @@ def _end(
     tx.counts[f"finished {state!s} {job.task}"] += 1
     if job.started:
         counters.observe(tx, "run", tx.now - job.started)
-    deliveries.add(tx, job)
+    follow_ups.add(tx, job, has_files="files" in changes)
     if job.schedule:
         schedules.record_end(tx, job, state, result.next_since)
     return True

@@ -1,15 +1,16 @@
 """Reading jobs."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from exportjobs.errors import InvalidRequest, JobNotFound, unknown
-from exportjobs.job import Delivery, JobFile, State
+from exportjobs.job import DELIVERY, EMAIL, WEBHOOK, Delivery, FollowUp, JobFile, State
 from exportjobs.store.clock import to_datetime, to_optional_datetime
 from exportjobs.store.record import Record
-from exportjobs.store.rows import JOB_ID, STATES, JobResult, Kept, StoredFile, stamp_of
+from exportjobs.store.rows import JOB_ID, STATES, JobResult, Kept, Planned, StoredFile, planned_in, stamp_of
 from exportjobs.store.transaction import Reader
 
 T = TypeVar("T")
@@ -20,16 +21,47 @@ _LAST_ID = "job_" + "f" * 32
 _TIES = 8  # Processes may draw the same stamp, so each range of a page is read this much further.
 _RETRYABLE = ("unavailable", "worker_lost", "interrupted", "unknown_task")
 _RETRYABLE_UNKNOWN = (None, "internal_error", "timeout")
-_SHORT_COLUMNS = """
-    id, task, owner, job.status, percent, attempt, restarts, rows_done, canceled_by, waiting_for, lane, schedule,
-    job.created, run_at, started, finished, expires, erased, fingerprint, webhook_url, job.attempts, kind, worker,
-    webhook.status, webhook.attempts, webhook.due, webhook.error"""
+
+
+class _Row(msgspec.Struct, array_like=True):
+    """The short columns that a record is made of."""
+
+    id: str
+    task: str
+    owner: str
+    status: str
+    percent: int
+    attempt: int
+    restarts: int
+    rows_done: int | None
+    canceled_by: Any
+    waiting_for: str | None
+    lane: str | None
+    schedule: str | None
+    created: int
+    run_at: int | None
+    started: int | None
+    finished: int | None
+    expires: Any
+    erased: int
+    erased_by: Any
+    retried_as: str | None
+    fingerprint: str | None
+    webhook_url: str | None
+    attempts: int
+    kind: str
+    worker: str | None
+    planned: str | None
+
+
+_unpack = msgspec.json.Decoder(_Row).decode
+_FOLLOW_UP_COLUMNS = "kind, name, status, attempts, worker, due, error, error_detail"
 # A job comes as one column, with a line for each piece of JSON, so that a damaged piece spoils only itself.
 _SELECT = """
-    SELECT {} || '\n' || coalesce(files, '') || '\n' || coalesce(result, '') || '\n'
+    SELECT {row} || '\n' || coalesce(files, '') || '\n' || coalesce(result, '') || '\n'
+        || coalesce((SELECT {joined}({follow_up}, ',') FROM exportjobs_follow_ups WHERE job_id = id), '') || '\n'
         || coalesce((SELECT body FROM exportjobs_requests WHERE job_id = id AND shown = 1), '')
-    FROM exportjobs_jobs AS job LEFT JOIN exportjobs_deliveries AS webhook ON webhook.job_id = id AND webhook.hook = ''
-    WHERE """
+    FROM exportjobs_jobs WHERE """
 
 
 class Payload(NamedTuple):
@@ -110,30 +142,62 @@ def decoded(text: str | None, kind: type[T], otherwise: T) -> T:
         return otherwise
 
 
+def awaited(planned: Iterable[Planned]) -> list[FollowUp]:
+    """The follow-ups of a job that has not ended."""
+    return [FollowUp(each.kind, each.name, "pending", 0) for each in planned]
+
+
+def owners_view(follow_ups: Sequence[FollowUp]) -> dict[str, Any]:
+    """The fields of a `Job` in which its owner sees some of its follow-ups."""
+
+    def of_kind(kind: str) -> list[Delivery]:
+        return [
+            Delivery(each.status, each.attempts, each.next_attempt_at, each.error, each.name or None)
+            for each in follow_ups
+            if each.kind == kind
+        ]
+
+    webhook = next(iter(of_kind(WEBHOOK)), None)
+    return {"webhook": webhook, "deliveries": tuple(of_kind(DELIVERY)), "notify": bool(of_kind(EMAIL))}
+
+
 def _records(reader: Reader, clause: str, params: Sequence[Any]) -> list[Record]:
-    rows = reader.run(_SELECT.format(reader.database.pack.format(_SHORT_COLUMNS)) + clause, params)
-    return [_record(*lines.split("\n", 3)) for (lines,) in rows]
+    rows = reader.run(_select(reader.database.pack, reader.database.joined) + clause, params)
+    return [_record(*lines.split("\n", 4)) for (lines,) in rows]
 
 
-def _record(packed: str, files: str, result_json: str, request: str) -> Record:
-    row = msgspec.json.decode(packed)
-    job_id, task, owner, status, percent, attempt, restarts, rows, canceled_by, waiting_for, lane, schedule = row[:12]
-    created, run_at, started, finished, expires, erased = row[12:18]
-    fingerprint, webhook_url, attempts, kind, worker, delivery, tries, next_try, delivery_error = row[18:]
-    result, stored = decoded(result_json, JobResult, JobResult()), stored_files(files)
-    shown = tuple([JobFile(file.name, file.bytes, file.sha256, to_datetime(expires), file.rows) for file in stored])
+@functools.cache
+def _select(pack: str, joined: str) -> str:
+    row = pack.format(", ".join(_Row.__struct_fields__))
+    return _SELECT.format(row=row, joined=joined, follow_up=pack.format(_FOLLOW_UP_COLUMNS))
+
+
+def _follow_ups(packed: str) -> list[FollowUp]:
+    return [
+        FollowUp(kind, name, status, attempts, bool(worker), None if worker else to_optional_datetime(due), *errors)
+        for kind, name, status, attempts, worker, due, *errors in sorted(decoded(f"[{packed}]", list, []))
+    ]
+
+
+def _record(packed: str, files: str, result_json: str, owed: str, request: str) -> Record:
+    row, result, stored = _unpack(packed), decoded(result_json, JobResult, JobResult()), stored_files(files)
+    shown = tuple([JobFile(file.name, file.bytes, file.sha256, to_datetime(row.expires), file.rows) for file in stored])
+    follow_ups = _follow_ups(owed) if owed else [] if row.finished else awaited(planned_in(row.planned))
+    seen_by_owner = owners_view(follow_ups) if follow_ups else {}
+    if row.webhook_url and not row.finished:  # Its owner sees the webhook only once it is due.
+        follow_ups += awaited([Planned(WEBHOOK)])
     return Record(
-        id=job_id,
-        task=task,
-        status=STATES[status],
-        progress_percent=percent,
-        attempt=attempt,
-        cancel_requested=canceled_by is not None,
-        created_at=to_datetime(created),
-        owner=owner or None,
-        rows_done=rows,
-        started_at=to_optional_datetime(started),
-        finished_at=to_optional_datetime(finished),
+        id=row.id,
+        task=row.task,
+        status=STATES[row.status],
+        progress_percent=row.percent,
+        attempt=row.attempt,
+        cancel_requested=row.canceled_by is not None,
+        created_at=to_datetime(row.created),
+        owner=row.owner or None,
+        rows_done=row.rows_done,
+        started_at=to_optional_datetime(row.started),
+        finished_at=to_optional_datetime(row.finished),
         file=shown[0] if shown and not result.parts else None,
         value=result.value,
         warnings=result.warnings,
@@ -142,21 +206,25 @@ def _record(packed: str, files: str, result_json: str, request: str) -> Record:
         retryable=None if result.error_code in _RETRYABLE_UNKNOWN else result.error_code in _RETRYABLE,
         request=decoded(request, dict, {}) if request else None,
         files=shown if result.parts else (),
-        file_erased=bool(erased),
+        file_erased=bool(row.erased),
+        erased_by=row.erased_by,
         next_since=result.next_since,
-        run_at=to_optional_datetime(run_at),
-        waiting_for=NOT_DUE if status == "scheduled" and run_at else waiting_for,
-        restarts=restarts,
-        lane=lane,
-        schedule=schedule,
-        canceled_by=None if canceled_by == "unknown" else canceled_by,
-        webhook=delivery and Delivery(delivery, tries, to_optional_datetime(next_try), delivery_error),
+        run_at=to_optional_datetime(row.run_at),
+        waiting_for=NOT_DUE if row.status == "scheduled" and row.run_at else row.waiting_for,
+        restarts=row.restarts,
+        lane=row.lane,
+        schedule=row.schedule,
+        canceled_by=None if row.canceled_by == "unknown" else row.canceled_by,
+        retried_as=row.retried_as,
         stored_files=stored,
-        expires_at=to_optional_datetime(expires),
+        expires_at=to_optional_datetime(row.expires),
         detail=result.error_detail,
-        fingerprint=fingerprint,
-        webhook_url=webhook_url,
-        attempts=attempts,
-        kind=kind,
-        worker=worker,
+        all_follow_ups=tuple(follow_ups),
+        planned=planned_in(row.planned),
+        fingerprint=row.fingerprint,
+        webhook_url=row.webhook_url,
+        attempts=row.attempts,
+        kind=row.kind,
+        worker=row.worker,
+        **seen_by_owner,
     )

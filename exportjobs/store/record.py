@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from exportjobs.errors import FileGone, JobNotFound, WrongState
-from exportjobs.job import Job
-from exportjobs.store.rows import StoredFile, kind_of
+from exportjobs.job import FollowUp, Job
+from exportjobs.store.rows import Planned, StoredFile, kind_of
 
 GONE = "the job's file has expired or was erased"
 
@@ -19,6 +19,8 @@ class Record(Job, frozen=True, omit_defaults=True):
     stored_files: tuple[StoredFile, ...] = ()
     expires_at: datetime | None = None
     detail: str | None = None  # becomes `error_detail` for an admin
+    all_follow_ups: tuple[FollowUp, ...] = ()  # becomes `follow_ups` for an admin
+    planned: tuple[Planned, ...] = ()
     fingerprint: str | None = None  # of the request that came with its idempotency key
     webhook_url: str | None = None
     attempts: int = 1
@@ -31,7 +33,7 @@ class Record(Job, frozen=True, omit_defaults=True):
 
     def snapshot(self, admin: bool = False) -> Job:
         job = Job(*msgspec.structs.astuple(self)[:_PUBLIC_FIELDS])
-        return msgspec.structs.replace(job, error_detail=self.detail) if admin and self.detail else job
+        return msgspec.structs.replace(job, error_detail=self.detail, follow_ups=self.all_follow_ups) if admin else job
 
     def available_file(self, name: str | None = None) -> StoredFile:
         """The job's one file, or the file or part that has this name."""

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from exportjobs.job import JobWarning, State
-from exportjobs.store.transaction import Reader
+from exportjobs.store.transaction import Reader, Transaction
 
 JOB_ID = re.compile(r"job_[0-9a-f]{32}")
 
@@ -49,7 +49,7 @@ class JobRow(Struct, frozen=True, array_like=True):
     attempt: int
     restarts: int
     losses: int
-    pardons: int
+    free_retries: int
     interruptions: int
     outage_since: int | None
     saved_by: int | None
@@ -57,10 +57,20 @@ class JobRow(Struct, frozen=True, array_like=True):
     percent: int
     webhook_url: str | None
     schedule: str | None
+    planned: str | None
 
 
 JOB_COLUMNS = ", ".join(JobRow.__struct_fields__)
 unpack_job = msgspec.json.Decoder(JobRow).decode
+
+
+class Planned(Struct, frozen=True, array_like=True):
+    """A follow-up that a job will owe when it ends. A job has at most one of each kind and name."""
+
+    kind: str
+    name: str = ""
+    target: str | None = None  # for its handler alone, such as an address
+    needs_file: bool = False  # If so, a job that ends with no file does not owe it.
 
 
 class StoredFile(Struct, frozen=True):
@@ -101,6 +111,19 @@ def kind_of(text: str) -> JobKind | None:
         return msgspec.json.decode(text, type=JobKind)
     except msgspec.DecodeError:
         return None
+
+
+@functools.lru_cache(maxsize=256)
+def planned_in(text: str | None) -> tuple[Planned, ...]:
+    try:
+        return msgspec.json.decode(text, type=tuple[Planned, ...]) if text else ()
+    except msgspec.DecodeError:
+        return ()
+
+
+def lock(tx: Transaction, job_id: str) -> JobRow | None:
+    """The job as it now stands. No other transaction can change it until this one ends."""
+    return next(iter(select(tx, f"id = ? {tx.database.for_update}", [job_id])), None)
 
 
 def select(reader: Reader, clause: str, params: Sequence[Any] = ()) -> list[JobRow]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from exportjobs.errors import ConfigError, ExportJobsError
 from exportjobs.settings import Settings, sqlite_path
-from exportjobs.store import counters, migrations, workers
+from exportjobs.store import counters, handlers, migrations
 from exportjobs.store.cache import ReadCache
 from exportjobs.store.clock import SECOND
 from exportjobs.store.db.database import Connection, Database, ResultSet
@@ -115,10 +115,8 @@ class Store:
             return self._stamp
 
     def hook_names(self, reader: Reader) -> Collection[str]:
-        """The `on_finish` hooks that a job owes. A command may end a job without knowing the service's code."""
-        if self._hooks:
-            return list(self._hooks)
-        return self.cache.get("hooks", lambda: {hook for code in workers.current_code(reader) for hook in code.hooks})
+        """The `on_finish` hooks that a job owes: this process's own, and those that the others have announced."""
+        return [*self._hooks, *self.cache.get("hooks", lambda: handlers.hook_names(reader))]
 
     def _use(self, work: Callable[[Connection], T]) -> T:
         if not self._migrated:

@@ -61,7 +61,7 @@ class Transaction:
         self.changed: set[str] = set()  # the ids of jobs that readers will see differently
         self.canceled: set[str] = set()  # the ids of running jobs that must stop
         self.made_ready = 0  # how many stored jobs became free to start
-        self.added_deliveries = self.added_trash = False
+        self.added_follow_ups = self.added_trash = False
         self._memo: dict[object, Any] = {}
 
     def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:

@@ -25,7 +25,6 @@ class Code(Struct, frozen=True):
     """What a process's code knows."""
 
     tasks: dict[str, frozenset[str]] = {}  # each with the names of its params
-    hooks: tuple[str, ...] = ()
     schedules: tuple[str, ...] = ()
 
     def can_run(self, kind: JobKind) -> bool:
@@ -34,10 +33,11 @@ class Code(Struct, frozen=True):
 
 def renew(tx: Transaction, worker: Worker, code: Code, lease: int) -> None:
     tx.send(
-        """INSERT INTO exportjobs_workers (id, host, pid, threads, stuck, leaving, started, code, expires, store)
+        """INSERT INTO exportjobs_workers (id, host, pid, threads, stuck, leaving, started, code, expires,
+            store_identity)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO UPDATE SET threads = excluded.threads, stuck = excluded.stuck, leaving = excluded.leaving,
-            code = excluded.code, expires = excluded.expires, store = excluded.store""",
+            code = excluded.code, expires = excluded.expires, store_identity = excluded.store_identity""",
         [
             *msgspec.structs.astuple(worker),
             msgspec.json.encode(code, order="sorted").decode(),
@@ -61,6 +61,11 @@ def live(reader: Reader) -> list[Worker]:
     return [Worker(*row) for row in reader.run(f"SELECT {columns} FROM exportjobs_workers WHERE {_live(reader)}")]
 
 
+def live_ids(reader: Reader) -> str:
+    """A subquery for the ids of the live processes."""
+    return f"SELECT id FROM exportjobs_workers WHERE {_live(reader)}"
+
+
 def live_code(reader: Reader) -> list[Code]:
     """The code of the live processes that run jobs."""
     return _code(reader, f"WHERE {_live(reader)} AND threads > 0")
@@ -81,13 +86,13 @@ def current_code(reader: Reader) -> list[Code]:
 def orphans(reader: Reader, also_of: Iterable[str] = (), lock: str = "") -> list[JobRow]:
     """The jobs that are running in a process that has no lease, or in one of `also_of`."""
     database = reader.database
-    lost = f"worker NOT IN (SELECT id FROM exportjobs_workers WHERE {_live(reader)}) OR worker {database.among}"
+    lost = f"worker NOT IN ({live_ids(reader)}) OR worker {database.among}"
     return select(reader, f"status = 'running' AND ({lost}) ORDER BY stamp + 0 {lock}", [database.many(also_of)])
 
 
 def of_another_store(tx: Transaction) -> set[str]:
     """The processes whose rows came with a backup. They may be alive and well on the store that it was taken from."""
-    rows = tx.run("SELECT id FROM exportjobs_workers WHERE store <> ?", [tx.database.identity(tx.run)])
+    rows = tx.run("SELECT id FROM exportjobs_workers WHERE store_identity <> ?", [tx.database.identity(tx.run)])
     return {worker for (worker,) in rows}
 
 

@@ -1,23 +1,21 @@
 """What a process's code declares: its tasks, what runs around and after them, and its schedules."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from exportjobs.errors import ConfigError, InvalidRequest, unknown
-from exportjobs.job import Job
 from exportjobs.store.claim import Waiting
 from exportjobs.store.workers import Code
 from exportjobs.tasks import django
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.context_digest import digest_secret
+from exportjobs.tasks.follow_up import Handler, Hook, HookHandler
 from exportjobs.tasks.schedule import Schedule
 from exportjobs.tasks.task import Task
 
 Wrapper = Callable[[], contextlib.AbstractContextManager[object]]
 Around = Callable[[Context], contextlib.AbstractContextManager[object]]
-Hook = Callable[[Job], object]
 
 
 class Registry:
@@ -26,6 +24,7 @@ class Registry:
         self.wrappers: list[Wrapper] = []  # A job's code runs inside what these return, the first outermost.
         self.arounds: list[Around] = []  # Inside those, it runs inside what these return.
         self.hooks: dict[str, Hook] = {}
+        self.handlers: dict[tuple[str, str], Handler] = {}  # of follow-ups, by kind and name
         self.schedules: dict[str, Schedule] = {}
         self.secret = secret  # This gives the key for the digest of a job's context.
         self._lanes = lanes
@@ -40,12 +39,14 @@ class Registry:
             raise ConfigError(f"a task or dataset named {task.name!r} is already registered")
 
     def add_hook(self, hook: Hook) -> None:
-        """The store knows a hook by its name, so that any process with the same code can call it."""
-        name = getattr(hook, "__name__", None)
-        if not (callable(hook) and name) or inspect.iscoroutinefunction(hook) or inspect.isgeneratorfunction(hook):
-            raise ConfigError("on_finish takes a plain function of the job")
-        if self.hooks.setdefault(name, hook) != hook:
-            raise ConfigError(f"an on_finish hook named {name!r} is already registered; give each a name of its own")
+        handler = HookHandler(hook)
+        if self.hooks.get(handler.name) != hook:
+            self.add_handler(handler)
+            self.hooks[handler.name] = hook
+
+    def add_handler(self, handler: Handler) -> None:
+        if self.handlers.setdefault((handler.kind, handler.name), handler) is not handler:
+            raise ConfigError(f"a {handler.kind} named {handler.name!r} is already registered; give each its own name")
 
     def add_schedule(self, schedule: Schedule) -> None:
         if self.schedules.setdefault(schedule.name, schedule) is not schedule:
@@ -53,7 +54,7 @@ class Registry:
 
     def code(self) -> Code:
         tasks = {name: frozenset(task.params) for name, task in self.tasks.copy().items()}
-        return Code(tasks, tuple(self.hooks), tuple(self.schedules))
+        return Code(tasks, tuple(self.schedules))
 
     def runnable(self, kinds: list[Waiting]) -> dict[Waiting, str | None]:
         """The kinds of job that this code can run, each with its lane. An unknown param is left for newer code."""

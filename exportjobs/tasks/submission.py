@@ -1,16 +1,17 @@
 """A request for a job, and its checks."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
 import msgspec
 
-from exportjobs.errors import ConfigError, InvalidRequest, JobError
+from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
+from exportjobs.job import DELIVERY
 from exportjobs.settings import Settings
 from exportjobs.store.enqueue import NewJob
-from exportjobs.store.rows import JobKind
+from exportjobs.store.rows import JobKind, Planned
 from exportjobs.tasks.context_digest import without_presentation
 from exportjobs.tasks.params import is_name
 from exportjobs.tasks.task import PRIORITY_RULE, Task, is_priority
@@ -48,6 +49,18 @@ def trusted_context(context: Mapping[str, Any] | None) -> dict[str, Any]:
         raise ConfigError(str(error)) from None
 
 
+def deliveries(deliver_to: str | Sequence[str] | None, handlers: Collection[tuple[str, str]]) -> list[Planned]:
+    """A delivery to each of the destinations that `deliver_to` names."""
+    names = [] if deliver_to is None else [deliver_to] if isinstance(deliver_to, str) else deliver_to
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise InvalidRequest("deliver_to must be the name of a destination, or a list of names", field="deliver_to")
+    for name in names:
+        if (DELIVERY, name) not in handlers:
+            choices = [known for kind, known in handlers if kind == DELIVERY]
+            raise InvalidRequest(unknown("destination", name, choices), field="deliver_to")
+    return [Planned(DELIVERY, name, needs_file=True) for name in dict.fromkeys(names)]
+
+
 def fingerprint(value: object) -> str:
     """A hash of JSON, which the order of its keys does not change."""
     return hashlib.sha256(_json(value, _canonical)).hexdigest()
@@ -76,6 +89,8 @@ class Submission:
         priority: int | None = None,
         run_at: datetime | timedelta | None = None,
         sealed: bytes | None = None,
+        planned: Sequence[Planned] = (),
+        retry_of: str | None = None,
     ) -> None:
         if params is not None and not isinstance(params, Mapping):
             raise InvalidRequest("params must be an object of names and values", field="params")
@@ -91,7 +106,11 @@ class Submission:
         self.params, self.owner = params or {}, None if owner is None else owner_name(owner)
         self.context = trusted_context(context)
         self.key, self.webhook_url, self._priority, self._run_at = key, webhook_url, priority, run_at
-        self._sealed = sealed
+        self.planned, self._sealed, self._retry_of = tuple(planned), sealed, retry_of
+
+    @property
+    def destinations(self) -> list[str]:
+        return sorted(each.name for each in self.planned if each.kind == DELIVERY)
 
     @property
     def fingerprint(self) -> str | None:
@@ -100,7 +119,7 @@ class Submission:
             return None
         trusted = without_presentation(self.context)
         asked = [self.task, dict(self.params), self.webhook_url]
-        return fingerprint([*asked, trusted] if trusted else asked)
+        return fingerprint([*asked, *([trusted] if trusted else []), *self.destinations])
 
     def new_job(
         self, tasks: Tasks, settings: Settings, admin: bool = False, extra: Mapping[str, Any] | None = None
@@ -124,6 +143,8 @@ class Submission:
             webhook_url=self.webhook_url,
             run_at=self._run_at,
             sealed=self._sealed,
+            planned=self.planned,
+            retry_of=self._retry_of,
         )
 
 

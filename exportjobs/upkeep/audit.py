@@ -13,7 +13,7 @@ from exportjobs.job import Job
 from exportjobs.store.enqueue import NewJob
 from exportjobs.upkeep.log import DeferredLog
 
-Action = Literal["submit", "preview", "download", "erase", "cancel"]
+Action = Literal["submit", "preview", "download", "erase", "cancel", "retry_follow_ups"]
 
 _logger = logging.getLogger("exportjobs.audit")
 

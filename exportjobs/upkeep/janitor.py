@@ -1,4 +1,4 @@
-"""Retention: removing expired jobs and dead files, and failing the jobs that no process can run."""
+"""Retention: removing expired jobs and dead files, and failing the jobs and follow-ups that no process can run."""
 
 import logging
 import random
@@ -6,7 +6,7 @@ import time
 
 from exportjobs.errors import Outage, Unavailable
 from exportjobs.results.files import Files
-from exportjobs.store import Store, Transaction, activity, counters, deliveries, finish, retention, trash, workers
+from exportjobs.store import Store, Transaction, activity, counters, finish, follow_ups, retention, trash, workers
 from exportjobs.store.claim import waiting_kinds
 from exportjobs.store.clock import DAY
 from exportjobs.store.rows import JobResult, select
@@ -90,8 +90,7 @@ class Janitor:
 
 def _fail_unknown(tx: Transaction) -> int:
     workers.forget_old(tx)
-    known, failed = workers.recent_code(tx), 0
-    deliveries.give_up_unknown(tx, {hook for code in known for hook in code.hooks})
+    known, failed = workers.recent_code(tx), follow_ups.give_up_unknown(tx, _BATCH)
     for waiting in waiting_kinds(tx):
         if waiting.kind and not any(code.can_run(waiting.kind) for code in known):
             stranded = "status = 'queued' AND stamp + 0 < ? AND due < ? AND kind || '' = ? ORDER BY stamp + 0 LIMIT ?"

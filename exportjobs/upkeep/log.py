@@ -52,6 +52,11 @@ class DeferredLog:
             except Exception:
                 traceback.print_exc()
 
+    def flush_if_no_thread(self) -> None:
+        """Before a start and after a shutdown, whoever logs must call the handlers."""
+        if not self.thread.is_alive():
+            self.flush()
+
     def end(self, seconds: float) -> None:
         self._ended = True
         self._added.set()

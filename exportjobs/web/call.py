@@ -8,7 +8,7 @@ from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request
 
 from exportjobs.errors import JobNotFound
-from exportjobs.job import UNSUCCESSFUL, Job
+from exportjobs.job import UNSUCCESSFUL, Canceler, Job
 from exportjobs.manager import Manager
 from exportjobs.results import links
 from exportjobs.store import Record
@@ -58,6 +58,10 @@ class Call:
         if job.owner != caller.owner and not (admin_too and caller.admin):
             raise JobNotFound("no such job")
         return job
+
+    def role_for(self, job: Job) -> Canceler:
+        """As whom the caller cancels this job, or erases its file."""
+        return "owner" if job.owner == self.caller.owner else "admin"
 
     def link(self, path: str) -> str:
         """A root-relative link that is right under any mount prefix."""

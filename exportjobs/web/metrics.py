@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from exportjobs.errors import InvalidRequest, OwnerLimit, QueueFull, Unavailable
-from exportjobs.job import FINAL
+from exportjobs.job import FINAL, FOLLOW_UP_KINDS, HOOK, WEBHOOK
 from exportjobs.manager import Manager
-from exportjobs.store import activity, counters, deliveries, workers
+from exportjobs.store import activity, counters, follow_ups, workers
 from exportjobs.store.claim import running_by
 from exportjobs.store.clock import SECOND, to_micros
 from exportjobs.store.counters import BUCKETS
@@ -24,6 +24,7 @@ _COUNTERS = {
     "rows": ("rows", "Rows in the files of jobs that succeeded.", ("task",)),
     "bytes": ("file_bytes", "Bytes in the files of jobs that succeeded.", ("task",)),
     "refused": ("refusals", "Submits that made no job.", ("code",)),
+    "gave_up": ("follow_ups_failed", "Follow-ups that were given up.", ("kind",)),
 }
 _HISTOGRAMS = {
     "wait": "How long each attempt waited for a worker.",
@@ -50,12 +51,12 @@ def _zeros(jobs: Manager) -> dict[str, int]:
     """Prometheus sees no increase in a series that first appears at 1, so an alert would miss the first failure."""
     endings = (f"finished {status} {task}" for status in FINAL for task in list(jobs.tasks))
     refusals = (f"refused {error.code}" for error in (InvalidRequest, OwnerLimit, QueueFull, Unavailable))
-    return dict.fromkeys((*endings, *refusals), 0)
+    return dict.fromkeys((*endings, *refusals, *(f"gave_up {kind}" for kind in FOLLOW_UP_KINDS)), 0)
 
 
 def _gauges(jobs: Manager) -> Iterator[Metric]:
     store = jobs.store
-    now, (webhooks, hooks) = store.now(), deliveries.pending(store)
+    now, pending = store.now(), follow_ups.pending(store)
     live = workers.live(store)
     for name, meaning, value in (
         ("jobs_queued", "Jobs that are waiting.", counters.waiting(store)),
@@ -64,12 +65,16 @@ def _gauges(jobs: Manager) -> Iterator[Metric]:
         ("queue_size", "How many jobs may wait.", jobs.settings.queue_size),
         ("processes", "Live processes.", len(live)),
         ("worker_threads", "Threads that can take a job.", sum(each.threads for each in live if not each.leaving)),
-        ("webhooks_pending", "Webhooks that are still to be delivered.", webhooks),
-        ("hooks_pending", "Calls of on_finish hooks that have not yet succeeded.", hooks),
+        ("webhooks_pending", "Webhooks that are still to be delivered.", pending.get(WEBHOOK, 0)),
+        ("hooks_pending", "Calls of on_finish hooks that have not yet succeeded.", pending.get(HOOK, 0)),
         ("stuck_threads", "Threads whose tasks have ignored being stopped.", sum(each.stuck for each in live)),
         ("results_writable", "Whether the process that answers can store new files.", int(not jobs.files.troubles())),
     ):
         yield GaugeMetricFamily(f"exportjobs_{name}", meaning, value)
+    by_kind = GaugeMetricFamily("exportjobs_follow_ups_pending", "Follow-ups that are still owed.", labels=["kind"])
+    for kind in FOLLOW_UP_KINDS:
+        by_kind.add_metric([kind], pending.get(kind, 0))
+    yield by_kind
 
 
 def _lanes(jobs: Manager) -> Iterator[Metric]:

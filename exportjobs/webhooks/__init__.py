@@ -1,7 +1,7 @@
 """Telling a caller's server that a job has ended, by the Standard Webhooks specification."""
 
 from exportjobs.webhooks.guard import Guard
+from exportjobs.webhooks.handler import WebhookHandler
 from exportjobs.webhooks.message import secret
-from exportjobs.webhooks.sender import Sender
 
-__all__ = ["Guard", "Sender", "secret"]
+__all__ = ["Guard", "WebhookHandler", "secret"]

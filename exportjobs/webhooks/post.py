@@ -15,7 +15,7 @@ import time
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
-from exportjobs.store.deliveries import DeliveryResult
+from exportjobs.tasks.follow_up import FollowUpError
 from exportjobs.webhooks.guard import REFUSED, Endpoint, Guard
 
 TIMEOUT = 15  # seconds for the whole exchange
@@ -24,30 +24,31 @@ _RECORD = 16 << 10  # TLS starts a socket's timeout afresh after this many bytes
 _tls = functools.cache(ssl.create_default_context)
 
 
-def post(target: Endpoint, headers: dict[str, str], body: bytes, guard: Guard) -> DeliveryResult:
+def post(target: Endpoint, headers: dict[str, str], body: bytes, guard: Guard) -> None:
+    """Raise `FollowUpError` unless the receiver takes the message."""
     deadline = time.monotonic() + TIMEOUT
     try:
         found = socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
         addresses = [address for *_, (address, *_) in found if guard.permits(target.host, str(address))]
         if not addresses:
-            return DeliveryResult(REFUSED, final=True)
+            raise FollowUpError(REFUSED, final=True)
         with _connect(target, addresses, deadline) as connected:
             reply = _exchange(_Timed(connected, deadline), target, headers, body)
     except socket.gaierror:
-        return DeliveryResult("the receiver's host name was not found")
+        raise FollowUpError("the receiver's host name was not found") from None
     except TimeoutError:
-        return DeliveryResult(f"the receiver did not answer within {TIMEOUT:g} seconds")
+        raise FollowUpError(f"the receiver did not answer within {TIMEOUT:g} seconds") from None
     except ssl.SSLCertVerificationError:
-        return DeliveryResult("the receiver's TLS certificate is not trusted, or is not for its host name")
+        raise FollowUpError("the receiver's TLS certificate is not trusted, or is not for its host name") from None
     except OSError:
-        return DeliveryResult("the connection to the receiver failed")
+        raise FollowUpError("the connection to the receiver failed") from None
     except http.client.HTTPException:
-        return DeliveryResult("the receiver's answer was not HTTP")
+        raise FollowUpError("the receiver's answer was not HTTP") from None
     if 200 <= reply.status < 300:
-        return DeliveryResult()
+        return
     redirect = ", and redirects are not followed" if 300 <= reply.status < 400 else ""
     pause = reply.getheader("Retry-After", "").strip()[:9]
-    return DeliveryResult(
+    raise FollowUpError(
         f"the receiver answered {reply.status}{redirect}",
         final=reply.status == http.client.GONE,
         retry_after=int(pause) if pause.isdecimal() else 0,

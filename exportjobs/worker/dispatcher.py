@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from exportjobs.errors import Unavailable
 from exportjobs.settings import Settings
-from exportjobs.store import Store, Transaction, workers
+from exportjobs.store import Store, Transaction, follow_ups, workers
 from exportjobs.store.claim import Claim, Claimer, Lanes
 from exportjobs.store.rows import JobRow, kind_of
 from exportjobs.tasks.registry import Registry
@@ -36,6 +36,7 @@ class Dispatcher:
     ) -> None:
         self.attempts: dict[int, Attempt] = {}  # by thread, until its end is in the store
         self.gave_up = threading.Event()  # A shutdown sets this, and a thread then stops waiting for the store.
+        self.follow_up_risks: list[int] = []  # of the follow-ups that are under way in this process
         self._claims: dict[int, JobRow] = {}  # each thread's latest claim, from before it commits
         self._settings, self._store = settings, store
         self._lease, self._tickets = lease, tickets
@@ -83,10 +84,11 @@ class Dispatcher:
         return claim
 
     def leave(self) -> None:
-        """Give up the lease, and put back the jobs whose threads have not stopped."""
+        """Give up the lease, and put back the jobs and follow-ups whose threads have not stopped."""
 
         def verb(tx: Transaction) -> None:
             workers.expire(tx, self._lease.id)
+            follow_ups.release(tx, follow_ups.held_by(tx, self._lease.id))
             for attempt in self.running():
                 if attempt.outcome:
                     policy.record(tx, attempt.job, attempt.outcome, self._settings)
@@ -107,13 +109,25 @@ class Dispatcher:
                 claims[thread], self._claims[thread] = claim, claim.job
         return [claims.get(turn.thread) for turn in turns]
 
-    def _safe_to_start(self, lanes: Lanes) -> Lanes:
-        """Of those kinds, the ones that may run beside the jobs that this process has now."""
+    def job_risks(self) -> list[int]:
+        """How strongly each job that this process has now is suspected of killing a process."""
+        return _risks(self._active_jobs())
+
+    def _active_jobs(self) -> list[JobRow]:
         abandoned = [attempt.job for attempt in self.running() if attempt.abandoned]
-        beside = [job for job in self._claims.copy().values() if job not in abandoned]
-        risks = [kind.risk for job in beside if (kind := kind_of(job.kind))]
+        return [job for job in self._claims.copy().values() if job not in abandoned]
+
+    def _safe_to_start(self, lanes: Lanes) -> Lanes:
+        """Of those kinds, the ones that may run beside what this process has now."""
+        beside = self._active_jobs()
+        # Only suspected follow-ups count, or a steady stream of webhooks would keep a job from ever running alone.
+        risks = [*_risks(beside), *filter(None, self.follow_up_risks)]
         for each in lanes if beside else ():
             # Once a job that must run alone has waited since before all of these began, no other may start.
             if each.kind and each.kind.risk == Risk.ALONE and each.due <= min(job.token for job in beside):
                 return {}
         return {each: lane for each, lane in lanes.items() if each.kind and policy.can_share(each.kind.risk, risks)}
+
+
+def _risks(jobs: list[JobRow]) -> list[int]:
+    return [kind.risk for job in jobs if (kind := kind_of(job.kind))]

@@ -7,7 +7,7 @@ import time
 from functools import cached_property
 
 from exportjobs.settings import Settings
-from exportjobs.store import Store, Transaction, workers
+from exportjobs.store import Store, Transaction, handlers, workers
 from exportjobs.store.clock import SECOND
 from exportjobs.tasks.registry import Registry
 from exportjobs.worker.lockfile import ProcessLockFiles
@@ -25,6 +25,8 @@ class Lease:
         self._renewed_at: float | None = None  # by the monotonic clock
         self._renewed_by_store = 0.0  # the same moment by the store's clock, in seconds
         self._doubt_until = 0.0
+        self._announced: list[handlers.Key] = []
+        self._announce_at = 0.0
 
     @cached_property
     def id(self) -> str:
@@ -45,13 +47,17 @@ class Lease:
         return self.age() < self._seconds
 
     @property
-    def trusts_expiries(self) -> bool:
+    def may_rescue_expired_jobs(self) -> bool:
         """After an outage of the store or a step of its clock, every lease has run out, and all need time to renew."""
         return time.monotonic() >= self._doubt_until
 
     def renew(self) -> None:
         asked_at = time.monotonic()
-        now = self._store.write(self._renew) / SECOND
+        keys = list(self._registry.handlers)
+        announces = keys != self._announced or asked_at >= self._announce_at
+        now = self._store.write(lambda tx: self._renew(tx, keys if announces else [])) / SECOND
+        if announces:
+            self._announced, self._announce_at = keys, asked_at + handlers.ANNOUNCE_EVERY / SECOND
         if self._renewed_at is not None:
             passed = now - self._renewed_by_store
             if passed > min(self._seconds, self.age() + _CLOCK_STEP):
@@ -64,9 +70,11 @@ class Lease:
         dead = self.lock_files.dead()
         return all(each.leaving or not each.threads or each.id in dead for each in workers.live(self._store))
 
-    def _renew(self, tx: Transaction) -> int:
+    def _renew(self, tx: Transaction, to_announce: list[handlers.Key]) -> int:
         self.lock_files.hold(self.id)
         host, pid = socket.gethostname(), os.getpid()
         me = workers.Worker(self.id, host, pid, self.threads, self.stuck, int(self.leaving), self._started)
         workers.renew(tx, me, self._registry.code(), int(self._seconds * SECOND))
+        if to_announce:
+            handlers.announce(tx, to_announce)
         return tx.now

@@ -18,7 +18,7 @@ from exportjobs.store.rows import JobResult, JobRow, StoredFile, kind_of, to_jso
 MAX_INTERRUPTIONS = 10
 MAX_BACKOFF = 300
 MAX_OUTAGE_PAUSE = 30
-MAX_PARDONS = 2
+MAX_FREE_RETRIES = 2  # A last attempt that is lost beside other work is given back this many times.
 
 
 class Cause(Enum):
@@ -28,7 +28,7 @@ class Cause(Enum):
     OUTAGE = auto()
     INTERRUPTED = auto()  # The service stopped it, for no fault of the job's.
     WORKER_LOST = auto()
-    NEVER_STARTED = auto()  # The answer to its claim's commit did not arrive.
+    NEVER_STARTED = auto()  # The job was claimed, but the worker never learned that.
 
 
 class Outcome(Struct, frozen=True):
@@ -40,7 +40,7 @@ class Outcome(Struct, frozen=True):
     files: tuple[StoredFile, ...] = ()
     wrote: bool = False  # whether it may have left anything in the results
     abandoned: bool = False  # whether this is recorded without it, so that it may still be running
-    had_company: bool = False  # whether the process that was lost ran other jobs too
+    had_company: bool = False  # whether the process that was lost ran other jobs or follow-ups too
     harmless: bool = False  # whether it is known to have had no effect
 
 
@@ -50,7 +50,7 @@ class Risk(IntEnum):
     NONE = 0
     SUSPECT = 1  # It has lost a process.
     LAST_ATTEMPT = 2  # It has lost a process, and has one attempt left.
-    ALONE = 3  # It has had all its pardons, so the next loss must be its own.
+    ALONE = 3  # No free retries remain. It runs alone, to see whether it crashes the process.
 
 
 def can_share(risk: int, others: Collection[int]) -> bool:
@@ -80,8 +80,8 @@ _NEVER_FINISHES = JobResult(
 def record(tx: Transaction, claim: JobRow, outcome: Outcome, settings: Settings) -> None:
     """Record the end of an attempt, unless another has taken its place."""
     returned = outcome.cause is Cause.RETURNED
-    # Most jobs succeed with no cancel and no kept files, which one guarded statement can record.
-    usual = {"canceled_by": None, "kept": None}
+    # Most jobs succeed with no cancel, no kept files and no new follow-up, which one guarded statement can record.
+    usual = {"canceled_by": None, "kept": None, "planned": claim.planned}
     if returned and finish.succeed(tx, claim, outcome.result, outcome.files, outcome.rows, if_also=usual):
         return
     if outcome.wrote or outcome.abandoned:
@@ -137,7 +137,7 @@ def _retry(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
     elif job.attempt < job.attempts:
         _requeue(tx, job, Transition.RETRY, pause, **changes)
     elif lost and outcome.had_company and _risk(job, job.attempt - 1) < Risk.ALONE:
-        _requeue(tx, job, Transition.RELEASE, pause, pardons=job.pardons + 1, **changes)
+        _requeue(tx, job, Transition.RELEASE, pause, free_retries=job.free_retries + 1, **changes)
     else:
         finish.fail(tx, job, outcome.result)
 
@@ -145,7 +145,9 @@ def _retry(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
 def _requeue(tx: Transaction, job: JobRow, transition: Transition, pause: float, **changes: Any) -> None:
     changes.setdefault("outage_since", None)  # An attempt that ends in any other way ends the wait for an outage.
     attempt = job.attempt - (transition is Transition.RELEASE)
-    after = replace(job, losses=changes.get("losses", job.losses), pardons=changes.get("pardons", job.pardons))
+    after = replace(
+        job, losses=changes.get("losses", job.losses), free_retries=changes.get("free_retries", job.free_retries)
+    )
     if reason := changes.get("waiting_for"):
         changes["waiting_for"] = reason.replace("\0", " ")  # PostgreSQL's text cannot hold a NUL.
     if kind := kind_of(job.kind):
@@ -163,4 +165,4 @@ def _risk(job: JobRow, attempts_used: int) -> Risk:
         return Risk.NONE
     if attempts_used + 1 < job.attempts:
         return Risk.SUSPECT
-    return Risk.LAST_ATTEMPT if job.pardons < MAX_PARDONS else Risk.ALONE
+    return Risk.LAST_ATTEMPT if job.free_retries < MAX_FREE_RETRIES else Risk.ALONE

@@ -9,7 +9,7 @@ from werkzeug.test import Client
 
 from exportjobs import Caller, RowsDataset, create_app, open_access
 from exportjobs.errors import InvalidRequest, QueueFull
-from exportjobs.store import activity, deliveries
+from exportjobs.store import activity, follow_ups
 from exportjobs.store.clock import SECOND
 from tests.support.processes import eventually
 from tests.support.service import serve
@@ -120,9 +120,9 @@ def test_a_webhook_is_pending_from_its_jobs_end(manager):
     jobs = manager()  # never started, so nothing is sent
     job = jobs.submit("echo")
     jobs.store.write(lambda tx: tx.send_update("jobs", {"id": job.id}, webhook_url="http://127.0.0.1/"))
-    assert deliveries.pending(jobs.store) == (0, 0)
+    assert follow_ups.pending(jobs.store) == {}
     jobs.cancel(job.id)
-    assert deliveries.pending(jobs.store) == (1, 0)
+    assert follow_ups.pending(jobs.store) == {"webhook": 1}
 
 
 @pytest.mark.parametrize("path", ["/metrics", "/v1/service"])

@@ -28,7 +28,7 @@ OUTCOMES = [
 class Expected:
     def __init__(self):
         self.status, self.attempt, self.cancel, self.token = "queued", 0, False, None
-        self.shutdowns = self.pardons = 0
+        self.shutdowns = self.free_retries = 0
 
     def end(self, cause, had_company=False):
         self.status = "queued"
@@ -40,8 +40,8 @@ class Expected:
             self.attempt -= 1
         elif cause is Cause.INTERRUPTED and self.shutdowns < 9:
             self.attempt, self.shutdowns = self.attempt - 1, self.shutdowns + 1
-        elif cause is Cause.WORKER_LOST and self.attempt == ATTEMPTS and had_company and self.pardons < 2:
-            self.attempt, self.pardons = self.attempt - 1, self.pardons + 1
+        elif cause is Cause.WORKER_LOST and self.attempt == ATTEMPTS and had_company and self.free_retries < 2:
+            self.attempt, self.free_retries = self.attempt - 1, self.free_retries + 1
         elif cause not in (Cause.TRANSIENT_ERROR, Cause.WORKER_LOST) or self.attempt == ATTEMPTS:
             self.status = "failed"
         self.token = None

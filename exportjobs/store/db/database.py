@@ -42,6 +42,7 @@ class Database(ABC):
     items: str  # a table of the texts in a parameter made by `many`, in the column `value`
     among: str  # follows a value to ask whether it is in a parameter made by `many`
     pack: str  # makes the values that fill its `{}` into one column of JSON text
+    joined: str  # the aggregate function that joins texts, given a separator
     for_update: str
     skip_locked: str
     lock: str  # takes the lock whose number is given, until the transaction ends

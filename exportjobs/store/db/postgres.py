@@ -63,6 +63,7 @@ class Postgres(Database):
     items = "unnest(CAST(? AS TEXT[])) AS value"
     among = "= ANY(?)"
     pack = "CAST(json_build_array({}) AS TEXT)"
+    joined = "string_agg"
     for_update = "FOR UPDATE"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     lock = "SELECT pg_advisory_xact_lock(?)"

@@ -44,6 +44,7 @@ class Sqlite(Database):
     among = "IN (SELECT value FROM json_each(?))"
     # The driver gives up the GIL for each column that it reads, which on a busy process costs more than the statement.
     pack = "json_array({})"
+    joined = "group_concat"
     for_update = skip_locked = lock = try_lock = try_shared_lock = ""  # A transaction has the one write lock.
     ordinal_text = "TEXT"
     has_schema = "SELECT 1 FROM sqlite_master WHERE name = 'exportjobs_schema'"

@@ -12,7 +12,7 @@ Step = str | Callable[[Database, Connection, int], None]
 VERSIONS: list[list[Step]] = [
     [v1.SCRIPT],
     [v1_rows.SET_ASIDE, v2.TABLES, v1_rows.copy, v1_rows.DROP, v2.INDEXES],
-    [v3.JOBS],
+    [v3.COLUMNS, v3.TABLES, v3.copy_rights, v3.copy_hooks, v3.ROWS, v3.INDEXES],
 ]
 
 

@@ -58,7 +58,8 @@ def download_link(call: Call, job_id: str, token: str, name: str) -> Reply | Res
 
 def erase(call: Call, job_id: str) -> Response:
     """Erase a job's file now. An admin may erase anyone's."""
-    call.jobs.erase(call.job(job_id, admin_too=True).id)
+    job = call.job(job_id, admin_too=True)
+    call.jobs.erase(job.id, by=call.role_for(job))
     return Response(status=204, headers=PRIVATE)
 
 

@@ -5,12 +5,14 @@ from datetime import datetime
 import msgspec
 from werkzeug.wrappers import Response
 
-from exportjobs.store import activity, counters, workers
+from exportjobs.store import activity, counters, follow_ups, workers
 from exportjobs.store.claim import running_by
 from exportjobs.store.clock import to_datetime
 from exportjobs.tasks.schedule_status import ScheduleStatus, schedule_statuses
 from exportjobs.web.call import Call
 from exportjobs.web.replies import PRIVATE, Reply
+
+_MOST_FAILING = 20
 
 
 class Process(msgspec.Struct):
@@ -45,6 +47,7 @@ class Service(msgspec.Struct):
     processes: list[Process]
     lanes: list[Lane]
     schedules: list[ScheduleStatus]
+    failing_follow_ups: list[follow_ups.FailingFollowUp]
     activity: list[activity.Minute]
 
 
@@ -73,6 +76,7 @@ def show_service(call: Call) -> Reply:
         processes=processes,
         lanes=[Lane(name, limit, in_lane.get(name, 0)) for name, limit in call.jobs.settings.lanes.items()],
         schedules=schedule_statuses(store, call.jobs.registry),
+        failing_follow_ups=follow_ups.failing(store, _MOST_FAILING),
         activity=activity.recent(store, now),
     )
     return Reply(service)

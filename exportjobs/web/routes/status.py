@@ -1,4 +1,4 @@
-"""The routes that show, list and cancel jobs."""
+"""The routes that show, list and cancel jobs, and that run their follow-ups again."""
 
 from urllib.parse import urlencode
 
@@ -8,6 +8,7 @@ from exportjobs.errors import InvalidRequest
 from exportjobs.job import Job
 from exportjobs.tasks.params import convert
 from exportjobs.tasks.submission import owner_name
+from exportjobs.web.bodies import read_object
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
 from exportjobs.web.routes import waiting
@@ -19,6 +20,13 @@ MAX_PAGE = 200
 class Page(msgspec.Struct):
     jobs: list[Job]
     next: str | None
+
+
+class FollowUpChoice(msgspec.Struct, forbid_unknown_fields=True):
+    """Which follow-ups to run again. By default they are all that have not succeeded."""
+
+    kind: str | None = None
+    name: str | None = None
 
 
 def job_reply(call: Call, job: Job, status: int = 200, *headers: tuple[str, str]) -> Reply:
@@ -37,7 +45,18 @@ def show_job(call: Call, job_id: str) -> Reply:
 def cancel_job(call: Call, job_id: str) -> Reply:
     """Cancel a job. A queued one is canceled now, a running one is told to stop, and a finished one is left alone."""
     job = call.job(job_id, admin_too=True)
-    return job_reply(call, call.jobs.cancel(job.id, by="owner" if job.owner == call.caller.owner else "admin"), 202)
+    return job_reply(call, call.jobs.cancel(job.id, by=call.role_for(job)), 202)
+
+
+def retry_follow_ups(call: Call, job_id: str) -> Reply:
+    """Run a finished job's hooks, webhook, deliveries or mail again now. The job itself does not run again."""
+    job = call.job(job_id, admin_too=True)
+    try:
+        choice = msgspec.convert(read_object(call.request), FollowUpChoice)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(f"the body is wrong: {error}") from None
+    call.jobs.retry_follow_ups(job.id, kind=choice.kind, name=choice.name)
+    return job_reply(call, call.jobs.record(job.id), 202)
 
 
 def list_jobs(call: Call) -> Reply:

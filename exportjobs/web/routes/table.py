@@ -39,6 +39,14 @@ API = [
     Route("DELETE", "/v1/jobs/<job_id>", status.cancel_job, statuses=(202,)),
     Route("POST", "/v1/jobs/<job_id>/retry", submits.retry_job, takes=_KEY, statuses=(*_SUBMITTED, 409)),
     Route(
+        "POST",
+        "/v1/jobs/<job_id>/follow-ups/retry",
+        status.retry_follow_ups,
+        Access.ADMIN,
+        body=status.FollowUpChoice,
+        statuses=(202, 409),
+    ),
+    Route(
         "GET",
         "/v1/jobs/<job_id>/events",
         waiting.stream_events,

@@ -9,10 +9,11 @@ import pytest
 
 from exportjobs import ConfigError, Manager, testing
 from exportjobs.contrib.flask import blueprint
-from exportjobs.store import deliveries
+from exportjobs.follow_ups import runner
+from exportjobs.follow_ups.backlog import PER_ROUTE
+from exportjobs.store import follow_ups
+from exportjobs.tasks.follow_up import HookHandler
 from exportjobs.upkeep.janitor import Janitor
-from exportjobs.webhooks import sender
-from exportjobs.webhooks.backlog import PER_RECEIVER
 from tests.support import tasks
 from tests.support.clock import move_clock
 from tests.support.processes import Process, eventually
@@ -20,9 +21,9 @@ from tests.support.service import environment
 
 KILLED_BEFORE_THE_CALL = """
 import os, signal, time
-from exportjobs import Manager, webhooks
+from exportjobs import Manager, follow_ups
 from tests.support import tasks
-webhooks.Sender._poll = lambda self: self._has_new_deliveries and os.kill(os.getpid(), signal.SIGKILL)
+follow_ups.Runner._poll = lambda self: self._has_new and os.kill(os.getpid(), signal.SIGKILL)
 jobs = tasks.register(Manager())
 @jobs.on_finish
 def mail(job):
@@ -52,7 +53,7 @@ def test_a_hook_is_called_once_for_each_way_that_a_job_ends_inside_what_tasks_ge
     with jobs:
         for task in ("write", "fail"):
             jobs.submit(task, owner="acme", context={"tenant": 7})
-        eventually(lambda: len(calls) >= 3 and deliveries.pending(jobs.store) == (0, 0))
+        eventually(lambda: len(calls) >= 3 and not follow_ups.pending(jobs.store))
     assert sorted(calls) == [(status, "acme", "host", 7) for status in ("canceled", "failed", "succeeded")]
 
 
@@ -76,37 +77,37 @@ def test_a_slow_or_failing_hook_holds_up_no_job_and_no_other_hook(manager, caplo
             eventually(lambda: quick == made and len(tries) == 40)
         finally:
             release.set()
-        eventually(lambda: deliveries.pending(jobs.store) == (0, 0))
+        eventually(lambda: not follow_ups.pending(jobs.store))
     assert "the hook failing of" in caplog.text and "the mail server is away" in caplog.text
 
 
 def test_calls_that_hang_are_made_again_and_hold_up_no_later_call(manager, monkeypatch, caplog):
-    monkeypatch.setattr(sender, "_CALL_TIMEOUT", 0.1)
-    jobs, release, places, mailed = manager(), threading.Event(), threading.Semaphore(PER_RECEIVER), set()
+    monkeypatch.setattr(HookHandler, "timeout", 0.1)
+    jobs, release, places, mailed = manager(), threading.Event(), threading.Semaphore(PER_ROUTE), set()
     jobs.on_finish(lambda job: release.wait() if places.acquire(blocking=False) else mailed.add(job.id))
-    made = {jobs.cancel(jobs.submit("echo").id).id for _ in range(PER_RECEIVER + 1)}
+    made = {jobs.cancel(jobs.submit("echo").id).id for _ in range(PER_ROUTE + 1)}
     with jobs:
         try:
-            eventually(lambda: mailed == made and "did not return within 0.1 seconds" in caplog.text)
+            eventually(lambda: mailed == made and "hung for 0.1 seconds" in caplog.text)
         finally:
             release.set()
 
 
 def test_a_hook_that_always_hangs_takes_only_so_many_threads(manager, monkeypatch):
-    monkeypatch.setattr(sender, "_CALL_TIMEOUT", 0)
-    monkeypatch.setattr(sender, "_SPARE_THREADS", 3)
+    monkeypatch.setattr(HookHandler, "timeout", 0)
+    monkeypatch.setattr(runner, "_SPARE_THREADS", 3)
     jobs, release = manager(), threading.Event()
     jobs.on_finish(lambda job: release.wait())
     for _ in range(20):
         jobs.cancel(jobs.submit("echo").id)
+    jobs._lease.renew()
     try:
         for _ in range(5):
-            jobs._sender._step()
-        assert jobs.store.run("SELECT sum(attempts) FROM exportjobs_deliveries") == [(PER_RECEIVER + 3,)]
+            jobs._follow_ups._step()
+        assert jobs.store.run("SELECT sum(attempts) FROM exportjobs_follow_ups") == [(PER_ROUTE + 3,)]
     finally:
         release.set()
-        for thread in jobs._sender._stuck:
-            thread.join()
+        eventually(lambda: all(attempt.ended for attempt in jobs._follow_ups._hanging))
 
 
 def test_a_hook_is_called_after_a_sigkill_between_the_jobs_end_and_the_call(manager, store_url, tmp_path):

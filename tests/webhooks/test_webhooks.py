@@ -10,12 +10,13 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from werkzeug.test import Client
 
 from exportjobs import create_app, open_access
-from exportjobs.job import Delivery
-from exportjobs.store import deliveries
+from exportjobs.follow_ups import backlog, runner
+from exportjobs.follow_ups.backlog import PER_ROUTE
+from exportjobs.job import WEBHOOK, Delivery
+from exportjobs.store import follow_ups
 from exportjobs.store.clock import SECOND, to_micros
-from exportjobs.store.deliveries import WEBHOOK, DeliveryResult, Owed
-from exportjobs.webhooks import backlog, post, sender
-from exportjobs.webhooks.backlog import PER_RECEIVER
+from exportjobs.store.follow_ups import Failure, Owed
+from exportjobs.webhooks import post
 from exportjobs.webhooks.guard import REFUSED
 from tests.support.processes import eventually
 from tests.support.receiver import Receiver, drip, hang
@@ -74,29 +75,6 @@ def test_one_arrives_with_the_same_id_after_two_500s_and_a_sigkill(tmp_path):
     assert Webhook(secret).verify(tries[2].body, tries[2].headers)["data"]["id"] == job["id"]
 
 
-def test_an_attempt_whose_process_died_is_made_again_and_its_late_report_is_void(manager, monkeypatch):
-    with Receiver() as receiver:
-        dead = manager(**LOOPBACK)
-        job = canceled(dead, receiver)
-        with monkeypatch.context() as patch:
-            patch.setattr(deliveries, "LEASE", SECOND // 5)
-            claimed = dead.store.write(lambda tx: deliveries.claim(tx, Owed(job.id, WEBHOOK, "", None)))
-        with manager(**LOOPBACK) as jobs:
-            assert settled(jobs, job) == Delivery("delivered", 2)
-            dead.store.write(lambda tx: deliveries.report(tx, claimed, DeliveryResult("late")))
-            assert dead.get(job.id).webhook == Delivery("delivered", 2)
-
-
-def test_a_slow_attempt_keeps_its_lease(jobs):
-    with Receiver(hang) as receiver:
-        job = jobs.submit("echo", webhook_url=receiver.url)
-        receiver.next()
-        first = jobs.get(job.id).webhook
-        assert eventually(lambda: (now := jobs.get(job.id).webhook) != first and now).attempts == 1
-        receiver.released.set()
-        assert settled(jobs, job) == Delivery("delivered", 1)
-
-
 def test_processes_share_the_outbox_and_send_each_webhook_once(manager):
     with Receiver() as receiver:
         idle = manager(**LOOPBACK)
@@ -112,23 +90,23 @@ def test_a_slow_receivers_backlog_holds_up_neither_jobs_nor_other_receivers(jobs
     with Receiver(answer) as slow, Receiver() as quick:
         for job in [jobs.submit("echo", owner="acme", webhook_url=slow.url) for _ in range(80)]:
             assert jobs.wait(job.id, 30).finished
-        eventually(lambda: slow.received.qsize() >= PER_RECEIVER)
+        eventually(lambda: slow.received.qsize() >= PER_ROUTE)
         assert settled(jobs, jobs.submit("echo", owner="acme", webhook_url=quick.url)) == Delivery("delivered", 1)
-        assert slow.received.qsize() == PER_RECEIVER
+        assert slow.received.qsize() == PER_ROUTE
 
 
 def test_a_long_backlog_is_read_in_pages_and_only_its_start_is_held(manager, monkeypatch):
-    monkeypatch.setattr(sender, "_PAGE", 3)
+    monkeypatch.setattr(runner, "_PAGE", 3)
     monkeypatch.setattr(backlog, "MOST_HELD", 5)
     with Receiver() as busy, Receiver() as other:
         jobs = manager(**LOOPBACK)
         made = [canceled(jobs, receiver) for receiver in [busy] * 12 + [other]]
         ids = [job.id for job in made]
-        jobs.store.run("UPDATE exportjobs_deliveries SET due = 1 WHERE job_id <= ?", [ids[3]])
+        jobs.store.run("UPDATE exportjobs_follow_ups SET due = 1 WHERE job_id <= ?", [ids[3]])
         held = []
         for _ in range(4):
-            jobs._sender._poll()
-            held.append(sorted(owed.job_id for owed in jobs._sender._backlog.items))
+            jobs._follow_ups._poll()
+            held.append(sorted(owed.job_id for owed in jobs._follow_ups._backlog.items))
         assert held == [ids[:4], ids[:5], ids[:5], [*ids[:5], ids[-1]]]
         with jobs:
             assert {settled(jobs, job) for job in made} == {Delivery("delivered", 1)}
@@ -140,8 +118,8 @@ def test_retries_back_off_for_a_day(manager):
         job = canceled(idle, receiver)
 
     def fail_when_due(tx):
-        tx.now = tx.run("SELECT due FROM exportjobs_deliveries")[0][0]
-        deliveries.report(tx, deliveries.claim(tx, Owed(job.id, WEBHOOK, "", None)), DeliveryResult("no"))
+        tx.now = tx.run("SELECT due FROM exportjobs_follow_ups")[0][0]
+        follow_ups.report(tx, follow_ups.claim(tx, Owed(job.id, WEBHOOK, ""), "test"), Failure("no"))
         return (tx.now - to_micros(job.finished_at)) / SECOND
 
     times = []
@@ -174,14 +152,14 @@ def test_loopback_is_refused_by_default_at_submit_and_at_delivery(manager):
 
 def test_a_shutdown_sends_what_has_just_ended_but_does_not_wait_out_a_slow_receiver(manager, monkeypatch):
     def clock():
-        """The sender's, which stands still while the quick receiver's webhook is on its way."""
+        """The runner's, which stands still while the quick receiver's webhook is on its way."""
         return began if jobs.get(ids[0]).webhook.status == "pending" else time.monotonic()
 
     with Receiver() as quick, Receiver(hang) as slow:
         with manager(**LOOPBACK | {"shutdown_deadline": 60}) as jobs:
             ids = [jobs.wait(jobs.submit("echo", webhook_url=each.url).id).id for each in (quick, slow)]
             began = time.monotonic()
-            monkeypatch.setattr(sender, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
+            monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
         assert time.monotonic() - began < 10
         assert [jobs.get(job_id).webhook.status for job_id in ids] == ["delivered", "pending"]
 

@@ -1,0 +1,81 @@
+"""The methods of `Manager` that declare what can run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, Unpack, overload
+
+from exportjobs.errors import ConfigError, InvalidRequest
+from exportjobs.settings import Settings
+from exportjobs.tasks.follow_up import Hook
+from exportjobs.tasks.registry import Around, Registry
+from exportjobs.tasks.schedule import Schedule
+from exportjobs.tasks.submission import Submission
+from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
+from exportjobs.upkeep import Upkeep
+
+T = TypeVar("T", bound=Task)
+H = TypeVar("H", bound=Hook)
+Function = Callable[..., Any]
+
+
+class Declarations:
+    settings: Settings
+    registry: Registry
+    _upkeep: Upkeep
+
+    def register(self, task: T) -> T:
+        """Add a dataset, or any other `Task`."""
+        self.registry.add_task(task)
+        return task
+
+    @overload
+    def task(
+        self, function: Function, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
+    ) -> FunctionTask: ...
+
+    @overload
+    def task(
+        self, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
+    ) -> Callable[[Function], FunctionTask]: ...
+
+    def task(
+        self, function: Function | None = None, /, *, name: str | None = None, **options: Unpack[FunctionOptions]
+    ) -> FunctionTask | Callable[[Function], FunctionTask]:
+        """Register a function, as `@jobs.task` or `@jobs.task(http=True, retry_on=ConnectionError)`."""
+        if function is None:
+            return lambda function: self.task(function, name=name, **options)
+        if not callable(function):
+            raise ConfigError(f"give a task's name as a keyword: @jobs.task(name={function!r})")
+        return self.register(FunctionTask(function, name, **options))
+
+    def around(self, function: Around) -> Around:
+        """Run every attempt and every hook inside the context manager that `function(ctx)` returns."""
+        self.registry.arounds.append(function)
+        return function
+
+    def on_finish(self, hook: H) -> H:
+        """Call `hook(job)` after any job ends: at least once, and again with back-off if it raises."""
+        self.registry.add_hook(hook)
+        return hook
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        task: str | Task,
+        params: Mapping[str, Any] | None = None,
+        *,
+        owner: str | int | None = None,
+        context: Mapping[str, Any] | None = None,
+        timezone: str = "UTC",
+        priority: int | None = None,
+        incremental: bool = False,
+    ) -> None:
+        """Submit a job at each tick of a cron line, however many processes run. The task must be registered first."""
+        try:
+            submission = Submission(task, params, owner, context, priority=priority)
+            schedule = Schedule(name, cron, timezone, submission, incremental)
+            schedule.check(self.registry, self.settings)
+            self.registry.add_schedule(schedule)
+        except (ConfigError, InvalidRequest) as error:
+            raise ConfigError(f"schedule {name!r}: {error}") from None
+        self._upkeep.scheduler.wake()
