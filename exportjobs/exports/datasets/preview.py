@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 
@@ -40,16 +41,20 @@ def _table(dataset: Dataset, ctx: Context, plan: Plan) -> Table:
         for frame in rows.frames:
             ctx.check()
             columns = frame.columns  # Python rows learn their types from their values.
-            values += _as_text(frame, plan.request.options.timezone)
+            values += _as_text(frame, plan.request)
     infos = [ColumnInfo(column.name, column.kind, plan.layout.labels.get(column.name)) for column in columns]
     return Table(dataset.name, infos, values[:most], len(values) > most)
 
 
-def _as_text(frame: "Frame", timezone: str) -> list[tuple[str | None, ...]]:
-    from exportjobs.exports.model.fields import unpack  # This loads polars.
+def _as_text(frame: "Frame", request: ExportRequest) -> list[tuple[str | None, ...]]:
+    from exportjobs.exports.formats.csv import localized  # These load polars.
+    from exportjobs.exports.model.fields import unpack
 
     table, fields = unpack(frame)
-    texts = table.select(field.text(timezone).str.head(MAX_CELL + 1).alias(field.key) for field in fields)
+    options = request.options
+    has_locale = request.format == "csv" and options.locale
+    forms = {field.key: localized(field, options) if has_locale else field.text(options.timezone) for field in fields}
+    texts = table.select(text.str.head(MAX_CELL + 1).alias(key) for key, text in forms.items())
     return [tuple(text and _shortened(text) for text in row) for row in texts.iter_rows()]
 
 

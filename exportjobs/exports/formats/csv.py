@@ -78,11 +78,11 @@ def _text(field: Field, options: Options) -> pl.Expr | None:
     # polars writes integers faster than it casts them, but would not quote a sign that is also the delimiter.
     if field.column.kind is Kind.INTEGER and not field.has_misfits and options.separator != "-":
         return None
-    text = _localized(field, options) if options.locale else field.text(options.timezone)
+    text = localized(field, options) if options.locale else field.text(options.timezone)
     return None if text.meta.is_column() else text.alias(field.key)
 
 
-def _localized(field: Field, options: Options) -> pl.Expr:
+def localized(field: Field, options: Options) -> pl.Expr:
     """The text that a spreadsheet reads as a number or a date. In any locale it reads ISO dates, but no offset."""
     match field.column.kind:
         case Kind.DECIMAL | Kind.FLOAT:
