@@ -22,7 +22,7 @@ from exportjobs.job import Job, State
 
 if TYPE_CHECKING:
     from exportjobs.client import Client
-    from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset
+    from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset, TablesBundle
     from exportjobs.exports.datasets.standalone import write
     from exportjobs.manager import Manager
     from exportjobs.tasks.context import Context
@@ -39,6 +39,7 @@ _HOMES = {
     "RowsDataset": "exports",
     "Site": "web",
     "SqlDataset": "exports",
+    "TablesBundle": "exports",
     "api_keys": "web",
     "create_app": "web",
     "open_access": "web",
@@ -68,6 +69,7 @@ __all__ = [
     "Site",
     "SqlDataset",
     "State",
+    "TablesBundle",
     "Unavailable",
     "WrongState",
     "api_keys",

@@ -62,7 +62,7 @@ def _task(task: Task) -> Finding:
         return "ok", []
     columns = task.check()
     if isinstance(task, Bundle):
-        return f"ok; a bundle of {', '.join(member.name for member in task.members)}", []
+        return f"ok; a bundle of {', '.join(member.name for member in task.members) or 'all tables'}", []
     if columns is None:
         return "ok; its columns are known only when it runs", []
     return "ok", [(column.name, column.kind) for column in columns]

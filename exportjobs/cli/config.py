@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.exports import Bundle, Column, SqlDataset
+from exportjobs.exports import Bundle, Column, Dataset, SqlDataset, TablesBundle
 from exportjobs.manager import Manager
 from exportjobs.settings import Settings, anchored
 
@@ -73,6 +73,12 @@ class _Bundle(_Options):
     datasets: list[str]
 
 
+class _TablesBundle(_Options):
+    source: str
+    exclude: list[str] = []
+    source_timezone: str | None = None
+
+
 def load(path: Path) -> tuple[Manager, bool]:
     """The manager that the file describes, and whether it asks for open access."""
     try:
@@ -99,7 +105,7 @@ def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
     jobs = Manager(**msgspec.structs.asdict(Settings.load({}, values, folder)))
     for name, table in sorted(datasets.items(), key=lambda item: "datasets" in item[1]):  # Bundles come last.
         try:
-            jobs.register(_bundle(name, table) if "datasets" in table else _dataset(name, table, folder))
+            jobs.register(_any_dataset(name, table, folder))
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[datasets.{name}] {str(error).removeprefix(f'{name}: ')}") from None
     for name, table in schedules.items():
@@ -109,6 +115,21 @@ def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[schedules.{name}] {str(error).removeprefix(f'schedule {name!r}: ')}") from None
     return jobs, auth == "none"
+
+
+def _any_dataset(name: str, table: dict[str, Any], folder: Path) -> Dataset:
+    if "datasets" in table:
+        return _bundle(name, table)
+    options = dict(table)
+    if not isinstance(all_tables := options.pop("all_tables", False), bool):
+        raise ConfigError("all_tables must be true or false")
+    return (_tables_bundle if all_tables else _dataset)(name, options, folder)
+
+
+def _tables_bundle(name: str, table: dict[str, Any], folder: Path) -> TablesBundle:
+    _refuse_unknown("option", table, _TablesBundle.__struct_fields__)
+    options: dict[str, Any] = table | {"source": anchored(msgspec.convert(table, _TablesBundle).source, folder)}
+    return TablesBundle(name, **options)
 
 
 def _dataset(name: str, table: dict[str, Any], folder: Path) -> SqlDataset:

@@ -58,6 +58,7 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--token", envvar="EXPORTJOBS_TOKEN", show_envvar=True, default="", metavar="KEY", help="An API key.")
 @click.option("--source", metavar="URL", help="With no service: the database whose table DATASET is.")
 @click.option("--query", metavar="SQL", help="With --source: a query in place of a table.")
+@click.option("--all-tables", is_flag=True, help="With --source: every table and view, as a ZIP or a workbook.")
 @click.option("--config", type=Path, metavar="FILE", help="With no service: a TOML file that declares DATASET.")
 @click.option("--owner", metavar="NAME", help="With no service: the job's owner, for :owner and allow.")
 @click.option("-o", "--output", default=".", metavar="FILE", help="A file or a folder.  [default: this folder]")
@@ -87,7 +88,7 @@ def export(
     A service's file is verified. Killed and run again within the hour, the command picks up the same job there. Ctrl-C
     cancels the job.
     """
-    place = {name: words.pop(name) for name in ("url", "token", "source", "query", "config", "owner")}
+    place = {name: words.pop(name) for name in ("url", "token", "source", "query", "all_tables", "config", "owner")}
     run = _run(time.monotonic() + timeout, **place)
     try:
         if not timeout > 0:
@@ -134,6 +135,7 @@ def _run(
     token: str,
     source: str | None,
     query: str | None,
+    all_tables: bool,
     config: Path | None,
     owner: str | None,
 ) -> "RemoteRun | LocalRun":
@@ -141,10 +143,12 @@ def _run(
     at_most_one(url=url_is_typed, source=source, config=config)
     if query is not None and not source:
         raise click.UsageError("--query goes with --source")
+    if all_tables and (query is not None or not source):
+        raise click.UsageError("--all-tables goes with --source, and not with --query")
     if source or config:
         from exportjobs.cli.local import LocalRun
 
-        return LocalRun(source, query, config, owner, deadline)
+        return LocalRun(source, query, all_tables, config, owner, deadline)
     if not url:
         raise click.UsageError("say where to export from: --url, --source or --config")
     if owner:

@@ -19,7 +19,7 @@ from exportjobs.client import JobFailed, TimedOut
 from exportjobs.client.parts import holder, path_of_file, save_parts
 from exportjobs.client.remote import SHORT_POLL, log_warnings
 from exportjobs.errors import ConfigError, InvalidRequest, Unavailable, one_of, unknown
-from exportjobs.exports import Dataset, SqlDataset
+from exportjobs.exports import Dataset, SqlDataset, TablesBundle
 from exportjobs.job import Job, State
 from exportjobs.manager import Manager
 
@@ -31,6 +31,7 @@ _OUTAGE_TIMEOUT = 60
 class LocalRun:
     source: str | None
     query: str | None
+    all_tables: bool
     config_path: Path | None
     owner: str | None
     deadline: float
@@ -62,12 +63,14 @@ class LocalRun:
         if self.config_path:
             configured = config.load(self.config_path)[0]
             settings, datasets = msgspec.structs.asdict(configured.settings), list(configured.tasks.values())
+        elif self.source and self.all_tables:
+            datasets = [TablesBundle(table or "tables", source=self.source)]
         elif self.source and self.query:
             datasets = [SqlDataset(table or "query", source=self.source, query=self.query)]
         elif self.source and table:
             datasets = [SqlDataset(table, source=self.source, table=table)]
         else:
-            raise ConfigError("name the table to export, or give --query")
+            raise ConfigError("name the table to export, or give --query or --all-tables")
         with TemporaryDirectory() as store, TemporaryDirectory(prefix=".exportjobs-", dir=folder) as results:
             settings.update(store=f"sqlite:///{store}/jobs.db", results=results)
             settings.update(workers=1, shutdown_deadline=0, min_free_mb=0, outage_timeout=_OUTAGE_TIMEOUT)

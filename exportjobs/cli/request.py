@@ -53,7 +53,7 @@ def check_name_fits(target: Path, request: Mapping[str, Any], datasets: Callable
     if len(chosen) == 1:  # Otherwise the submit is refused, and says why.
         [dataset] = chosen
         format = request.get("format") or dataset.get("defaults", {}).get("format", "csv")
-        comes_as = "zip" if dataset.get("members") and format != "xlsx" else format
+        comes_as = "zip" if "members" in dataset and format != "xlsx" else format
         if (comes_as == "zip") != (extension == "zip"):
             raise ConfigError(f"the export is {dataset['name']}.{comes_as}, which does not fit the name {target.name}")
 

@@ -3,7 +3,8 @@
 from exportjobs.exports.datasets.base import Dataset, DatasetInfo
 from exportjobs.exports.datasets.bundle import Bundle
 from exportjobs.exports.datasets.rows import RowsDataset
-from exportjobs.exports.datasets.sql import SqlDataset, tables_of
+from exportjobs.exports.datasets.sql import SqlDataset
+from exportjobs.exports.datasets.tables import TablesBundle, tables_of
 from exportjobs.exports.model.declared import Column
 from exportjobs.exports.model.request import ExportRequest
 
@@ -15,5 +16,6 @@ __all__ = [
     "ExportRequest",
     "RowsDataset",
     "SqlDataset",
+    "TablesBundle",
     "tables_of",
 ]

@@ -1,7 +1,7 @@
 """A table or a query in a database, as a dataset."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -11,7 +11,7 @@ from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.binds import Binds
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
-from exportjobs.exports.model.columns import SourceColumn, UntypedColumn, unique_names
+from exportjobs.exports.model.columns import SourceColumn, UntypedColumn
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_columns
 from exportjobs.exports.read.ranges import checked_streams
@@ -137,18 +137,6 @@ class SqlDataset(DatabaseDataset):
             with suppress(JobError):  # A job meets the same error, and reports it.
                 return tuple(self._offered(named(self._catalog.columns(self, with_others))).values())
         return ()
-
-
-def tables_of(url: str, allow: Iterable[str | int] = ()) -> list[SqlDataset]:
-    """A dataset for each table and view in a database, but for our own, offered to admins and the allowed owners."""
-    with for_operator(open_source(url).connect) as session:
-        tables = [table for table in session.tables() if not table[-1].lower().startswith("exportjobs_")]
-    owners = allow if isinstance(allow, str) else list(allow)
-    names = unique_names([".".join(table) for table in tables])
-    return [
-        SqlDataset(name, source=url, table=table, allow=owners, admins=True)
-        for name, table in zip(names, tables, strict=True)
-    ]
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -10,7 +10,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.fields import Field, needed_places, unpack
 from exportjobs.exports.model.frames import Frame
-from exportjobs.exports.sources.texts import CLOCK, DAY, checked, valid_json
+from exportjobs.exports.model.texts import CLOCK, DAY, checked, valid_json
 
 FLOAT_NOISE = 1e-12  # Sums of floats drift by about this share of their size, yet 0.1 + 0.2 must fit as 0.3.
 BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}

@@ -11,8 +11,8 @@ import polars as pl
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
+from exportjobs.exports.model.texts import as_text, checked, evaluated, frame_of
 from exportjobs.exports.sources.mysql.types import MysqlColumn
-from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 
 NULL = 251
 BYTE = pl.col("row").bin.get(pl.col("at"), null_on_oob=True)

@@ -10,7 +10,7 @@ import polars as pl
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.csv_frames import CsvFrame, Lines
 from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
-from exportjobs.exports.sources.texts import valid_json
+from exportjobs.exports.model.texts import valid_json
 
 
 def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, for_csv: bool) -> Frame:

@@ -15,6 +15,7 @@ import polars as pl
 from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.fields import UTC_SUFFIX, text_form
+from exportjobs.exports.model.texts import frame_of
 from exportjobs.exports.sources.python.plain import plain
 from exportjobs.exports.sources.python.values import to_series
 
@@ -115,8 +116,6 @@ def _extension(name: str, schema: Any) -> Decoder:
 
 
 def _valid_json(texts: pl.Series) -> Converted:
-    from exportjobs.exports.sources.texts import frame_of
-
     table = texts.to_frame("json")
     frame = frame_of((SourceColumn("json", Kind.JSON),), table, table, 0)
     return frame.values.to_series(), frame.misfits.get("json")

@@ -8,8 +8,8 @@ import polars as pl
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
+from exportjobs.exports.model.texts import as_text, checked, evaluated, frame_of
 from exportjobs.exports.sources.sqlite.types import FEW_UNITS, MISFIT, SCALES, SPELLED, UNIT
-from exportjobs.exports.sources.texts import as_text, checked, evaluated, frame_of
 
 
 def decode(columns: tuple[SourceColumn, ...], packed: Sequence[bytes], separator: str) -> Frame:

@@ -1,4 +1,4 @@
-"""Checking the text of SQLite and MySQL, which both let a column hold what its type should not."""
+"""Checking that text is a value of a column's kind, for declared types and for databases that do not check."""
 
 from collections.abc import Iterable
 
