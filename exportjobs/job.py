@@ -47,6 +47,13 @@ WEBHOOK, HOOK, DELIVERY, EMAIL = FOLLOW_UP_KINDS = ("webhook", "hook", "delivery
 FollowUpStatus = Literal["pending", "delivered", "failed"]
 
 
+class JobColumn(Struct, frozen=True):
+    """A column of an export's file. Its type is spelled as in a dataset's `types=`, such as `decimal(18,2)`."""
+
+    name: str
+    type: str
+
+
 class JobFile(Struct, frozen=True, omit_defaults=True):
     """The file of a job that succeeded."""
 
@@ -55,6 +62,7 @@ class JobFile(Struct, frozen=True, omit_defaults=True):
     sha256: str
     expires_at: datetime
     rows: int | None = None
+    columns: tuple[JobColumn, ...] = ()  # only if they are not the job's
     result: str | None = None  # the signed link to a part, over HTTP only
 
 
@@ -113,6 +121,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     retryable: bool | None = None  # whether the same request may succeed another time, where that is known
     request: dict[str, Any] | None = None  # of an export; a task's params are not shown
     files: tuple[JobFile, ...] = ()  # the parts, in place of `file`
+    columns: tuple[JobColumn, ...] = ()  # of an export that succeeded, unless it is a bundle
     file_erased: bool = False
     erased_by: Canceler | None = None
     next_since: str | None = None

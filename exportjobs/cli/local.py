@@ -119,9 +119,7 @@ def _save(jobs: Manager, job: Job, target: Path) -> Path:
         target = path_of_file(target, job.file.name)
         _move(jobs.open(job.id), target)
     else:
-        target = save_parts(
-            target, job.files, lambda index, path: _move(jobs.open(job.id, job.files[index].name), path)
-        )
+        target = save_parts(target, job, lambda index, path: _move(jobs.open(job.id, job.files[index].name), path))
     log_warnings(job, target.name)
     return target
 

@@ -9,21 +9,35 @@ import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import msgspec
+
+from exportjobs import manifest
 from exportjobs.client.errors import CorruptFile
 from exportjobs.client.files import held_beside, is_someone_elses, plain_name
 from exportjobs.disk import sync_to_disk
 from exportjobs.errors import ConfigError, Unavailable
-from exportjobs.job import JobFile
+from exportjobs.job import Job, JobFile
 
 MARKER = "_SUCCESS"  # Readers of partitioned data skip an empty file of this name, or wait for it.
+_OWN_FILES = {MARKER, manifest.NAME_AMONG_PARTS}
 _NUMBERED = re.compile(r"(.+)-[0-9]{5}(\.\w+){1,2}")
 
 
 def is_saved_set(path: Path) -> bool:
     """Whether this is a folder of parts and nothing else, so that replacing it loses nothing but an earlier export."""
-    return (path / MARKER).is_file() and all(
-        entry.is_file() and (entry.name == MARKER or _NUMBERED.fullmatch(entry.name)) for entry in path.iterdir()
-    )
+    if not (path / MARKER).is_file():
+        return False
+    ours = _OWN_FILES | _listed_in(path)
+    return all(entry.is_file() and (entry.name in ours or _NUMBERED.fullmatch(entry.name)) for entry in path.iterdir())
+
+
+def _listed_in(folder: Path) -> set[str]:
+    """Return the names of the files that the folder's manifest lists, if it has one."""
+    try:
+        saved = msgspec.json.decode((folder / manifest.NAME_AMONG_PARTS).read_bytes(), type=manifest.Manifest)
+    except (OSError, msgspec.DecodeError):
+        return set()
+    return {file.name for file in saved.files}
 
 
 def holder(target: Path) -> Path:
@@ -55,11 +69,12 @@ def check_replaceable(folder: Path) -> None:
         raise ConfigError(f"cannot save parts to {folder}: it exists, and is not a folder of parts alone")
 
 
-def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, Path], None]) -> Path:
+def save_parts(target: Path, job: Job, download: Callable[[int, Path], None]) -> Path:
     """Return the folder. `download` saves the part with an index, unless an earlier run has saved it already."""
+    parts = job.files
     folder = _folder_for(target, parts)
     names = [plain_name(part.name) for part in parts]
-    if len({*names, MARKER}) <= len(parts):
+    if len({*names} - _OWN_FILES) < len(parts):
         raise CorruptFile("two of the job's parts have the same name; nothing saved")
     staging, retired = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("parts", "old"))
     with held_beside(folder, "lock", 0o600):
@@ -70,6 +85,7 @@ def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, 
                     download(index, staging / name)
             for name in set(os.listdir(staging)).difference(names):  # These are of an earlier run's job.
                 (staging / name).unlink()
+            _write_manifest(staging, job, names)
             (staging / MARKER).touch()
             sync_to_disk(staging)
             shutil.rmtree(retired, ignore_errors=True)
@@ -84,6 +100,14 @@ def save_parts(target: Path, parts: Sequence[JobFile], download: Callable[[int, 
         sync_to_disk(folder.parent)
         shutil.rmtree(retired, ignore_errors=True)
     return folder
+
+
+def _write_manifest(folder: Path, job: Job, names: Sequence[str]) -> None:
+    """Write the job's manifest, with the names that its files were saved under."""
+    made, path = manifest.of(job), folder / manifest.NAME_AMONG_PARTS
+    files = tuple(msgspec.structs.replace(file, name=name) for file, name in zip(made.files, names, strict=True))
+    path.write_bytes(manifest.encode(msgspec.structs.replace(made, files=files)))
+    sync_to_disk(path)
 
 
 def _make_staging(staging: Path, like: Path) -> None:

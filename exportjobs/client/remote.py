@@ -111,7 +111,7 @@ class RemoteJob(Job, frozen=True, dict=True):
             part = Download(self._transport, self.files[index], link(index), lambda: link(index, True), pace, report)
             part.save(path)
 
-        return save_parts(target, self.files, download)
+        return save_parts(target, self, download)
 
     def _wait(self, pace: Pace, progress: Callable[[Self], object] | None) -> Self:
         prefer = {"Prefer": f"wait={SHORT_POLL if progress else LONG_POLL:g}"}

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from exportjobs.job import JobColumn
 from exportjobs.results.base import Bookmark, KeptBytesGone, Results
 from exportjobs.results.digest import Sha256
 from exportjobs.results.retry import NO_RETRY, Retry
@@ -118,9 +119,9 @@ class Outputs:
         except FileNotFoundError as error:
             raise KeptBytesGone from error
 
-    def put_last(self, index: int, rows: int | None) -> None:
+    def put_last(self, index: int, rows: int | None, columns: tuple[JobColumn, ...] = ()) -> None:
         """Give the newest file its count of rows, and its place among the files. Any file in that place is removed."""
-        newest = replace(self.files.pop(), rows=rows)
+        newest = replace(self.files.pop(), rows=rows, columns=columns)
         old, self.files[index : index + 1] = self.files[index : index + 1], [newest]
         self._delete(old)
 

@@ -181,7 +181,7 @@ def _follow_ups(packed: str) -> list[FollowUp]:
 
 def _record(packed: str, files: str, result_json: str, owed: str, request: str) -> Record:
     row, result, stored = _unpack(packed), decoded(result_json, JobResult, JobResult()), stored_files(files)
-    shown = tuple([JobFile(file.name, file.bytes, file.sha256, to_datetime(row.expires), file.rows) for file in stored])
+    shown = tuple([JobFile(f.name, f.bytes, f.sha256, to_datetime(row.expires), f.rows, f.columns) for f in stored])
     follow_ups = _follow_ups(owed) if owed else [] if row.finished else awaited(planned_in(row.planned))
     seen_by_owner = owners_view(follow_ups) if follow_ups else {}
     if row.webhook_url and not row.finished:  # Its owner sees the webhook only once it is due.
@@ -206,6 +206,7 @@ def _record(packed: str, files: str, result_json: str, owed: str, request: str) 
         retryable=None if result.error_code in _RETRYABLE_UNKNOWN else result.error_code in _RETRYABLE,
         request=decoded(request, dict, {}) if request else None,
         files=shown if result.parts else (),
+        columns=result.columns,
         file_erased=bool(row.erased),
         erased_by=row.erased_by,
         next_since=result.next_since,

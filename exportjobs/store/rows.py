@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from exportjobs.job import JobWarning, State
+from exportjobs.job import JobColumn, JobWarning, State
 from exportjobs.store.transaction import Reader, Transaction
 
 JOB_ID = re.compile(r"job_[0-9a-f]{32}")
@@ -73,12 +73,13 @@ class Planned(Struct, frozen=True, array_like=True):
     needs_file: bool = False  # If so, a job that ends with no file does not owe it.
 
 
-class StoredFile(Struct, frozen=True):
+class StoredFile(Struct, frozen=True, omit_defaults=True):
     name: str
     bytes: int
     sha256: str
     rows: int | None
     key: str
+    columns: tuple[JobColumn, ...] = ()  # only if they are not the job's
 
 
 class Kept(Struct, frozen=True):
@@ -95,6 +96,7 @@ class JobResult(Struct, frozen=True, omit_defaults=True):
     warnings: tuple[JobWarning, ...] = ()
     next_since: str | None = None
     parts: bool = False  # whether its files are shown as `files` and not as `file`
+    columns: tuple[JobColumn, ...] = ()
     error: str | None = None
     error_code: str | None = None
     error_detail: str | None = None

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from exportjobs.errors import Canceled
-from exportjobs.job import JobWarning
+from exportjobs.job import JobColumn, JobWarning
 from exportjobs.results.base import KeptBytesGone
 from exportjobs.results.output import Outputs, Storage
 from exportjobs.store.rows import StoredFile
@@ -38,6 +38,7 @@ class Context:
         # The worker reads these.
         self.percent = 0
         self.next_since: str | None = None
+        self.columns: tuple[JobColumn, ...] = ()
         self.rows: int | None = None
         self.warnings: dict[str, JobWarning] = {}
         self._in_parts = False

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
 
+from exportjobs import manifest
 from exportjobs.job import JobFile
 from exportjobs.results.files import Files
 from exportjobs.store import Record
@@ -45,16 +46,22 @@ def chunks(files: Files, job: Record) -> Generator[bytes, None, None]:
 
     If a part is missing or short, this raises before the ZIP's directory is sent, so no program takes it for whole.
     """
-    pipe, made = _Pipe(), (job.finished_at or job.created_at).timetuple()[:6]
+    pipe = _Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
         for part in job.stored_files:
-            entry = zipfile.ZipInfo(part.name, made)
+            entry = _entry(part.name, job)
             entry.file_size = part.bytes  # From this, zipfile knows whether the entry needs ZIP64.
-            entry.external_attr = 0o100644 << 16  # a plain file that all may read
             with files.open(part) as source, archive.open(entry, "w") as target:
                 while data := source.read(_CHUNK):
                     target.write(data)
                     yield pipe.take()
             if entry.file_size != part.bytes:
                 raise OSError(f"{part.name} of job {job.id} has {entry.file_size} bytes, and not {part.bytes}")
+        archive.writestr(_entry(manifest.NAME_AMONG_PARTS, job), manifest.encode(manifest.of(job)))
     yield pipe.take()
+
+
+def _entry(name: str, job: Record) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name, (job.finished_at or job.created_at).timetuple()[:6])
+    entry.external_attr = 0o100644 << 16  # a plain file that all may read
+    return entry

@@ -101,7 +101,7 @@ class Attempt:
         files, parts = context.published()
         return Outcome(
             Cause.RETURNED,
-            JobResult(value, tuple(context.warnings.values()), context.next_since, parts),
+            JobResult(value, tuple(context.warnings.values()), context.next_since, parts, context.columns),
             context.rows,
             files,
         )

@@ -44,4 +44,4 @@ def test_a_name_that_does_not_fit_starts_no_job(tmp_path, monkeypatch, has_servi
         assert (run("packed -o orders.txt").exit_code, Path("orders.txt").read_text()) == (0, "n\n1\n")
 
         assert [run(words).exit_code for words in ["a -o set --part-mb 1", "a -o set"]] == [0, 2]
-        assert sorted(path.name for path in Path("set").iterdir()) == ["_SUCCESS", "a-00001.csv"]
+        assert sorted(path.name for path in Path("set").iterdir()) == ["_SUCCESS", "_manifest.json", "a-00001.csv"]

@@ -41,7 +41,11 @@ def unruly():
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    """The folder's files, without the manifest, which must list every part."""
+    found = {path.name: path.read_bytes() for path in folder.iterdir()}
+    listed = {file["name"]: file["sha256"] for file in json.loads(found.pop("_manifest.json"))["files"]}
+    assert listed == {name: hashlib.sha256(data).hexdigest() for name, data in found.items() if name.endswith(".csv")}
+    return found
 
 
 def test_the_folder_appears_only_once_every_part_is_in_it(client, tmp_path):

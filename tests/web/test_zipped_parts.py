@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import tracemalloc
 import zipfile
 
@@ -31,8 +32,9 @@ def test_it_holds_every_part_and_only_the_owner_gets_it(client, jobs, job):
     reply = client.get(job["zip"])
     assert reply.headers["Content-Disposition"] == 'attachment; filename="large-parts.zip"'
     archive = zipfile.ZipFile(io.BytesIO(reply.data))
-    found = [(name, hashlib.sha256(archive.read(name)).hexdigest()) for name in archive.namelist()]
+    found = [(name, hashlib.sha256(archive.read(name)).hexdigest()) for name in archive.namelist()[:-1]]
     assert len(found) > 1 and found == [(part["name"], part["sha256"]) for part in job["files"]]
+    assert found == [(part["name"], part["sha256"]) for part in json.loads(archive.read("_manifest.json"))["files"]]
 
     by_name = f"/v1/jobs/{job['id']}/file/large-parts.zip"
     assert client.get(f"{by_name}?as=acme").data == reply.data

@@ -4,12 +4,11 @@ import hashlib
 import re
 from collections.abc import Callable
 from contextlib import closing
-from datetime import UTC, datetime
-from typing import Any, BinaryIO, cast
+from datetime import datetime
+from typing import BinaryIO, cast
 from zoneinfo import ZoneInfo
 
-import msgspec
-
+from exportjobs import manifest
 from exportjobs.exports import formats
 from exportjobs.exports.formats.archive import Archive
 from exportjobs.exports.formats.xlsx.workbook import Workbook
@@ -42,12 +41,10 @@ class WorkbookFile:
 
 class ZipFile:
     def __init__(self, ctx: Context, plan: Plan, file: BinaryIO) -> None:
-        now = datetime.now(UTC).replace(microsecond=0)
-        self._ctx = ctx
-        self._archive = Archive(file.write, now.astimezone(ZoneInfo(plan.request.options.timezone)))
+        self._ctx, self._name = ctx, plan.layout.title
+        self._archive = Archive(file.write, datetime.now(ZoneInfo(plan.request.options.timezone)))
         self._stems: list[str] = []
-        self._files: list[dict[str, Any]] = []
-        self._manifest = {"bundle": plan.layout.title, "created_at": now, "files": self._files}
+        self._files: list[manifest.File] = []
 
     def add(self, plan: Plan, rows: Rows) -> None:
         dataset, heights = plan.layout.title, []
@@ -63,21 +60,15 @@ class ZipFile:
             self._archive.begin_entry(name)
             entry = _Entry(self._archive.write)
             target = plan.target(cast(BinaryIO, entry), self._ctx.warn)
-            write_file(plan.request.format, target, rows.columns, map(counted, rows.frames))
+            writer = write_file(plan.request.format, target, rows.columns, map(counted, rows.frames))
             self._archive.end_entry()
-        self._files.append(
-            {
-                "name": name,
-                "dataset": dataset,
-                "columns": [column.name for column in rows.columns],
-                "rows": sum(heights),
-                "bytes": entry.size,
-                "sha256": entry.digest.hexdigest(),
-            }
-        )
+        sha256 = entry.digest.hexdigest()
+        self._files.append(manifest.entry(name, sum(heights), entry.size, sha256, writer.describe(), dataset))
 
     def finish(self) -> None:
-        self._archive.add(MANIFEST, msgspec.json.format(msgspec.json.encode(self._manifest)) + b"\n")
+        ctx, name, files = self._ctx, self._name, tuple(self._files)
+        whole = manifest.Manifest(job_id=ctx.job_id, task=name, bundle=name, created_at=ctx.now, files=files)
+        self._archive.add(MANIFEST, manifest.encode(whole))
         self._archive.finish()
 
 

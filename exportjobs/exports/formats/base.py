@@ -2,16 +2,17 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.formats.schema import Types
-from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.layout import Layout
 from exportjobs.exports.model.options import Options
+from exportjobs.job import JobColumn
 
 if TYPE_CHECKING:
     from exportjobs.exports.model.frames import Frame
@@ -39,7 +40,8 @@ class Writer(ABC):
     """Writes one file. With the `state` that an earlier writer's `checkpoint` gave, it continues that writer's file."""
 
     def __init__(self, target: Target, columns: tuple[SourceColumn, ...], state: Any = None) -> None:
-        self.target, self.columns = target, columns
+        self.target = target
+        self.columns = columns  # The caller keeps these those of the newest frame, since Python rows can change type.
 
     def begin(self) -> None:  # noqa: B027
         """Write what comes before the rows. This is not called for a file that is being continued."""
@@ -63,6 +65,10 @@ class Writer(ABC):
     def most_bytes(self, frame: "Frame") -> float:
         """A cheap upper bound on the bytes that a frame would add to the file."""
 
+    def describe(self) -> tuple[JobColumn, ...]:
+        """Return the names and types that the finished file's columns have."""
+        return job_columns(self.columns)
+
     def checkpoint(self) -> Any:
         """Write out all that is held back, and return what a later writer needs, as plain values that are not None."""
         raise NotImplementedError
@@ -76,6 +82,15 @@ class Writer(ABC):
     def frames_in(file: BinaryIO) -> Iterator["Frame"]:
         """Read back a typed format's file, from its start or from where an earlier reading stood between frames."""
         raise NotImplementedError
+
+
+def job_columns(columns: Iterable[SourceColumn]) -> tuple[JobColumn, ...]:
+    return tuple(JobColumn(column.name, _type_name(column)) for column in columns)
+
+
+def _type_name(column: SourceColumn) -> str:
+    is_sized = column.kind is Kind.DECIMAL and column.precision and column.scale is not None
+    return f"decimal({column.precision},{column.scale})" if is_sized else str(column.kind)
 
 
 def writer_class(format: str) -> type[Writer]:

@@ -13,7 +13,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.read.resume_key import Start
 from exportjobs.exports.write.pipeline import Plan
-from exportjobs.job import JobWarning
+from exportjobs.job import JobColumn, JobWarning
 from exportjobs.results.output import Outputs
 
 VERSION = 2  # Raise it when these types, or a writer's state or output, change. Exports under way then start again.
@@ -64,6 +64,7 @@ class Checkpoint(msgspec.Struct):
     stage: Stage = Reading()
     origin: Origin | None = None
     rows: int = 0  # Those of the source that have been written.
+    columns: tuple[JobColumn, ...] = ()  # Those of the file that was finished last.
     types: Any = None  # From `Types.dump`.
     # For each finished file, `Types.changes` as it was then, or None for a draft. See `second_pass`.
     type_versions: list[int | None] = []

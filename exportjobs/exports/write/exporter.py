@@ -59,6 +59,7 @@ def _run(ctx: Context, plan: Plan, read: Read, files: JobFiles) -> None:
     rewrite_drafts(ctx, files)
     assert checkpoint.origin
     ctx.progress(rows=checkpoint.rows)
+    ctx.columns = checkpoint.columns
     ctx.next_since = checkpoint.origin.next_since or ctx.next_since
     if checkpoint.origin.snapshots > 1:
         ctx.warnings.pop("several_snapshots", None)  # Streams may have given it already.
@@ -102,6 +103,7 @@ def _fill_file(
                 raise
             if not (count := part.admit(feed.next_frame) if part else feed.next_frame.height):
                 break
+            file.writer.columns = feed.next_frame.columns
             file.writer.write(feed.take(count))
             file.rows += count
             files.checkpoint.rows += count

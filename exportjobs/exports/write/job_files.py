@@ -63,6 +63,7 @@ class JobFiles:
                 yield file
             self._last_file_was_saved = outputs.unfinished is not None
         outputs.put_last(index, file.rows)
+        self.checkpoint.columns = writer.describe()
         self.checkpoint.type_versions[index : index + 1] = [None if writer.is_draft else self.types.changes]
 
     def read(self, index: int) -> BinaryIO:

@@ -35,6 +35,7 @@ def write_file(format: str, target: Target, columns: Sequence[SourceColumn], fra
 def _write(format: str, target: Target, columns: Sequence[SourceColumn], frames: Iterator["Frame"]) -> Writer:
     with open_writer(format, target, columns) as writer:
         for frame in frames:
+            writer.columns = frame.columns
             writer.write(frame)
             del frame  # It may be very large, and should be freed before the next is read.
     return writer

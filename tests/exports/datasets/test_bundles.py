@@ -70,6 +70,7 @@ def test_a_zip_holds_each_members_own_export_and_a_true_manifest(format):
             "name": name,
             "dataset": member.name,
             "columns": ["n"],
+            "types": {"n": "integer" if count else "text"},
             "rows": count,
             "bytes": len(files[name]),
             "sha256": hashlib.sha256(files[name]).hexdigest(),

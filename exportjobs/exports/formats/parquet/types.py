@@ -1,5 +1,6 @@
 """Parquet's column types. A column has its own type if that holds every value exactly, and a wider one if not."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import polars as pl
@@ -20,7 +21,7 @@ TYPES: dict[Kind, pl.DataType] = {
     Kind.TIMESTAMPTZ: pl.Datetime("us", "UTC"),
     Kind.BYTES: pl.Binary(),
 }
-KINDS = {type.base_type(): kind for kind, type in TYPES.items()} | {pl.UInt64: Kind.INTEGER, pl.Decimal: Kind.DECIMAL}
+KINDS = {type.base_type(): kind for kind, type in TYPES.items()} | {pl.UInt64: Kind.INTEGER}
 
 
 def own_type(column: SourceColumn) -> pl.DataType:
@@ -47,14 +48,17 @@ def typed_table(group: list[Frame], types: Types) -> pl.DataFrame:
             _change(types, names[position], _wider(group, position, types))
 
 
+def column_of(name: str, type: pl.DataType) -> SourceColumn:
+    if isinstance(type, pl.Decimal):
+        return SourceColumn(name, Kind.DECIMAL, type.precision, type.scale)
+    if isinstance(type, pl.Datetime) and not type.time_zone:
+        return SourceColumn(name, Kind.TIMESTAMP)
+    return SourceColumn(name, KINDS.get(type.base_type(), Kind.TEXT), unsigned=type == pl.UInt64)
+
+
 def frame_of(table: pl.DataFrame) -> Frame:
     """The frame that a table of these types stands for."""
-    columns = []
-    for name, type in table.schema.items():
-        kind = KINDS.get(type.base_type(), Kind.TEXT)
-        if isinstance(type, pl.Datetime) and not type.time_zone:
-            kind = Kind.TIMESTAMP
-        columns.append(SourceColumn(name, kind, unsigned=type == pl.UInt64))
+    columns = [replace(column_of(name, type), precision=None, scale=None) for name, type in table.schema.items()]
     values = {series.name: _digits(series) if series.dtype.is_decimal() else series for series in table}
     return Frame(tuple(columns), pl.DataFrame(values))
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from exportjobs.exports.formats.background import Background
-from exportjobs.exports.formats.base import Target, Writer
+from exportjobs.exports.formats.base import Target, Writer, job_columns
 from exportjobs.exports.formats.parquet.rowgroups import Group, RowGroups, tables_in
-from exportjobs.exports.formats.parquet.types import frame_of, own_type, typed_table
+from exportjobs.exports.formats.parquet.types import column_of, frame_of, own_type, typed_table
 from exportjobs.exports.model.columns import SourceColumn, unique_names
 from exportjobs.exports.model.frames import Frame
+from exportjobs.job import JobColumn
 
 GROUP_BYTES = 12 << 20
 
@@ -60,6 +61,9 @@ class ParquetWriter(Writer):
     def most_bytes(self, frame: Frame) -> float:
         """Text is stored with its length, and a decimal of one digit may take 16 bytes."""
         return frame.size + 16 * frame.height * len(frame.columns)
+
+    def describe(self) -> tuple[JobColumn, ...]:
+        return job_columns(column_of(name, type) for name, type in self._types.schema.items())
 
     def checkpoint(self) -> Any:
         self._flush()

@@ -1,0 +1,60 @@
+"""The manifest of a finished job: what a loader needs to know to check its files and to read them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from exportjobs.job import Job, JobColumn
+
+# Its name among a job's parts. Readers of partitioned data skip a file whose name starts with an underscore.
+NAME_AMONG_PARTS = "_manifest.json"
+
+
+class File(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    name: str
+    dataset: str | None = None  # Only a bundle's member has one.
+    rows: int | None = None  # A task's file has a count only if the task reported one.
+    bytes: int
+    sha256: str
+    columns: tuple[str, ...] = ()  # in the order of the file
+    types: dict[str, str] = {}  # by column
+
+
+class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    job_id: str
+    task: str
+    bundle: str | None = None  # The manifest inside a bundle's ZIP repeats the name here.
+    created_at: datetime
+    since: str | None = None
+    next_since: str | None = None
+    files: tuple[File, ...]
+
+
+def of(job: Job) -> Manifest:
+    """Return the manifest of a job that has succeeded, whether its result is one file or many."""
+    files = [
+        entry(file.name, file.rows, file.bytes, file.sha256, file.columns or job.columns)
+        for file in ((job.file,) if job.file else job.files)
+    ]
+    return Manifest(
+        job_id=job.id,
+        task=job.task,
+        created_at=job.created_at,
+        since=(job.request or {}).get("since"),
+        next_since=job.next_since,
+        files=tuple(files),
+    )
+
+
+def entry(
+    name: str, rows: int | None, size: int, sha256: str, columns: Sequence[JobColumn], dataset: str | None = None
+) -> File:
+    types = {column.name: column.type for column in columns}
+    return File(name=name, dataset=dataset, rows=rows, bytes=size, sha256=sha256, columns=tuple(types), types=types)
+
+
+def encode(manifest: Manifest) -> bytes:
+    """Return indented JSON. One job always gives the same bytes."""
+    return msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
