@@ -22,6 +22,7 @@ from exportjobs.job import Job, State
 
 if TYPE_CHECKING:
     from exportjobs.client import Client
+    from exportjobs.contrib.wsgi import Background
     from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset, TablesBundle
     from exportjobs.exports.datasets.standalone import write
     from exportjobs.manager import Manager
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that a poller does not pay for the server, nor a server for the client.
 _HOMES = {
+    "Background": "contrib.wsgi",
     "Bundle": "exports",
     "Caller": "web",
     "Client": "client",
@@ -47,6 +49,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Background",
     "Bundle",
     "Caller",
     "Canceled",

@@ -86,7 +86,7 @@ def export(
     """Export DATASET to a file: from a service, or straight from a database with --source or --config.
 
     A service's file is verified. Killed and run again within the hour, the command picks up the same job there. Ctrl-C
-    cancels the job.
+    cancels the job. In place of DATASET, a path such as /orders.csv names a view that runs in the background.
     """
     place = {name: words.pop(name) for name in ("url", "token", "source", "query", "all_tables", "config", "owner")}
     run = _run(time.monotonic() + timeout, **place)
@@ -98,7 +98,10 @@ def export(
         target = destination(Path(output) if words["part_mb"] else output)
         if words["part_mb"] and not target.is_dir():
             check_replaceable(target)
-        request = _request(Path("" if holder(target) == target else output), **words)
+        if isinstance(run, RemoteRun) and (words["dataset"] or "").startswith("/"):
+            request = _view_request(incremental=incremental, **words)
+        else:
+            request = _request(Path("" if holder(target) == target else output), **words)
         if incremental is not None and words["rows"] is not None:
             raise ConfigError("--rows would leave changes out, so it does not go with --incremental")
         with (
@@ -154,6 +157,13 @@ def _run(
     if owner:
         raise click.UsageError("--owner goes with --source or --config; a service takes the owner from the key")
     return RemoteRun(url.strip(), token.strip(), deadline)
+
+
+def _view_request(dataset: str, **options: Any) -> dict[str, Any]:
+    for name, value in options.items():
+        if value not in (None, ()):
+            raise ConfigError(f"a view decides its own file, so --{name.replace('_', '-')} does not go with it")
+    return {"view": dataset}
 
 
 def _request(

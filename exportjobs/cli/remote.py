@@ -31,8 +31,9 @@ class RemoteRun:
             kept_key(target, self.url.rstrip("/"), self.token, request) as key,
         ):
             try:
-                check_name_fits(target, request, client.datasets)
-                self.job = client.export(**request, idempotency_key=key)
+                if "view" not in request:
+                    check_name_fits(target, request, client.datasets)
+                self.job = _start(client, request, key)
                 self.job = self.job.wait(self._left(), progress=display.show_job if display.watched else None)
                 show_bytes = partial(display.show_bytes, total=sum(file.bytes for file in files_of(self.job)))
                 path = target if replaces else unused_path(target, self.job)
@@ -49,10 +50,16 @@ class RemoteRun:
             return "nothing was saved"
         try:
             with Client(self.url, self.token, timeout=CANCEL_TIMEOUT) as client:
-                self.job = (self.job or client.export(**request, idempotency_key=key)).cancel(CANCEL_TIMEOUT)
+                self.job = (self.job or _start(client, request, key)).cancel(CANCEL_TIMEOUT)
         except (ExportJobsError, KeyboardInterrupt) as error:
             return f"the job, if there is one, was not canceled: {str(error) or 'interrupted again'}"
         return f"canceled {self.job.id}"
+
+
+def _start(client: Client, request: dict[str, Any], key: str) -> RemoteJob:
+    if "view" in request:
+        return client.view(request["view"], idempotency_key=key)
+    return client.export(**request, idempotency_key=key)
 
 
 def files_of(job: Job) -> tuple[JobFile, ...]:

@@ -12,6 +12,7 @@ import click
 
 from exportjobs.cli import at_most_one, config
 from exportjobs.contrib.django.project import set_up_project
+from exportjobs.contrib.wsgi import Background
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.manager import Manager
 from exportjobs.web import App
@@ -34,6 +35,8 @@ def import_app(spec: str) -> Manager | App:
         raise ConfigError(f"--app: no module {module_name!r} in {os.getcwd()} or on the Python path") from None
     fitting = {name: value for name, value in vars(module).items() if type(value) in (Manager, App)}
     found = getattr(module, name, None)
+    if isinstance(found, Background):
+        return found.jobs
     if not isinstance(found, Manager | App):
         raise ConfigError(f"--app: {module_name} has {unknown('Manager or create_app result', name, fitting)}")
     return found

@@ -90,6 +90,12 @@ class Client:
         request = {"task": task, "params": params, "webhook_url": webhook_url}
         return self._transport.post("/v1/jobs", request, RemoteJob, idempotency_key).on(self._transport)
 
+    def view(
+        self, path: str, form: Mapping[str, Any] | None = None, *, idempotency_key: str | None = None
+    ) -> RemoteJob:
+        """Request a view that runs in the background, at a path from the host's root. With `form`, it is a POST."""
+        return self._transport.request_view(path, form, RemoteJob, idempotency_key).on(self._transport)
+
     def get(self, job_id: str) -> RemoteJob:
         return self._transport.call("GET", job_path(job_id.strip()), RemoteJob)[0].on(self._transport)
 

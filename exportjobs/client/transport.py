@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import msgspec
 import requests
@@ -55,6 +55,13 @@ def _encode(body: object) -> bytes:
         raise errors.InvalidRequest(f"the request cannot be sent as JSON: {error}") from None
 
 
+def _checked_key(key: str | None) -> str:
+    key = secrets.token_hex(16) if key is None else key
+    if not (0 < len(key) <= 255 and all("!" <= char <= "~" for char in key)):
+        raise errors.InvalidRequest("idempotency_key must be 1 to 255 visible ASCII characters")
+    return key
+
+
 def _shown(url: str) -> str:
     """A URL without its password, its query or a link's token."""
     parts = urlsplit(url)
@@ -82,6 +89,7 @@ class Transport:
         self._timeout = timeout
         self._login = requests.utils.get_auth_from_url(checked)
         self._reached = False
+        self._view_paths: set[str] = set()  # Outside the API, only these get the login.
         self._session = _Session()
         self._session.auth = self._authorize
         self._session.headers["User-Agent"] = "exportjobs"
@@ -94,7 +102,7 @@ class Transport:
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers.pop("Authorization", None)
-        if str(request.url).startswith(f"{self.url}/v1/"):
+        if str(request.url).startswith(f"{self.url}/v1/") or str(request.url).partition("?")[0] in self._view_paths:
             if self._token:
                 request.headers["Authorization"] = f"Bearer {self._token}"
             elif any(self._login):
@@ -108,12 +116,21 @@ class Transport:
 
     def post(self, link: str, request: Mapping[str, Any], kind: type[T], key: str | None = None) -> T:
         """Every try carries one idempotency key, so that a lost answer cannot make a second job."""
-        key = secrets.token_hex(16) if key is None else key
-        if not (0 < len(key) <= 255 and all("!" <= char <= "~" for char in key)):
-            raise errors.InvalidRequest("idempotency_key must be 1 to 255 visible ASCII characters")
         body = _encode({name: value for name, value in request.items() if value is not None})
-        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        headers = {"Content-Type": "application/json", "Idempotency-Key": _checked_key(key)}
         return self.call("POST", link, kind, headers=headers, body=body)[0]
+
+    def request_view(self, path: str, form: Mapping[str, Any] | None, kind: type[T], key: str | None = None) -> T:
+        """Request one of the host's own views. It gets our login, and has an idempotency key as `post` does."""
+        if not re.match(r"/(?![/\\])", path):
+            raise errors.InvalidRequest("a view's path must start with one slash, as in /orders.csv?status=paid")
+        parts, headers = urlsplit(self.url), {"Idempotency-Key": _checked_key(key)}
+        url = str(requests.Request("GET", f"{parts.scheme}://{parts.netloc}{path}").prepare().url)
+        self._view_paths.add(url.partition("?")[0])
+        if form is None:
+            return self.call("GET", url, kind, headers=headers)[0]
+        headers["Content-Type"] = "application/x-www-form-urlencoded"
+        return self.call("POST", url, kind, headers=headers, body=urlencode(form, doseq=True).encode())[0]
 
     def call(
         self,

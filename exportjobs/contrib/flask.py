@@ -1,19 +1,35 @@
-"""The API as a Flask blueprint."""
+"""exportjobs in a Flask app: the API as a blueprint, and slow views as jobs."""
 
+import functools
 import io
-from typing import cast
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar, Unpack, cast
+from urllib.parse import unquote, urlsplit
 
-from flask import Blueprint, Flask, current_app, request
+from flask import Blueprint, Flask, current_app, request, url_for
 from flask.blueprints import BlueprintSetupState
 from werkzeug.exceptions import BadRequest, HTTPException
-from werkzeug.wrappers import Response
+from werkzeug.wrappers import Request, Response
 
-from exportjobs.contrib.mount import SECTIONS, HostSite, Mount, OwnerFunction, asker
+from exportjobs.contrib import wsgi
+from exportjobs.contrib.owners import OwnerFunction, asker
+from exportjobs.contrib.rows import dataset_of
+from exportjobs.errors import ConfigError
 from exportjobs.manager import Manager
+from exportjobs.replay.host import Host
+from exportjobs.replay.request import Secret, StoredRequest
+from exportjobs.replay.response import Application
+from exportjobs.replay.task import restore_path
+from exportjobs.replay.view import Export, ExportOptions, View, name_of
 from exportjobs.tasks.submission import MAX_REQUEST
+from exportjobs.tasks.task import TaskOptions
 from exportjobs.web.bodies import read_up_to
+from exportjobs.web.mount import SECTIONS, HostSite, Mount
 
-__all__ = ["blueprint"]
+__all__ = ["background", "blueprint", "export"]
+
+V = TypeVar("V", bound=Callable[..., Any])
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
@@ -36,6 +52,7 @@ def blueprint(
         others = [each for each in jobs.wrappers if not isinstance(getattr(each, "__self__", None), Flask)]
         jobs.wrappers[:] = [cast(Flask, state.app).app_context, *others]
         mount = Mount(jobs, ask, site)
+        view.host = _FlaskHost(cast(Flask, state.app), mount)  # type: ignore[attr-defined]
 
     @views.before_app_request
     def start_workers() -> None:
@@ -61,6 +78,81 @@ def blueprint(
     views.add_url_rule(section, "api", view, methods=_METHODS)
     views.add_url_rule(f"{section}/<path:rest>", "api", view, methods=_METHODS)
     return views
+
+
+def background(
+    jobs: Manager,
+    *,
+    when: Callable[[Any], object] | None = None,
+    mount: str = "exportjobs",
+    **options: Unpack[TaskOptions],
+) -> Callable[[V], V]:
+    """Make a view that returns a file into a job, for each request or for those for which `when(request)` is true.
+
+    `mount` is the name of the `blueprint(jobs, ...)` that says who the owner is, and serves the job.
+    """
+    View(jobs, "background", **options)  # This finds `@background` with no arguments, too.
+
+    def decorate(function: V) -> V:
+        view = View(jobs, name_of(function), **options)
+
+        @functools.wraps(function)
+        def in_background(*args: Any, **kwargs: Any) -> Any:
+            if request.method == "OPTIONS" or (when and not when(request)):
+                return function(*args, **kwargs)
+            host, root = _find_mount(jobs, mount)
+            return host.serve(request, root, view, lambda run: function(*args, **kwargs))
+
+        return cast(V, in_background)
+
+    return decorate
+
+
+def export(
+    jobs: Manager, request: Request, rows: Any, *, mount: str = "exportjobs", **options: Unpack[ExportOptions]
+) -> Response:
+    """Return this from a view, to export a SQLAlchemy `select` or other rows in a job."""
+    host, root = _find_mount(jobs, mount)
+    name = str(getattr(request, "endpoint", None) or "export").rpartition(".")[2]
+    return cast(Response, host.export(request, root, Export(jobs, name, rows, dataset_of, **options)))
+
+
+class _FlaskHost(Host[Request]):
+    def __init__(self, app: Flask, mount: Mount) -> None:
+        self._app = app
+        super().__init__(mount, f"flask-view:{app.name}")
+        make_context = app.request_context
+
+        def request_context(environ: Any) -> Any:  # Flask calls this first, inside any wrappers of `wsgi_app`.
+            restore_path(environ)
+            return make_context(environ)
+
+        app.request_context = request_context  # type: ignore[method-assign]
+
+    def secrets(self) -> Sequence[Secret]:
+        if not self._app.secret_key:
+            raise ConfigError("background and export need the app's SECRET_KEY, with which they encrypt the request")
+        return [self._app.secret_key, *(self._app.config.get("SECRET_KEY_FALLBACKS") or ())]
+
+    def application(self, stored: StoredRequest) -> AbstractContextManager[Application]:
+        return nullcontext(self._app)
+
+    def environ(self, request: Request) -> Mapping[str, Any]:
+        return request.environ
+
+    def capture(self, request: Request) -> StoredRequest:
+        return wsgi.capture(request)
+
+
+def _find_mount(jobs: Manager, name: str) -> tuple[_FlaskHost, str]:
+    """The mount of that name and its path. Its prefix may share arguments with the view."""
+    endpoint = f"{name}.console"
+    host = getattr(current_app.view_functions.get(endpoint), "host", None)
+    if not (isinstance(host, _FlaskHost) and host.jobs is jobs):
+        raise ConfigError(f"this needs app.register_blueprint(blueprint(jobs, owner=...)), under the name {name!r}")
+    wanted = next(current_app.url_map.iter_rules(endpoint)).arguments
+    arguments = {key: value for key, value in (request.view_args or {}).items() if key in wanted}
+    return host, unquote(urlsplit(url_for(endpoint, **arguments)).path).rstrip("/")
 
 
 def _body() -> bytes:

@@ -119,9 +119,11 @@ class Outputs:
         except FileNotFoundError as error:
             raise KeptBytesGone from error
 
-    def put_last(self, index: int, rows: int | None, columns: tuple[JobColumn, ...] = ()) -> None:
+    def put_last(
+        self, index: int, rows: int | None, columns: tuple[JobColumn, ...] = (), content_type: str | None = None
+    ) -> None:
         """Give the newest file its count of rows, and its place among the files. Any file in that place is removed."""
-        newest = replace(self.files.pop(), rows=rows, columns=columns)
+        newest = replace(self.files.pop(), rows=rows, columns=columns, content_type=content_type)
         old, self.files[index : index + 1] = self.files[index : index + 1], [newest]
         self._delete(old)
 

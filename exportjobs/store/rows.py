@@ -80,6 +80,7 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
     rows: int | None
     key: str
     columns: tuple[JobColumn, ...] = ()  # only if they are not the job's
+    content_type: str | None = None
 
 
 class Kept(Struct, frozen=True):

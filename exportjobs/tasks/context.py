@@ -122,20 +122,21 @@ class Context:
         return lambda: self._callbacks.pop(handle, None)
 
     @contextlib.contextmanager
-    def output(self, name: str, *, resume: bool = False) -> Iterator[BinaryIO]:
+    def output(self, name: str, *, resume: bool = False, content_type: str | None = None) -> Iterator[BinaryIO]:
         """Open the job's one file, for binary writes. It is published only if the job succeeds.
 
         Leaving the block by an exception discards the file and the warnings about it, and another may be opened.
         With `resume`, `save_checkpoint` keeps the bytes written so far, and the next attempt's file begins with them.
+        Its download has `content_type`, or else the type that its extension implies.
         """
         with contextlib.ExitStack() as stack:
-            yield stack.enter_context(self._open(name, resume))
+            yield stack.enter_context(self._open(name, resume, content_type))
             self.check()
             # It stays open until the task returns, when an unclosed text wrapper writes its last lines.
             self.until_return.push(stack.pop_all())
 
     @contextlib.contextmanager
-    def _open(self, name: str, resume: bool) -> Iterator[BinaryIO]:
+    def _open(self, name: str, resume: bool, content_type: str | None = None) -> Iterator[BinaryIO]:
         outputs, warnings = self.take_outputs(resumable=resume), dict(self.warnings)
         outputs.files.clear()  # Other code may have run this job before, as an export in parts.
         try:
@@ -147,7 +148,7 @@ class Context:
                 outputs.start_over()
                 self.checkpoint = None
             raise
-        outputs.put_last(0, self.rows)
+        outputs.put_last(0, self.rows, content_type=content_type)
 
     # The methods below are for the worker and for exports. Tasks have no need of them.
 

@@ -15,7 +15,8 @@ from exportjobs.web import plain_page
 from exportjobs.web.call import Call
 from exportjobs.web.site import Site
 
-MESSAGES = (_TITLE := "Your download", _BACK := "Back", _NO_SCRIPT := "This page needs JavaScript.")
+NOT_STARTED = "The export was not started"
+MESSAGES = (NOT_STARTED, _TITLE := "Your download", _BACK := "Back", _NO_SCRIPT := "This page needs JavaScript.")
 
 _LONGEST_BACK = 2000  # characters, once quoted; gunicorn refuses a request line of twice that
 # A browser reads `//host` and `/\host` as another site, and first drops any tab or line break.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request, Response
 
-# A mount sets this key in the environ for a request whose origin the host itself trusts to write.
+# Under this key in the environ, a mount may put a function that says whether the host's own CSRF check passes.
 TRUSTED_BY_HOST = "exportjobs.trusted_by_host"
 
 _EXPOSED = (
@@ -22,7 +22,7 @@ def refuse_cross_site(request: Request, trusted: Collection[str]) -> None:
         foreign = site.lower() not in ("same-origin", "none")
     else:
         foreign = bool(origin and origin.partition("://")[2].lower() != request.host.lower())
-    if foreign and origin not in trusted and not environ.get(TRUSTED_BY_HOST):
+    if foreign and origin not in trusted and not environ.get(TRUSTED_BY_HOST, bool)():
         raise Forbidden("a page on another site may not change jobs, unless its origin is in trusted_origins")
 
 

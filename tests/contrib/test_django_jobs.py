@@ -112,7 +112,7 @@ def tenants(url):
         return [job["id"] for job in client.get(f"/v1/jobs{query}").json().get("jobs", [])]
 
     with jobs:
-        for dataset in jobs.tasks:
+        for dataset in ("rows", "sql"):
             for client, other, item in [(acme, globex, b"acme"), (globex, acme, b"globex")]:
                 job = client.post("/v1/exports", {"dataset": dataset}, "application/json").json()["id"]
                 assert jobs.wait(job).owner == f"{item.decode()}:1"

@@ -1,5 +1,6 @@
 """What both mounts promise, under gunicorn, inside hosts that make it hard."""
 
+import itertools
 import json
 import re
 import socket
@@ -13,7 +14,7 @@ from django.utils.functional import SimpleLazyObject
 from werkzeug.local import LocalProxy
 
 from exportjobs import Caller, Client, ConfigError
-from exportjobs.contrib.mount import asker
+from exportjobs.contrib.owners import asker
 from tests.support.service import GUNICORN, Service
 
 PREFIX = "/%C3%A9/a"
@@ -114,7 +115,7 @@ def test_a_file_that_the_browser_has_already_is_not_sent_again(host):
     assert not re.search(rb"(?i)content-length: [1-9]", headers)  # Some servers drop the body, and others send it.
 
 
-def test_a_trusted_origin_gets_cors_headers_and_djangos_own_may_only_write(host):
+def test_a_trusted_origin_gets_cors_headers_and_djangos_own_may_write_with_the_token(host):
     for path, method in [
         ("/v1/jobs", "POST"),
         ("/v1/jobs/job_1/file", "DELETE"),
@@ -124,10 +125,13 @@ def test_a_trusted_origin_gets_cors_headers_and_djangos_own_may_only_write(host)
         reply = host.request("OPTIONS", PREFIX + path, headers=headers)
         assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (204, FRONT)
     djangos = ["https://exact.test", "https://a.b.wild.test", "https://wild.test"]
-    for origin in (FRONT, *djangos, "http://a.wild.test", "https://notwild.test", "https://a.exact.test", "null"):
-        headers = {"Origin": origin, "Sec-Fetch-Site": "cross-site"}
+    others = ["http://a.wild.test", "https://notwild.test", "https://a.exact.test", "null"]
+    token = {"Cookie": f"csrftoken={'a' * 32}", "X-CSRFToken": "a" * 32}
+    for origin, proof in itertools.product([FRONT, *djangos, *others], [{}, token]):
+        headers = {"Origin": origin, "Sec-Fetch-Site": "cross-site", **proof}
         reply = host.request("POST", f"{PREFIX}/v1/jobs", json={"task": "echo"}, headers=headers)
-        assert (reply.status_code == 202) == (origin == FRONT or (host.kind == "django" and origin in djangos)), origin
+        passes_django = host.kind == "django" and origin in djangos and bool(proof)
+        assert (reply.status_code == 202) == (origin == FRONT or passes_django), origin
         assert reply.headers.get("Access-Control-Allow-Origin") == (FRONT if origin == FRONT else None)
 
 

@@ -7,11 +7,18 @@ if TYPE_CHECKING:
     from exportjobs.contrib.django.admin.action import export_action
     from exportjobs.contrib.django.dataset import QuerySetDataset
     from exportjobs.contrib.django.mount import urls
+    from exportjobs.contrib.django.views import background, export
 
 # These load on first use, since the core imports `jobs` and `project` from here in processes that may not have Django.
-_HOMES = {"QuerySetDataset": "dataset", "export_action": "admin.action", "urls": "mount"}
+_HOMES = {
+    "QuerySetDataset": "dataset",
+    "export_action": "admin.action",
+    "urls": "mount",
+    "background": "views",
+    "export": "views",
+}
 
-__all__ = ["QuerySetDataset", "export_action", "urls"]
+__all__ = ["QuerySetDataset", "background", "export", "export_action", "urls"]
 
 if not TYPE_CHECKING:
 

@@ -25,7 +25,9 @@ from exportjobs.web.replies import PRIVATE, Reply, problem
 
 _CHUNK = 256 << 10
 _RANGE = re.compile(r"bytes=\s*([0-9]{0,30})-([0-9]{0,30})\s*", re.IGNORECASE)
+_PLAIN_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -+\--~]{1,200})?", re.ASCII)
 # A type that a browser would run, such as HTML, is never named.
+_RUNNABLE = re.compile(r"html|script|[/+]xml\b|xsl|^multipart", re.IGNORECASE)
 _TYPES = {
     "csv": "text/csv; charset=utf-8",
     "gz": "application/gzip",
@@ -98,7 +100,7 @@ def _send_zip(call: Call, job: Record, name: str) -> Response:
 def _send(call: Call, file: StoredFile) -> Reply | Response:
     jobs, request = call.jobs, call.request
     key, results = file.key, jobs.files.results
-    kind = _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
+    kind = _content_type(file)
     disposition = _disposition(file.name)
 
     # A bucket sends its own ETag after a redirect, so that one is the file's. A caller may also name the SHA-256 in a
@@ -140,6 +142,12 @@ def _send(call: Call, file: StoredFile) -> Reply | Response:
     else:
         body = _read(source, range(0))
     return Response(body, 206 if part else 200, headers, content_type=kind, direct_passthrough=True)
+
+
+def _content_type(file: StoredFile) -> str:
+    if file.content_type and _PLAIN_TYPE.fullmatch(file.content_type) and not _RUNNABLE.search(file.content_type):
+        return file.content_type
+    return _TYPES.get(file.name.rpartition(".")[2].lower(), "application/octet-stream")
 
 
 def _may_redirect(request: Request) -> bool:

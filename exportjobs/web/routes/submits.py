@@ -69,8 +69,8 @@ def retry_job(call: Call, job_id: str) -> Reply:
         raise Forbidden("this job cannot be started again over HTTP")
     # The caller's rights may have changed since, so the new job gets their present context.
     caller = call.caller
-    return _accepted(
-        call, call.jobs.retry(job.id, idempotency_key=_key(call), context=caller.context, admin=caller.admin)
+    return accepted(
+        call, call.jobs.retry(job.id, idempotency_key=idempotency_key(call), context=caller.context, admin=caller.admin)
     )
 
 
@@ -100,19 +100,19 @@ def _submit(call: Call, body: dict[str, Any]) -> Reply:
         owner=owner,
         admin=admin,
         context=call.caller.context,
-        idempotency_key=_key(call),
+        idempotency_key=idempotency_key(call),
         webhook_url=asked.webhook_url,
     )
-    return _accepted(call, job)
+    return accepted(call, job)
 
 
-def _key(call: Call) -> str | None:
+def idempotency_key(call: Call) -> str | None:
     """The header's specification quotes the key, and most callers do not."""
     key = call.request.environ.get("HTTP_IDEMPOTENCY_KEY")
     return key and unquote_header_value(key.strip())
 
 
-def _accepted(call: Call, job: Job) -> Reply:
+def accepted(call: Call, job: Job) -> Reply:
     path = f"/v1/jobs/{job.id}"
     # A generic poller that has only `Location` takes its first 200 for the end. With the other, it reads `status`.
     places = ("Location", call.link(path)), ("Operation-Location", call.url(path))

@@ -1,1 +1,1 @@
-"""The admin action: `action` runs in the request, `selection` carries its rows to the job, and `task` exports them."""
+"""The admin action. `action` runs in the request, `columns` gives the list's values, and `pages` shows the jobs."""

@@ -1,0 +1,90 @@
+"""`background` and `export` in a Django project."""
+
+import io
+
+import pytest
+
+from exportjobs.testing import isolated
+from tests.support.django import in_own_process
+
+
+@pytest.mark.parametrize("sessions", ["db", "signed_cookies"])
+def test_a_job_holds_what_its_user_would_have_got_at_the_click(tmp_path, sessions):
+    in_own_process(views, tmp_path, sessions)
+
+
+def views(sessions):
+    from tests.replay.office.site import Visitor, application, current, jobs, open_office, outcome, urlpatterns
+
+    models = open_office(sessions=sessions)
+    from django.contrib.auth.decorators import login_required
+    from django.contrib.auth.models import User
+    from django.contrib.sessions.models import Session
+    from django.http import HttpResponse, StreamingHttpResponse
+    from django.test import Client as TestClient
+    from django.urls import path
+    from django.utils.decorators import method_decorator
+    from django.views import View
+    from werkzeug.test import Client
+
+    from exportjobs.contrib.django import background, export
+
+    @login_required
+    @background(jobs, when=lambda request: "form" not in request.GET)
+    def statement(request, year):
+        request.session["org"] = "changed by the job"
+        words = [request.org, year, current.user, getattr(current, "region", None), *request.POST.getlist("a")]
+        return HttpResponse(" ".join(map(str, words)) + " " * 300, "text/plain")
+
+    @method_decorator(background(jobs), name="get")
+    class Stream(View):
+        def get(self, request):
+            return StreamingHttpResponse((order.card for order in models.Order.objects.iterator()), "text/csv")
+
+    def orders(request):
+        found = models.Order.objects.filter(org=request.session.pop("once", request.org)).order_by("id")
+        if "values" in request.GET:
+            return export(jobs, request, found.values("id"), format="jsonl")
+        return export(jobs, request, found, columns=["id", "customer__name"], format="csv")
+
+    def once(request):
+        request.session["once"] = "globex"
+        return HttpResponse()
+
+    urlpatterns.extend([path("é/<year>", statement), path("stream", Stream.as_view())])
+    urlpatterns.extend([path("orders", orders), path("once", once)])
+
+    with isolated(jobs):
+        ann = Visitor()
+        reply = ann.get("/é/2026", headers={"Accept-Encoding": "gzip"})
+        ann.switch("globex")
+        assert outcome(reply).strip() == b"acme 2026 ann north"
+        assert ann.get(reply.location).json["status"] == "succeeded"
+        assert outcome(ann.get("/orders")).splitlines()[1:] == [b"4,Ann"]  # The real session is unchanged.
+        assert Session.objects.count() == (sessions == "db")
+        assert ann.get("/é/1?form").text.startswith("globex 1")
+
+        ann.switch("acme")
+        assert outcome(ann.get("/orders")).decode() == "ID,Customer name\n1,Ann\n2,Zoë\n3,\n"
+        assert outcome(ann.get("/orders?values")).split() == [b'{"id":1}', b'{"id":2}', b'{"id":3}']
+        ann.get("/once")
+        assert outcome(ann.get("/orders")).splitlines()[1:] == [b"4,Ann"]
+        assert outcome(ann.get("/stream")) == b"4242-00004242-00014242-00024242-0003"
+
+        for kind in ("application/x-www-form-urlencoded", "multipart/form-data"):
+            reply = ann.send("/é/1", {"a": ["é", "&"]}, content_type=kind)
+            assert outcome(reply).decode().strip() == "acme 1 ann north é &"
+        assert ann.send("/é/1", {"a": (io.BytesIO(b"x"), "a.txt")}).status_code == 415
+        assert ann.send("/é/1", {"a": "x" * (1 << 20)}).status_code == 413
+        assert Client(application).get("/orders").status_code == 401
+
+        reply = ann.get("/é/1", base_url="http://localhost/shop")
+        assert reply.location.startswith("/shop/exports/v1/") and outcome(reply).startswith(b"acme 1")
+
+        tester = TestClient()  # which sends no CSRF token
+        tester.force_login(User.objects.get())
+        assert outcome(tester.post("/é/1", {"a": "b"})).split() == [b"None", b"1", b"ann", b"None", b"b"]
+
+        replies = [ann.get("/é/2"), ann.get("/orders")]
+        User.objects.update(is_active=False)
+        assert "signed out" in outcome(replies[0]) and "no longer have access" in outcome(replies[1])
