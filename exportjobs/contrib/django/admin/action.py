@@ -17,9 +17,8 @@ from django.utils.functional import Promise
 
 from exportjobs.contrib.django.admin import pages
 from exportjobs.contrib.django.admin.columns import columns_of
-from exportjobs.contrib.django.dataset import QuerySetDataset
+from exportjobs.contrib.django.dataset import FOR_PEOPLE, QuerySetDataset
 from exportjobs.contrib.django.host import find_mount
-from exportjobs.contrib.orm import FOR_PEOPLE
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.exports import Column, Dataset, RowsDataset
 from exportjobs.exports.model.declared import declare
@@ -98,7 +97,7 @@ def _dataset(
 ) -> Dataset:
     model_admin.show_full_result_count = False
     changelist = model_admin.get_changelist_instance(request)
-    by_page = type(changelist).get_results is not ChangeList.get_results
+    by_page = issubclass(type(changelist), ChangeList)
     columns = columns_of(changelist, declared, for_people, with_objects=by_page)
     if not by_page:
         return QuerySetDataset(name, queryset, columns=columns)

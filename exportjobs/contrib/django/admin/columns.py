@@ -1,7 +1,7 @@
 """The columns of a change list, each with the heading and the values that the list shows."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -16,7 +16,6 @@ from django.utils.text import capfirst
 
 from exportjobs.contrib.django.admin.text import text_of
 from exportjobs.contrib.django.fields import heading, path_of
-from exportjobs.contrib.orm import RelatedColumn
 from exportjobs.errors import ExportJobsError, JobError
 from exportjobs.exports import Column
 
@@ -24,11 +23,17 @@ _TYPED = (bool, int, float, Decimal, date, time)  # These keep their type in the
 _PLAIN = {type(None), str, *_TYPED}
 
 
-def columns_of(changelist: Any, declared: Sequence[Column], for_people: bool, with_objects: bool) -> list[Column]:
+@dataclass(frozen=True)
+class Shown(Column):
+    value: Any = None
+    join: Any = None
+
+
+def columns_of(changelist: Any, declared: Sequence[Column], for_people: bool, with_objects: bool) -> list[Shown]:
     """`declared`, or else the list's own columns. `with_objects` gives each a `value`, even one that is stored."""
     admin, entries = changelist.model_admin, _by_name(changelist.list_display)
     columns = []
-    for column in declared or map(Column, entries):
+    for column in (Shown(**vars(each)) for each in declared or map(Column, entries)):
         entry = entries.get(column.name, column.name)
         column = replace(column, label=column.heading() or _heading(entry, admin))
         fields = [] if _is_method(entry, admin) else path_of(admin.model, entry)
@@ -38,7 +43,7 @@ def columns_of(changelist: Any, declared: Sequence[Column], for_people: bool, wi
         elif with_objects or _is_method(entry, admin):
             columns.append(replace(column, value=_shown(column.name, entry, admin, for_people)))
         elif is_path and _ends_at_object(entry, fields):
-            columns.append(RelatedColumn(entry, value=_readable, label=column.label, type=column.type))
+            columns.append(Shown(entry, value=_readable, label=column.label, type=column.type))
         elif (not is_path or _is_djangos(fields[-1])) if fields else entry in changelist.queryset.query.annotations:
             columns.append(column)  # The database has the value, so it may be read with no objects.
         else:
