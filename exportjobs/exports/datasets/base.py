@@ -62,6 +62,7 @@ class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
 class Dataset(Task):
     changed_by: str | None = None
     members: Sequence["Dataset"] = ()  # Only a bundle has any.
+    reads_objects = False  # Whether its columns may have `value` and `join`.
 
     def __init__(self, name: str, params: Params, **options: Unpack[DatasetOptions]) -> None:
         for option in options.keys() - DatasetOptions.__annotations__:
@@ -77,6 +78,9 @@ class Dataset(Task):
             raise ConfigError(f"{name}: preview must be true or false")
         try:
             self.declared = declared.declare(options.pop("columns", None))
+            for column in () if self.reads_objects else self.declared.values():
+                if column.value or column.join is not None:
+                    raise ConfigError(f"column {column.name!r}: value and join are only for a queryset or a select")
             self.types = declared.types(self.declared, options.pop("types", None))
             filename = options.pop("filename", None)
             self._filename = None if filename is None else FileName(filename, params)

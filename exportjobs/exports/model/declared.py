@@ -1,8 +1,9 @@
 """The public `Column`: what a dataset's author says about a column. `SourceColumn` is what a source finds."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.exports.model import columns
@@ -19,6 +20,9 @@ class Column:
     `label` is the heading in CSV and XLSX. It may be a lazy string or a function, and is read while the job runs.
     `type`, such as `"date"` or `"decimal(18,2)"`, is the column's type in every file; a value that does not fit it
     fails the job. `format` is an XLSX number format, such as `"#,##0.00"`.
+
+    Two more are for a queryset or a `select`. `value` computes the column from each object. `join`, such as `", "`,
+    puts all the values of a many-valued path in one cell.
     """
 
     name: str
@@ -26,6 +30,8 @@ class Column:
     label: object = None
     type: str | None = None
     format: str | None = None
+    value: Callable[[Any], Any] | None = None
+    join: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -34,6 +40,10 @@ class Column:
             isinstance(self.format, str) and re.fullmatch(rf"[^\x00-\x1f]{{1,{MAX_FORMAT}}}", self.format)
         ):
             raise ConfigError(f"column {self.name!r}: format must be a spreadsheet's number format, such as #,##0.00")
+        if self.value is not None and not callable(self.value):
+            raise ConfigError(f"column {self.name!r}: value must be a function of one object")
+        if self.join is not None and (not isinstance(self.join, str) or self.value):
+            raise ConfigError(f'column {self.name!r}: join must be text, such as ", ", and does not go with value')
         self.typed()
 
     def heading(self) -> str | None:
