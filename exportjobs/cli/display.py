@@ -48,7 +48,7 @@ class Display(logging.Handler):
         self._bar.update(done - self._bar.n)
 
     def _begin_bar(self, **options: Any) -> None:
-        from tqdm import tqdm  # here, so that a run under cron does not pay for loading it
+        from tqdm import tqdm  # It is imported late, since a run under cron needs no bar.
 
         self._end_bar()
         self._bar = tqdm(file=sys.stderr, dynamic_ncols=sys.stderr.isatty(), **options)

@@ -18,7 +18,7 @@ def ensure_first_key(jobs: Manager) -> None:
     """Make the key unless the store has ever had one. While the store is away, a thread keeps trying."""
 
     def make() -> bool:
-        """Say whether the store could be reached."""
+        """Try once, and return whether the store could be reached."""
         with contextlib.suppress(Unavailable):
             if key := credentials.create_key(jobs.store, "admin", admin=True, only_first=True):
                 _hand_over(key, jobs)
@@ -37,7 +37,7 @@ def _hand_over(key: str, jobs: Manager) -> None:
     if sys.stderr.isatty():
         click.echo(f"\nYour admin key, shown only now:\n\n    {key}\n", err=True)
         return
-    path = data_folder(jobs) / "admin.key"  # not the log, which other people read
+    path = data_folder(jobs) / "admin.key"  # The key is not logged, since other people read the log.
     path.unlink(missing_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         print(key, file=file)

@@ -26,7 +26,7 @@ def create(manager: Manager, owner: str, admin: bool) -> None:
     """Make a key for OWNER and print it. Only its hash is kept."""
     is_new = not manager.store.exists()
     click.echo(credentials.create_key(manager.store, owner_name(owner), admin))
-    if is_new:  # a key in the wrong store would otherwise just be refused
+    if is_new:  # Name the new store, in case the user meant another.
         click.echo(f"Made a new job store in {store_place(manager)}.", err=True)
 
 

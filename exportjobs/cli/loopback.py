@@ -1,4 +1,4 @@
-"""Keeping an open service to its own machine."""
+"""Keeps a service with open access from being reached by other machines."""
 
 import ipaddress
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ def is_loopback(address: str) -> bool:
 
 
 def local_only(app: "WSGIApplication") -> "WSGIApplication":
-    """A proxy in front, or a page whose name has been pointed at 127.0.0.1, would let anyone in as an admin."""
+    """Refuse requests that come through a proxy or by DNS rebinding, since open access makes every caller an admin."""
 
     def guarded(environ: "WSGIEnvironment", start_response: "StartResponse") -> Iterable[bytes]:
         if is_loopback(environ.get("HTTP_HOST", "localhost")) and environ.keys().isdisjoint(_FORWARDING):

@@ -1,4 +1,4 @@
-"""The idempotency key that lets a run of `exportjobs export` pick up the job of one that was cut short."""
+"""The idempotency key by which `exportjobs export` continues the job of an earlier run that was interrupted."""
 
 import hashlib
 import json

@@ -45,7 +45,7 @@ class RemoteRun:
         return self.deadline - time.monotonic()
 
     def _cancel(self, request: dict[str, Any], key: str) -> str:
-        """The key finds the job even if the answer to our POST never came."""
+        """Cancel the job. Its idempotency key finds it even if the reply to our POST never came."""
         if self.job and self.job.finished:
             return "nothing was saved"
         try:

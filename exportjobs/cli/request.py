@@ -1,4 +1,4 @@
-"""From the words of `exportjobs export` to the parts of an export request. Values stay text: the service types them."""
+"""Turns the arguments of `exportjobs export` into an export request. Values stay text; the service converts them."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +13,7 @@ from exportjobs.errors import ConfigError
 FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "xlsx": "xlsx"}
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
 UNCOMPRESSED = "none"
-# Other extensions, such as .txt, promise nothing. These promise what no export is.
+# These extensions name formats that we cannot write, so they are refused. Neutral ones, such as .txt, are allowed.
 MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "bz2", "xz"})
 
 _SIGNS = {"=": "eq", "==": "eq", "!=": "ne", "<>": "ne", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
@@ -45,7 +45,7 @@ def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[
 
 
 def check_name_fits(target: Path, request: Mapping[str, Any], datasets: Callable[[], list[dict[str, Any]]]) -> None:
-    """A bundle comes as a ZIP unless it is a workbook, and nothing else does. `datasets` lists what is offered."""
+    """Check that the name ends in .zip just when the result is a ZIP, which is a bundle in any format but xlsx."""
     extension = target.suffix.lower()[1:]
     if target.is_dir() or extension not in {*FORMATS, "zip"} - {"xlsx"}:
         return
@@ -89,7 +89,7 @@ def parse_where(conditions: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def _parse_condition(text: str) -> dict[str, dict[str, Any]]:
-    """Refuse the SQL that we do not speak: taken as a value, it would match no row and look like an answer."""
+    """Parse one condition. Unsupported SQL is refused, since as a value it would silently match no row."""
     if text.startswith("{"):
         return msgspec.json.Decoder(dict[str, dict[str, Any]], float_hook=Decimal).decode(text)
     match = _CONDITION.fullmatch(text)

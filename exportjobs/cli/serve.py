@@ -59,7 +59,7 @@ def serve(
     if not ((port := re.fullmatch(r".*:([0-9]{1,5})", bind)) and int(port[1]) < 2**16):
         raise click.UsageError(f"--bind must be HOST:PORT, such as 127.0.0.1:8000, not {bind!r}")
 
-    # Made here too, so that a mistake is one line and not a worker that fails to boot.
+    # The master builds the manager too, so that a mistake gives a one-line error and not a failed worker.
     jobs, is_open = _configured(config_path, bind) if config_path else (Manager(), demo and is_loopback(bind))
     if demo:
         jobs.register(demo_dataset(data_folder(jobs)))
@@ -90,7 +90,7 @@ def _configured(path: Path, bind: str) -> tuple[Manager, bool]:
 def _application(found: Manager | App, is_open: bool, bind: str) -> "WSGIApplication":
     app = found if isinstance(found, App) else create_app(found, auth=open_access if is_open else api_keys(found))
     if app.auth is open_access:
-        if not is_loopback(bind):  # anyone who can connect can send `Host: localhost`
+        if not is_loopback(bind):  # Checking `Host` is not enough, since any caller can send `localhost`.
             raise ConfigError(f"open access is refused, because {bind} is not a loopback address")
         return local_only(app)
     if app.auth == api_keys(app.jobs):

@@ -25,9 +25,9 @@ def worker(config_path: Path | None, app: str | None, workers: int | None) -> No
         raise ConfigError("there is no task or dataset to run")
     log_to_stderr()
     if (threads := workers or jobs.settings.workers or Settings().workers) != jobs.settings.workers:
-        jobs.begin_shutdown(recycled=True)  # the next start takes the new count, even if the module has started it
+        jobs.begin_shutdown(recycled=True)  # The app's module may have started it with the old count.
         jobs.settings = replace(jobs.settings, workers=threads)
-    with contextlib.suppress(KeyboardInterrupt, SystemExit), jobs:  # a signal is how a worker is meant to end
+    with contextlib.suppress(KeyboardInterrupt, SystemExit), jobs:  # A signal is the normal way to end.
         click.echo(f"Running jobs on {jobs.settings.workers} threads.", err=True)
-        while not jobs.closing.wait(0.5):  # a signal that another thread takes does not end this thread's wait
+        while not jobs.closing.wait(0.5):  # This polls, since a signal to another thread would not end the wait.
             pass

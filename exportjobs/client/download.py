@@ -1,4 +1,4 @@
-"""A download that resumes, is checked against the job's size and SHA-256, and gets its name last."""
+"""A resumable download. It goes to a hidden file, which is renamed once its size and SHA-256 are right."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ class Download:
         # A file that is replaced keeps its permissions, so a private one stays private throughout.
         mode = target.stat().st_mode & 0o777 if target.exists() else None
         with held_beside(target, "part", 0o666 if mode is None else mode | 0o600) as part:
-            # The second try is from the first byte: what an earlier run left may be of another file.
+            # The second try starts from the first byte, since an earlier run may have left bytes of another file.
             if not (self._complete(part) or self._complete(part)):
                 raise CorruptFile(f"the download of {target.name} does not match its size and SHA-256; nothing saved")
             if mode is not None:
@@ -39,22 +39,23 @@ class Download:
             os.replace(part.name, target)
 
     def _complete(self, part: BufferedRandom) -> bool:
-        """Fetch what `part` lacks. If the whole is then wrong, empty it."""
+        """Fetch the bytes that `part` lacks, and return whether it is then correct. If it is not, empty it."""
         self._digest = hashlib.file_digest(part, "sha256")
         self._furthest = part.tell()
         if part.tell() < self.file.bytes:
-            self.transport.persist(lambda: self._try(part), self.pace)
+            self.transport.persist(lambda: self._fetch(part), self.pace)
         if part.tell() == self.file.bytes and self._digest.hexdigest() == self.file.sha256:
             return True
         self._empty(part)
         return False
 
-    def _try(self, part: BufferedRandom) -> None:
+    def _fetch(self, part: BufferedRandom) -> None:
+        """Make one try, and get a fresh link if this one has expired."""
         for renewed in (False, True):
             try:
                 return self._append(part)
             except ServiceError as error:
-                if error.status == 416:  # the service has fewer bytes than the job says
+                if error.status == 416:  # The service has fewer bytes than the job says.
                     break
                 if error.status != 403 or renewed:
                     raise
@@ -65,7 +66,7 @@ class Download:
         # A redirect to a bucket is safe, since the transport sends no key there.
         headers = {"Accept-Encoding": "identity", "Prefer": "redirect"}
         if part.tell():
-            # No If-Range: a job's file never changes.
+            # If-Range is not needed, because a job's file never changes.
             headers["Range"] = f"bytes={part.tell()}-"
         with self.transport.open("GET", self.link, self.pace, headers) as response:
             if response.status_code != 206:

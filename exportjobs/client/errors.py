@@ -1,11 +1,11 @@
-"""What can go wrong for a client, beside the service's own errors, which it raises as `exportjobs.errors` has them."""
+"""The client's own errors. It raises the service's errors as the classes in `exportjobs.errors`."""
 
 from exportjobs.errors import ExportJobsError
 from exportjobs.job import Job
 
 
 class ServiceError(ExportJobsError):
-    """An answer that has no class of its own: a refused token, say, or a page that is not the API."""
+    """An error reply with no more specific class, such as a refused token or a page that is not the API."""
 
     def __init__(self, message: str, status: int = 500, code: str = "service_error") -> None:
         super().__init__(message)
@@ -19,7 +19,7 @@ class TimedOut(ExportJobsError, TimeoutError):
 
 
 class CorruptFile(ExportJobsError):
-    """Twice, the download did not have the job's size and SHA-256. Nothing was saved."""
+    """Two downloads in a row did not match the job's size and SHA-256. Nothing was saved."""
 
     code = "corrupt_file"
 

@@ -18,7 +18,8 @@ def destination(path: str | os.PathLike[str]) -> Path:
     given = os.fspath(path)
     target = Path(os.path.realpath(os.path.expanduser(given)))
     folder = target if target.is_dir() or given.endswith("/") else target.parent
-    stream = given.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))  # it may lead to a log that is kept with >>
+    # Such a path may resolve to a log file that the shell appends to, which must not be replaced.
+    stream = given.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     if stream or (target.exists() and not (target.is_file() or target.is_dir())):
         raise ConfigError(f"cannot save to {given}: it is not a regular file")
     if not folder.is_dir():
@@ -29,14 +30,14 @@ def destination(path: str | os.PathLike[str]) -> Path:
 
 
 def plain_name(name: str) -> str:
-    """A name that the service chose, made to stay in its folder and in sight."""
+    """Make a file name from the service safe: it cannot leave its folder, be hidden, or look like an option."""
     last = re.split(r"[/\\]", name)[-1]
     return "".join(char if char.isprintable() else "_" for char in last).lstrip(".- ") or "export"
 
 
 @contextmanager
 def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom]:
-    """Open or create `.<target>.<suffix>` for this run alone.
+    """Open or create `.<target>.<suffix>`, and lock it against other runs.
 
     It is left in place only if the next run can use it: after a kill, a timeout, an outage or a disk error.
     """
@@ -53,7 +54,7 @@ def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom
 
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            alone = in_place()  # the last holder may have moved it since we opened it
+            alone = in_place()  # The lock's last holder may have renamed the file since we opened it.
         except BlockingIOError:
             alone = False
         if not alone:
@@ -61,7 +62,7 @@ def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom
         keep = False
         try:
             yield file
-        except (OSError, Unavailable, OwnerLimit):  # a TimedOut is an OSError too
+        except (OSError, Unavailable, OwnerLimit):  # A TimedOut is an OSError too.
             keep = file.tell() > 0
             raise
         finally:
@@ -70,5 +71,5 @@ def held_beside(target: Path, suffix: str, mode: int) -> Iterator[BufferedRandom
 
 
 def is_someone_elses(status: os.stat_result, folder: Path) -> bool:
-    """Whether this entry of a shared folder, such as /tmp, was put there by another user. Our names can be guessed."""
+    """Whether another user made this entry in a shared folder such as /tmp, where they could guess our file's name."""
     return bool(folder.stat().st_mode & stat.S_ISVTX) and status.st_uid != os.geteuid()

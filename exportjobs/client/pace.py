@@ -1,4 +1,4 @@
-"""The clock of one call: its deadline, and the pauses between its tries."""
+"""The timing of one client call: its deadline, and the pauses between its retries."""
 
 import math
 import random
@@ -15,8 +15,8 @@ LONGEST_RETRY_AFTER = 300.0
 
 
 def retry_after(header: str) -> float:
-    """The seconds that a `Retry-After` asks for, within reason; 0 if it makes no sense."""
-    if re.fullmatch(r"\d+(\.\d+)?(\s*,\s*\d+(\.\d+)?)*", header.strip()):  # a header sent twice comes as "81, 120"
+    """Return the seconds that a `Retry-After` header asks for, up to a limit, or 0 if it is malformed."""
+    if re.fullmatch(r"\d+(\.\d+)?(\s*,\s*\d+(\.\d+)?)*", header.strip()):  # A repeated header arrives as "81, 120".
         seconds = max(map(float, header.split(",")))
     else:
         try:

@@ -1,4 +1,4 @@
-"""HTTP to one service: where the token may go, what an answer means, and which faults deserve another try."""
+"""HTTP calls to one service. This decides which URLs get the token, what a reply means, and what is retried."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ _BY_CODE = {
 
 
 class Transient(Exception):
-    """A fault that another try may not meet. `error` is what to raise on giving up."""
+    """A fault that may pass, so the call is retried. `error` is raised if the client gives up."""
 
     def __init__(self, error: errors.ExportJobsError, retry_after: float = 0) -> None:
         self.error, self.retry_after = error, retry_after
@@ -149,7 +149,7 @@ class Transport:
                 with self.open(method, link, pace, sent, body) as response:
                     content = response.content
             finally:
-                sent.pop("Prefer", None)  # the fault may be a proxy that cuts long polls
+                sent.pop("Prefer", None)  # A retry is a short poll, in case a proxy cuts long ones.
             try:
                 return msgspec.json.decode(content or b"null", type=kind), response.headers
             except (msgspec.DecodeError, UnicodeError) as error:
@@ -160,7 +160,7 @@ class Transport:
         return self.persist(once, pace)
 
     def persist(self, action: Callable[[], T], pace: Pace) -> T:
-        """Repeat an action through transient faults until the deadline, or with none, up to the usual limits."""
+        """Retry an action after transient faults, until the deadline or else within `TRIES` and `OUTAGE_TIMEOUT`."""
         pace.advanced()
         while True:
             try:
@@ -178,7 +178,7 @@ class Transport:
     def open(
         self, method: str, link: str, pace: Pace, headers: Mapping[str, str], body: bytes | None = None
     ) -> Iterator[requests.Response]:
-        """Try once, and yield a good answer with its body unread."""
+        """Send the request once, and yield a successful response whose body is not yet read."""
         url, left = self._resolve(link), pace.left()
         try:
             with (
@@ -205,10 +205,10 @@ class Transport:
 
 @contextmanager
 def _cut_at_deadline(response: requests.Response, pace: Pace) -> Iterator[None]:
-    """A socket's timeout starts again with each byte, so alone it cannot end a body that trickles."""
+    """Close the connection at the deadline. A socket's timeout restarts with each byte, so a slow body outlasts it."""
 
     def cut() -> None:
-        with suppress(OSError, RuntimeError, ValueError):  # the body has just ended
+        with suppress(OSError, RuntimeError, ValueError):  # The body has just ended.
             response.raw.shutdown()
 
     timer = threading.Timer(min(pace.left(), threading.TIMEOUT_MAX), cut)
@@ -241,7 +241,7 @@ def _refusal(response: requests.Response) -> Exception:
 
 
 def _network_fault(error: Exception, url: str) -> Exception:
-    """The error to raise, in the words of its root cause, since the message of requests holds a whole signed link."""
+    """Return the error to raise. It quotes only the root cause, since the full message would reveal a signed link."""
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper

@@ -1,4 +1,4 @@
-"""Starting and stopping with the process and its WSGI server. `base.Host` says what each server must answer."""
+"""Starts and stops managers along with their WSGI server. Each kind of server has a subclass of `base.Host`."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from exportjobs.hosts.managers import HostedManager
 from exportjobs.hosts.script import Script
 
 _host: Host | None = None
-_deferred: set[HostedManager] = set()  # Keeps alive the managers that were started in a master.
+_deferred: set[HostedManager] = set()  # This keeps a master process's managers alive until its workers start them.
 
 
 def current() -> Host:
@@ -25,7 +25,7 @@ def current() -> Host:
 
 
 def attach(manager: HostedManager) -> None:
-    """See that the manager starts in each process that serves requests."""
+    """Arrange for the manager to start in each process that serves requests."""
     managers.waiting[manager] = manager.closing
     # This is done now, since a request's thread cannot set a signal handler.
     current().watch_for_stop()
@@ -48,7 +48,7 @@ def enroll(manager: HostedManager) -> Host:
 
 
 def forget(manager: HostedManager) -> None:
-    """The manager has shut down."""
+    """Drop the references to a manager that has shut down."""
     managers.running.discard(manager)
     _deferred.discard(manager)
 
@@ -59,7 +59,7 @@ def request_threads(environ: Mapping[str, Any]) -> int:
 
 
 def post_worker_init(worker: Any) -> None:
-    """gunicorn's hook of that name, for a version or a worker class in which we do not find the worker ourselves."""
+    """A gunicorn hook, needed only with a version or a worker class whose worker `gunicorn.find` cannot detect."""
     global _host
     if not isinstance(_host, gunicorn.Worker):
         _host = gunicorn.Worker(worker)
@@ -68,13 +68,13 @@ def post_worker_init(worker: Any) -> None:
 
 
 def worker_exit(server: Any, worker: Any) -> None:
-    """gunicorn's hook of that name. The master calls it too, for a worker that has vanished."""
+    """A gunicorn hook that shuts the managers down. It does nothing when the master calls it for a dead worker."""
     if worker.pid == os.getpid():
         current().finish()
 
 
 def _before_fork() -> None:
-    """A program that started its managers and then became gunicorn's master hands them to the workers."""
+    """If gunicorn's master has running managers, stop them here so that each worker can start its own."""
     if managers.running and isinstance(gunicorn.find(), gunicorn.Master):
         for manager in managers.running.copy():
             if not manager.closing.is_set():
@@ -86,7 +86,7 @@ def _in_child() -> None:
     global _host
     managers.running.clear()
     _host = None
-    # A failure here must not keep the other fork hooks from running. The first request meets it again, and logs it.
+    # A failure here must not keep the other fork hooks from running. The first request raises it again, and logs it.
     with contextlib.suppress(ConfigError):
         _host = gunicorn.find() if managers.waiting else None
     if _host:

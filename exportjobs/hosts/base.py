@@ -1,4 +1,4 @@
-"""What we ask of the program that hosts a manager, and the exit hooks that are the same under all of them."""
+"""The base class for the programs that host a manager, with the exit hooks that they all share."""
 
 import contextlib
 import importlib
@@ -16,7 +16,7 @@ _EXIT_MARGIN = 1.5  # seconds that a shutdown and the interpreter's exit may tak
 
 
 def callers(frame: FrameType | None = None) -> dict[str, FrameType]:
-    """The frames of a stack, by default this thread's, under `module:function`, innermost first."""
+    """Map `module:function` to each frame of a stack, innermost first. The default stack is this thread's."""
     frames = traceback.walk_stack(frame or inspect.currentframe())
     return {f"{each.f_globals.get('__name__')}:{each.f_code.co_name}": each for each, _ in frames}
 
@@ -26,11 +26,11 @@ def in_background(work: Callable[[], None]) -> None:
 
 
 class Host:
-    longest_wait = math.inf  # seconds, for a long poll or an event stream
+    longest_wait = math.inf  # seconds that a long poll or an event stream may stay open
     _hooked = False
 
     def runs_jobs(self) -> bool:
-        """False in a master, whose workers will run them."""
+        """Whether this process may run jobs. A server's master process leaves them to its workers."""
         return True
 
     def threads(self) -> int:
@@ -38,24 +38,24 @@ class Host:
         return 2
 
     def kill_timeout(self) -> float:
-        """The seconds from telling this process to end until killing it."""
+        """How many seconds the server waits, after telling this process to end, before it kills it."""
         return math.inf
 
     def recycled(self) -> bool:
-        """Whether this process, which is ending, will have another in its place."""
+        """Whether the server will replace this process, which is ending, with a new one."""
         return False
 
     def start_when_serving(self) -> None:
-        """Start the waiting managers once the app has loaded. If the server does not show that, a request does it."""
+        """Start the waiting managers once the app has loaded. By default, the first request starts them."""
 
     def watch_for_stop(self) -> None:
-        """See that `stop` is called as soon as the process is told to end. Exit hooks may come much later."""
+        """Arrange to call `stop` as soon as the process is told to end. Exit hooks may come much later."""
 
     def stop(self) -> None:
         managers.begin_shutdown(max(self.kill_timeout() - _EXIT_MARGIN, 0), self.recycled())
 
     def finish(self) -> None:
-        """Stop, and wait for that. One more Ctrl-C brings the deadline forward to now."""
+        """Shut the managers down and wait for them. Another Ctrl-C ends the wait for running jobs at once."""
         if managers.running:
             try:
                 self.stop()
@@ -64,7 +64,7 @@ class Host:
                 managers.await_shutdown(0)
 
     def hook_early_exit(self) -> None:
-        """See that `finish` is called when the main thread ends, which is earlier than atexit."""
+        """Arrange to call `finish` when the main thread ends, which is earlier than atexit."""
         if self._hooked:
             return
         self._hooked = True

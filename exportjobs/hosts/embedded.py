@@ -1,4 +1,4 @@
-"""Servers that embed Python and keep the signals to themselves: uWSGI and mod_wsgi."""
+"""Servers that embed Python and handle all signals themselves: uWSGI and mod_wsgi."""
 
 import signal
 import sys
@@ -31,7 +31,8 @@ class _Embedded(Host):
 
         def await_load() -> None:
             signal.pthread_sigmask(signal.SIG_BLOCK, self.blocked)  # The managers' threads inherit the mask.
-            while managers.waiting and loader in sys._current_frames():  # until it is back in the server's own code
+            # The loading thread has no Python frames once it has returned to the server's C code.
+            while managers.waiting and loader in sys._current_frames():
                 time.sleep(POLL)
             managers.start_waiting()
 
@@ -58,7 +59,7 @@ class Uwsgi(_Embedded):
         return int(mercy[-1] if isinstance(mercy, list) else mercy)
 
     def recycled(self) -> bool:
-        """Only at a stop does a worker exit from inside its handler for INT, during which that signal is blocked."""
+        """When uWSGI stops for good, a worker exits inside its SIGINT handler, so that signal is blocked."""
         return signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
     def start_when_serving(self) -> None:
@@ -79,7 +80,7 @@ class ModWsgi(_Embedded):
         return int(self._api.threads_per_process)
 
     def kill_timeout(self) -> float:
-        return 3  # This is fixed in Apache.
+        return 3  # Apache has no setting for this.
 
     def recycled(self) -> bool:
         return True  # A stop looks the same as `maximum-requests`, and it is better to keep a job than to cancel it.

@@ -1,4 +1,4 @@
-"""gunicorn as a host. We set no signal handler, and watch its worker instead.
+"""gunicorn as a host. A thread watches its worker's state, so no signal handler is needed.
 
 All that we use of gunicorn's internals is here and in `gunicorn_timeouts`.
 """
@@ -29,9 +29,9 @@ def find() -> Host | None:
             if config := getattr(frame.f_locals.get("self"), "cfg", None):
                 _refuse_green_threads(config)
             return Master()
-        if caller.startswith("multiprocessing."):  # the app's own child, with the server's frames beneath it
+        if caller.startswith("multiprocessing."):  # The app forked this process, so it is no gunicorn worker.
             return None
-    # A request's thread has none of those frames.
+    # A request's thread has no such frame, but the worker's signal handlers are its own bound methods.
     owner = getattr(signal.getsignal(signal.SIGWINCH), "__self__", None)
     return _role(owner) if _is_worker(owner) else None
 
@@ -80,7 +80,7 @@ class Worker(Host):
         self._sockets = {each.fileno(): os.fstat(each.fileno()).st_ino for each in worker.sockets if each.sock}
 
     def runs_jobs(self) -> bool:
-        return bool(self.worker.PIPE)  # The worker makes it once it has dropped the master's user and group.
+        return bool(self.worker.PIPE)  # The worker opens this pipe after it has switched to its own user.
 
     def threads(self) -> int:
         return int(self.worker.cfg.threads) if self._threaded else super().threads()
@@ -92,7 +92,7 @@ class Worker(Host):
         return float(min(config.graceful_timeout, config.timeout - silent if config.timeout else math.inf))
 
     def recycled(self) -> bool:
-        """A reload sends the same TERM as a stop, but a master that stops closes its sockets first."""
+        """A reload and a stop both send SIGTERM. Only at a stop does the master close its sockets first."""
         if self.worker.nr >= self.worker.max_requests:
             return True
         deadline = time.monotonic() + _MASTER_REACTS
@@ -121,12 +121,16 @@ class Worker(Host):
         return False
 
     def _watch(self) -> None:
-        """Exit hooks run only once connections have closed, and neither recycling nor a dead master sends a signal."""
+        """Start the managers when the worker has booted, and stop them when it stops serving.
+
+        This polls because exit hooks run only after connections have closed, and because no signal comes when the
+        worker is recycled or its master dies.
+        """
         while self._serving and not self.worker.booted:
             time.sleep(POLL / 20)
         if pool := getattr(self.worker, "tpool", None):
-            # The worker's handler for INT and QUIT takes this lock, so it deadlocks if it interrupts the handing out
-            # of a request, or itself: Ctrl-C brings both signals.
+            # The worker's handler for INT and QUIT takes this lock, which must therefore be reentrant: the handler may
+            # interrupt the dispatch of a request, or interrupt itself, since Ctrl-C brings both signals.
             pool._shutdown_lock = threading.RLock()
         while self._serving:
             managers.start_waiting()

@@ -14,7 +14,7 @@ _LINGER = 2  # seconds for which a client may keep a finished connection open
 
 
 class ClientTimeouts:
-    """A mixin for gunicorn's threaded worker, which alone would wait for a stalled client for ever."""
+    """A mixin for gunicorn's threaded worker, which would otherwise wait for a stalled client for ever."""
 
     def __init__(self, *args: Any) -> None:
         require_attributes(super(), "handle", "handle_request", "notify")
@@ -44,7 +44,7 @@ class ClientTimeouts:
             return False
 
     def notify(self) -> None:
-        """The worker's main loop calls this every second. A read that is cut off sees the end of the stream."""
+        """Cut off the clients whose requests are overdue. The worker's main loop calls this every second."""
         super().notify()  # type: ignore[misc]
         now = time.monotonic()
         for connection, deadline in self._request_deadlines.copy().items():

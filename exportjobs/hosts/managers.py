@@ -23,7 +23,7 @@ class HostedManager(Protocol):
     def shutdown(self, deadline: float | None = None) -> None: ...
 
 
-# Each manager is kept with the `closing` event that it had then. A fork gives it a new event, and the old one still
+# Each manager maps to the `closing` event that it had when added. A fork gives it a new event, but the old one still
 # shows whether it was shut down before the fork.
 waiting: weakref.WeakKeyDictionary[HostedManager, threading.Event] = weakref.WeakKeyDictionary()
 running: set[HostedManager] = set()
@@ -43,7 +43,7 @@ def start_waiting() -> None:
 
 
 def begin_shutdown(at_most: float, recycled: bool) -> None:
-    """Start every manager's clock now, so that they shut down side by side."""
+    """Begin every manager's shutdown without waiting, so that their deadlines run at the same time."""
     waiting.clear()
     for manager in running.copy():
         manager.begin_shutdown(min(manager.settings.shutdown_deadline, at_most), recycled=recycled)

@@ -1,4 +1,4 @@
-"""A plain Python process, in which the signals are ours to handle."""
+"""A plain Python process as a host. No server handles its signals, so this module does."""
 
 import _thread
 import contextlib
@@ -17,7 +17,7 @@ _UNWINDING = 5  # seconds that a terminated program gets to exit by itself, once
 
 
 def chain(signum: int, handle: Callable[[FrameType | None, bool], None]) -> None:
-    """Call `handle(frame, fatal)` ahead of a signal's handler. The signal is `fatal` if there is none."""
+    """Call `handle(frame, fatal)` before the signal's present handler. `fatal` is true if it has no handler."""
     previous = signal.getsignal(signum)
     if previous in (None, signal.SIG_IGN) or getattr(previous, "__module__", None) == __name__:
         return
@@ -45,7 +45,7 @@ class Script(Host):
         chain(signal.SIGTERM, self._on_term)
 
     def on_main_thread_end(self) -> None:
-        """A program may live on in other threads, and use its managers there."""
+        """Shut down now only if no other thread keeps the program alive, since one might still use a manager."""
         if all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate()):
             self.finish()
 
@@ -63,7 +63,7 @@ class Script(Host):
             signal.raise_signal(signal.SIGTERM)
 
     def _finish_and_die(self) -> None:
-        """Without us the signal was fatal. It stays so for a program that swallows SystemExit or has other threads."""
+        """Shut down, then end the process as SIGTERM would have, even if it catches SystemExit or has threads."""
         self.finish()
         time.sleep(_UNWINDING)
         os._exit(_TERMINATED)

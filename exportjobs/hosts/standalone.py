@@ -12,7 +12,7 @@ from exportjobs.hosts.base import POLL, Host, callers, in_background
 from exportjobs.hosts.script import Script, chain, from_handler
 
 _WAITRESS = "waitress.server:run"
-# The reloader's parent, which imports the app too, reaches none of these.
+# A process serves if one of these functions is running. A reloader's parent imports the app, but calls none of them.
 _SERVING = {_WAITRESS, "werkzeug.serving:serve_forever", "django.core.servers.basehttp:run"}
 _SERVERS = ("waitress", "django.core.management.commands.runserver")
 _LONGEST_LOAD = 60  # seconds

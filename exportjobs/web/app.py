@@ -37,7 +37,7 @@ class App:
         return self.respond(Request(environ, populate_request=False))(environ, start_response)
 
     def start(self) -> None:
-        """Start the manager at a request, under a server that gives no earlier sign."""
+        """Start the manager at the first request, if the server gave no earlier sign that it was serving."""
         if not (self.jobs.started or self.jobs.closing.is_set()):
             self.jobs.start()
 
@@ -71,7 +71,7 @@ class App:
 
 
 def create_app(jobs: Manager, *, auth: Auth, site: SiteOption | None = None) -> App:
-    """Make the WSGI app for a manager, and see that the manager starts and stops with the server.
+    """Make the WSGI app for a manager, and have the manager start and stop with the server.
 
     `auth` is `api_keys(jobs)`, `open_access`, or a function from the request to its owner, a `Caller` or None.
     `site` is a `Site` for the pages, or a function from the request to one.
@@ -82,6 +82,6 @@ def create_app(jobs: Manager, *, auth: Auth, site: SiteOption | None = None) -> 
     if not (site is None or isinstance(site, Site) or callable(site)):
         raise ConfigError("site must be a Site, or a function from the request to one")
     with contextlib.suppress(Unavailable):
-        jobs.store.exists()  # a store with a newer schema stops the server's start, not its first request
+        jobs.store.exists()  # If the store's schema is too new, fail now and not at the first request.
     hosts.attach(jobs)
     return App(jobs, auth, site)

@@ -62,7 +62,7 @@ def _read(request: Request) -> bytes:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A name given twice would lose a value, and that value may be a filter."""
+    """Refuse a key that is given twice. Keeping only the last value could silently drop a filter."""
     result = dict(pairs)
     if len(result) < len(pairs):
         unseen = set(result)

@@ -78,7 +78,7 @@ def document(call: Call, routes: tuple[Route, ...]) -> Json:
 def _document(routes: tuple[Route, ...]) -> Json:
     types = [kind for route in routes for kind in (route.body, route.reply) if isinstance(kind, type)]
     _, schemas = msgspec.json.schema_components([*types, Problem], ref_template=_REF)
-    del schemas["Job"]["properties"]["replayed"]  # over HTTP, a replay shows as the status 200
+    del schemas["Job"]["properties"]["replayed"]  # Over HTTP, the status 200 says this.
     # A generated client sends each default that it is told of, which would override the dataset's own defaults.
     for field in (*schemas["DatasetRequest"]["properties"].values(), *schemas["Options"]["properties"].values()):
         field.pop("default", None)
@@ -100,7 +100,7 @@ def _operation(route: Route) -> Json:
     if in_path:
         statuses.add(404)
     if route.method != "GET":
-        statuses.add(403)  # from another site's page
+        statuses.add(403)  # A write from another site's page is refused.
     if route.body:
         statuses |= {411, 413, 422}
     description = inspect.getdoc(route.handler) or ""

@@ -15,7 +15,7 @@ _EXPOSED = (
 
 
 def refuse_cross_site(request: Request, trusted: Collection[str]) -> None:
-    """A body is read as JSON whatever its type, so any page could send one with its visitor's cookies."""
+    """Guard against CSRF. A body of any type is read as JSON, so a form on another site could otherwise submit one."""
     environ = request.environ
     origin = environ.get("HTTP_ORIGIN")
     if site := environ.get("HTTP_SEC_FETCH_SITE"):  # Browsers say here where a request came from.
@@ -31,7 +31,7 @@ def is_preflight(request: Request) -> bool:
 
 
 def preflight() -> Response:
-    """The answer grants nothing by itself. `cors_headers`, or the host's own middleware, adds what does."""
+    """Return an empty reply, to which `cors_headers` or the host's own middleware adds any permissions."""
     return Response(status=204)
 
 

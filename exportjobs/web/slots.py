@@ -1,4 +1,4 @@
-"""Slots for the requests that hold a thread while they wait. Half of the server's threads are kept for the rest."""
+"""Limits long polls, event streams and previews to half of the server's threads, so that other requests get one."""
 
 import contextlib
 import threading

@@ -28,14 +28,14 @@ from exportjobs.web.slots import slot_count, wait_slot
 
 TIMEOUT = 5.0
 ONE_THREAD_TIMEOUT = 2.0
-MAX_READERS = 4  # in a process
+MAX_READERS = 4  # previews that one process may read at once
 MAX_OWNER_READERS = 2
 
 log = logging.getLogger("exportjobs")
 
 _readers: dict[threading.Thread, tuple[str | None, str | None]] = {}  # each with its owner and its lane
 _starting = threading.Lock()
-_rested_at = 0.0  # On a server with one thread, this is when it will have had as much time for other requests.
+_rested_at = 0.0  # A one-thread server rests after a preview for as long as it took. This is when the rest ends.
 
 
 class Preview(msgspec.Struct):
@@ -79,7 +79,7 @@ def preview_export(call: Call) -> Reply:
 
 @contextlib.contextmanager
 def _time_allowed(call: Call) -> Iterator[float]:
-    """Previews share half of the server's threads with long polls. Of a single thread they get half of the time."""
+    """Yield a preview's time limit. Previews may use half of the threads, or half of a single thread's time."""
     global _rested_at
     if slot_count(call):
         with wait_slot(call) as granted:

@@ -23,9 +23,9 @@ class Access(Enum):
 class Route:
     method: str
     path: str
-    handler: Callable[..., Reply | Response]  # its docstring describes the operation
+    handler: Callable[..., Reply | Response]  # Its docstring describes the operation in OpenAPI.
     access: Access = Access.SIGNED_IN
     body: type | None = None
     takes: tuple[str, ...] = ()  # the names of its query and header parameters
-    reply: type | str = Job  # or a media type
-    statuses: tuple[int, ...] = (200,)  # beside the errors that follow from its access, method, path and body
+    reply: type | str = Job  # the reply's type, or its media type
+    statuses: tuple[int, ...] = (200,)  # OpenAPI adds the errors that its access, method, path and body imply.

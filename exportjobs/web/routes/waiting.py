@@ -26,12 +26,13 @@ _FINAL_EVENT = "end"
 
 
 def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None, None]:
-    """The job now, whenever it may have changed, and when `patience` seconds are up; until it or the service ends."""
+    """Yield the job now and after each possible change, until it ends, the service stops or `patience` seconds pass."""
     jobs, deadline = call.jobs, time.monotonic() + min(patience, hosts.current().longest_wait)
     with jobs.waiters.watch(job_id) as changed:
         while True:
             job = jobs.record(job_id)
-            if isinstance(call.auth, ApiKeys):  # a revoked key ends its waits too; a host's login cannot be asked again
+            # Revoking a key ends its waits. A host's login can be checked only while its own request is being handled.
+            if isinstance(call.auth, ApiKeys):
                 identify(call.auth, call.request)
             yield job
             left = deadline - time.monotonic()
@@ -42,7 +43,7 @@ def _states(call: Call, job_id: str, patience: float) -> Generator[Record, None,
 
 
 def long_poll(call: Call, job_id: str) -> tuple[Record, float] | None:
-    """If the caller prefers to wait and may, the job after the wait, and the seconds that were granted."""
+    """Wait as `Prefer: wait=N` asks, and return the job and the seconds granted. None means that it did not wait."""
     if preference := _WAIT.search(call.request.environ.get("HTTP_PREFER", "")):
         seconds = min(float(preference[1]), MAX_WAIT, hosts.current().longest_wait)
         with wait_slot(call) as granted:
@@ -55,7 +56,7 @@ def stream_events(call: Call, job_id: str) -> Response:
     """Follow a job as server-sent events: its state now, then each change, until it ends."""
     job = call.job(job_id, admin_too=True)
     if job.finished and call.request.headers.get("Last-Event-ID") == _FINAL_EVENT:
-        return Response(status=204, headers=PRIVATE)  # which stops an EventSource from reconnecting
+        return Response(status=204, headers=PRIVATE)  # This stops an EventSource from reconnecting.
     headers = [*PRIVATE, ("X-Accel-Buffering", "no")]
     return Response(_events(call, job_id), headers=headers, content_type="text/event-stream")
 
