@@ -1,4 +1,4 @@
-"""What a place for files must do. It raises `Outage` while it is away, and `Unavailable` for other faults."""
+"""What a folder or bucket of results must do. It raises `Outage` while it is away, or else `Unavailable`."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -8,6 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from exportjobs.errors import Unavailable
 from exportjobs.results.retry import NO_RETRY, Retry
+
+MORE_FILES = "-files"
 
 
 class Bookmark(NamedTuple):
@@ -23,7 +25,12 @@ Fence = Callable[[Bookmark | None], None]
 
 class KeptBytesGone(Unavailable):
     def __init__(self) -> None:
-        super().__init__("what an earlier attempt wrote is no longer in the results")
+        super().__init__("what an earlier attempt wrote is no longer in the results, or cannot be continued")
+
+
+def file_key(attempt: str, number: int) -> str:
+    """Return the key of an attempt's file. Those after the first have a folder, so that they are found cheaply."""
+    return attempt if number == 1 else f"{attempt}{MORE_FILES}/{number}"
 
 
 class Upload(ABC):
@@ -64,7 +71,7 @@ def copy_start(source: BinaryIO, size: int, upload: Upload) -> None:
 
 
 class Results(ABC):
-    path: Path | None = None  # of a place that is a local folder
+    path: Path | None = None  # Only a local folder has one.
 
     @abstractmethod
     def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
@@ -87,8 +94,8 @@ class Results(ABC):
         """Remove those files, whole or unfinished, if they are there."""
 
     @abstractmethod
-    def keys(self, prefix: str) -> Iterator[str]:
-        """The keys that start with `prefix`, of whole and unfinished files."""
+    def keys(self, attempt: str) -> Iterator[str]:
+        """Yield the keys of that attempt's whole and unfinished files, at a cost that other files do not raise."""
 
     @abstractmethod
     def check(self) -> None:

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from exportjobs.errors import FileGone, OwnerLimit, Unavailable
 from exportjobs.results import open_results
+from exportjobs.results.base import MORE_FILES, file_key
 from exportjobs.settings import Settings
 from exportjobs.store import Store, credentials, read, retention
 from exportjobs.store.record import GONE
@@ -98,8 +99,8 @@ class Files:
 
 def _next_key(attempt: str, found: set[str]) -> str:
     """The key of the file that an attempt would have begun after these. Its files after the first are numbered."""
-    numbers = [int(number) for key in found if (number := key.removeprefix(f"{attempt}-")).isdigit()]
-    return f"{attempt}-{max(numbers, default=1) + 1}"
+    numbers = [int(number) for key in found if (number := key.removeprefix(f"{attempt}{MORE_FILES}/")).isdigit()]
+    return file_key(attempt, max(numbers, default=1) + 1)
 
 
 def _existing(path: Path) -> Path:

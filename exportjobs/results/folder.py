@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from exportjobs.disk import sync_to_disk
 from exportjobs.errors import Unavailable
-from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Results, Upload, copy_start
+from exportjobs.results.base import MORE_FILES, Bookmark, Fence, KeptBytesGone, Results, Upload, copy_start
 from exportjobs.results.retry import NO_RETRY, Retry
 
 _PART = ".part"
@@ -31,7 +31,7 @@ class _Upload(Upload):
 
     def __init__(self, folder: "Folder", key: str, file: BinaryIO) -> None:
         super().__init__(folder, key)
-        self._path, self._file = folder.path / key, file
+        self._root, self._path, self._file = folder.path, folder.path / key, file
         self._flushed = file.tell()
 
     def write(self, data: memoryview) -> None:
@@ -45,14 +45,14 @@ class _Upload(Upload):
     def keep(self) -> Bookmark:
         with _writing():
             self._sync_file()
-            sync_to_disk(self._path.parent)
+            self._sync_names()
         return Bookmark([self.key], self.key)
 
     def commit(self) -> None:
         with _writing():
             self._sync_file()
             os.rename(self._file.name, self._path)
-            sync_to_disk(self._path.parent)
+            self._sync_names()
             self._file.close()
 
     def close(self) -> None:
@@ -63,9 +63,16 @@ class _Upload(Upload):
         self._file.flush()
         os.fsync(self._file.fileno())
 
+    def _sync_names(self) -> None:
+        for folder in {self._path.parent, self._root}:
+            sync_to_disk(folder)
 
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
+
+def _create_private(name: str, flags: int) -> int:
+    while True:
+        Path(name).parent.mkdir(mode=0o700, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):  # A sweep may have just removed the folder, since it was empty.
+            return os.open(name, flags, 0o600)
 
 
 def _lock(file: BinaryIO) -> bool:
@@ -86,7 +93,7 @@ class Folder(Results):
     def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
         self.check()
         with _writing():
-            file = open(self.path / (key + _PART), "wb", opener=_private)  # noqa: SIM115
+            file = open(self.path / (key + _PART), "wb", opener=_create_private)  # noqa: SIM115
         _lock(file)
         upload = _Upload(self, key, file)
         upload.created.append(key)
@@ -97,12 +104,12 @@ class Folder(Results):
             file = stack.enter_context(self._open_kept(state))
             if os.fstat(file.fileno()).st_size < size:
                 raise KeptBytesGone
-            if _lock(file):
+            if file.writable() and _lock(file):
                 fence(None)  # An attempt that slept until a later one had closed the file must not cut it short.
                 file.truncate(file.seek(size))
                 stack.pop_all()
                 return _Upload(self, state, file)
-            # The earlier attempt is frozen or stuck. It may write again, but only after the bytes that are kept.
+            # The file is finished, or its attempt is frozen and may still write after the bytes that are kept.
             upload = self.create(key, fence)
             try:
                 copy_start(file, size, upload)
@@ -112,9 +119,10 @@ class Folder(Results):
             return upload
 
     def _open_kept(self, key: str) -> BinaryIO:
-        for name in (key + _PART, key):  # An attempt may have finished the file, and died before it was published.
-            with contextlib.suppress(FileNotFoundError):
-                return (self.path / name).open("r+b")
+        with contextlib.suppress(FileNotFoundError):
+            return (self.path / (key + _PART)).open("r+b")
+        with contextlib.suppress(FileNotFoundError):  # A finished file may have been published, so it is only read.
+            return self.open(key)
         raise KeptBytesGone
 
     def open(self, key: str, retry: Retry = NO_RETRY) -> BinaryIO:
@@ -125,10 +133,15 @@ class Folder(Results):
             for key in keys:
                 (self.path / (key + _PART)).unlink(missing_ok=True)
                 (self.path / key).unlink(missing_ok=True)
+        for folder in {(self.path / key).parent for key in keys} - {self.path}:
+            with contextlib.suppress(OSError):  # It still has files.
+                folder.rmdir()
 
-    def keys(self, prefix: str) -> Iterator[str]:
-        with contextlib.suppress(FileNotFoundError), os.scandir(self.path) as entries:
-            yield from (entry.name.removesuffix(_PART) for entry in entries if entry.name.startswith(prefix))
+    def keys(self, attempt: str) -> Iterator[str]:
+        if any((self.path / name).exists() for name in (attempt + _PART, attempt)):
+            yield attempt
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.path / (attempt + MORE_FILES)) as entries:
+            yield from (f"{attempt}{MORE_FILES}/{entry.name.removesuffix(_PART)}" for entry in entries)
 
     def check(self) -> None:
         with _writing():

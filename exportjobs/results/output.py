@@ -1,7 +1,6 @@
 """The files that one attempt writes, and what its checkpoints keep of them for the next attempt."""
 
 import contextlib
-import hashlib
 import io
 import re
 import threading
@@ -12,8 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from exportjobs.job import JobColumn
-from exportjobs.results.base import Bookmark, KeptBytesGone, Results
-from exportjobs.results.digest import Sha256
+from exportjobs.results.base import Bookmark, KeptBytesGone, Results, file_key
 from exportjobs.results.retry import NO_RETRY, Retry
 from exportjobs.results.writer import Writer
 from exportjobs.store.rows import Kept, StoredFile
@@ -24,8 +22,8 @@ _UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
 class _Unfinished(msgspec.Struct, frozen=True):
     name: str
     size: int
-    digest: Any
     bookmark: Bookmark
+    crc: int | None = None
 
 
 class _State(msgspec.Struct, frozen=True):
@@ -50,7 +48,7 @@ class Storage(NamedTuple):
 
 
 class Outputs:
-    """`check` raises if the job must stop."""
+    """The finished files of a job, and the one that is being written. The `check` given raises if it must stop."""
 
     def __init__(self, storage: Storage, checkpoint: Any, check: Callable[[], None]) -> None:
         self._storage, self._results, self._check = storage, storage.results, check
@@ -73,11 +71,14 @@ class Outputs:
         return self.opened > len(self._created) or any(self._created)
 
     def check(self) -> None:
-        """Learn of an outage, or of the loss of kept files, before any work is done."""
+        """Raise before any work is done if the results are away, or if a finished file is missing or cut short."""
         if not self._is_checked:
             self._storage.retry(self._results.check)
-            if self.files:
-                self.read(self.files[0]).close()
+            for stored in self.files:
+                self._check()
+                with self.read(stored) as file:
+                    if file.seek(0, io.SEEK_END) != stored.bytes:
+                        raise KeptBytesGone
             self._is_checked = True
 
     @contextlib.contextmanager
@@ -114,8 +115,11 @@ class Outputs:
             self._open = None
 
     def read(self, file: StoredFile) -> BinaryIO:
+        return self._read(file.key)
+
+    def _read(self, key: str) -> BinaryIO:
         try:
-            return self._results.open(file.key, self._storage.retry)
+            return self._results.open(key, self._storage.retry)
         except FileNotFoundError as error:
             raise KeptBytesGone from error
 
@@ -138,8 +142,7 @@ class Outputs:
                 writer = self._open[1]
                 with writer.failing():
                     bookmark = writer.upload.keep()
-                digest = writer.digest.state() if writer.is_hashed and isinstance(writer.digest, Sha256) else None
-                self.unfinished = _Unfinished(writer.name, writer.size, digest, bookmark)
+                self.unfinished = _Unfinished(writer.name, writer.size, bookmark, writer.crc)
             self._store(checkpoint, _State(tuple(self.files), self.unfinished, self.notes))
 
     def start_over(self) -> None:
@@ -152,23 +155,18 @@ class Outputs:
     def _begin(self, name: str, resume: bool, check: Callable[[], None]) -> Writer:
         self.check()
         self.opened += 1
-        key = self._storage.key() + (f"-{self.opened}" if self.opened > 1 else "")
+        key = file_key(self._storage.key(), self.opened)
         if not resume:
             self.unfinished = None
         if not (kept := self.unfinished):
-            return Writer(name, self._results.create(key, self._fence, self._storage.retry), resume, check)
+            upload = self._results.create(key, self._fence, self._storage.retry)
+            return Writer(name, upload, check, size=0, crc=0 if resume else None)
         upload = self._results.reopen(key, self._fence, kept.bookmark.state, kept.size)
-        writer = Writer(name, upload, resume, check)
-        writer.size = kept.size
-        writer.is_hashed = isinstance(writer.digest, Sha256) and writer.digest.restore(kept.digest, kept.size)
-        return writer
+        return Writer(name, upload, check, kept.size, kept.crc)
 
     def _stored(self, writer: Writer) -> StoredFile:
-        key, sha256 = writer.upload.key, writer.digest.hexdigest()
-        if not writer.is_hashed:
-            with self._results.open(key) as file:
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        return StoredFile(name=writer.name, bytes=writer.size, sha256=sha256, rows=None, key=key)
+        sha256 = writer.sha256(self._read, self._check)
+        return StoredFile(name=writer.name, bytes=writer.size, sha256=sha256, rows=None, key=writer.upload.key)
 
     def _fence(self, bookmark: Bookmark | None) -> None:
         with self._lock:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exportjobs.job import TRANSITIONS, Canceler, Transition
-from exportjobs.store import counters, follow_ups, read, schedules, trash
+from exportjobs.store import counters, follow_ups, kept, schedules
 from exportjobs.store.move import move, unchanged
 from exportjobs.store.rows import STATES, JobResult, JobRow, StoredFile, having_status, lock, select, to_json
 from exportjobs.store.transaction import Transaction
@@ -74,7 +74,7 @@ def _end(
     if_also: Mapping[str, Any] = {},
 ) -> bool:
     if job.token and "kept" not in if_also:
-        trash.add_keys(tx, job.id, read.named_keys(tx, job.id))
+        kept.release(tx, job.id)
         changes["kept"] = None
     changes |= {"finished": tx.now, "expires": tx.now + tx.store.retention, "result": to_json(result)}
     if not move(tx, [job], transition, changes | _ERASED_AT_THE_END, if_also):

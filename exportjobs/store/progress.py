@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from exportjobs.store import finish, read, trash
+from exportjobs.store import finish
+from exportjobs.store.kept import release, signed
 from exportjobs.store.move import unchanged
 from exportjobs.store.rows import JobRow, Kept, to_json
 from exportjobs.store.transaction import Transaction
@@ -17,12 +18,12 @@ def save_checkpoint(tx: Transaction, claim: JobRow, checkpoint: Any, kept: Kept 
     """Say whether the claim is still the one that runs the job. Only a new checkpoint counts as getting further."""
     if finish.lock_claim(tx, claim) is None:
         return False
-    trash.add_keys(tx, claim.id, read.named_keys(tx, claim.id).difference(kept.keys if kept else ()))
+    release(tx, claim.id, still_needed=kept.keys if kept else ())
     text = None if checkpoint is None else to_json(checkpoint)
     tx.send(
         """UPDATE exportjobs_jobs SET interruptions = 0, outage_since = NULL, saved_by = ?
         WHERE id = ? AND token = ? AND coalesce(checkpoint, '') <> ?""",
         [claim.token if kept else None, claim.id, claim.token, text or ""],
     )
-    tx.send_update("jobs", unchanged(claim), checkpoint=text, kept=kept and to_json(kept))
+    tx.send_update("jobs", unchanged(claim), checkpoint=text, kept=kept and to_json(signed(tx, kept)))
     return True

@@ -88,6 +88,7 @@ class Kept(Struct, frozen=True):
 
     keys: tuple[str, ...]
     state: Any = None
+    store: tuple[str, ...] = ()  # the identities of the store that saved it
 
 
 class JobResult(Struct, frozen=True, omit_defaults=True):

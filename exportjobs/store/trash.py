@@ -30,6 +30,11 @@ def add_attempt(tx: Transaction, claim: JobRow, *, may_be_alive: bool) -> None:
     _add(tx, claim.id, claim.token, (), tx.now + DAY * may_be_alive)
 
 
+def forget_attempts(tx: Transaction, job_id: str) -> None:
+    """Leave whatever the job's ended attempts wrote in the results."""
+    tx.send("DELETE FROM exportjobs_trash WHERE job_id = ? AND token IS NOT NULL", [job_id])
+
+
 def note_ids(reader: Reader, after: str, limit: int, *, swept: bool) -> list[str]:
     statement = "SELECT id FROM exportjobs_trash WHERE id > ? AND swept = ? ORDER BY id LIMIT ?"
     return [note_id for (note_id,) in reader.run(statement, [after, int(swept), limit])]

@@ -21,6 +21,7 @@ from exportjobs.results.retry import Retry
 from exportjobs.store import Store, progress, read
 from exportjobs.store.claim import Claim
 from exportjobs.store.clock import to_datetime
+from exportjobs.store.kept import is_ours
 from exportjobs.store.rows import JobResult, Kept
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.task import Task
@@ -32,6 +33,7 @@ T = TypeVar("T")
 
 MAX_VALUE = 256 << 10
 _MISSING = read.Payload("", "")  # It fails the job as damaged.
+_OTHER_STORE = "The job was interrupted, and started again because the service's store was restored or moved."
 
 Enter = Callable[[Context, contextlib.ExitStack], None]  # such as `Registry.enter`
 
@@ -116,6 +118,10 @@ class Attempt:
             self.context.sealed = None if payload.sealed is None else base64.b64decode(payload.sealed)
         except (msgspec.DecodeError, ValueError) as error:
             raise JobError("the job's row in the store is damaged", code="internal_error") from error
+        if kept and not self._patiently(is_ours, self._store, kept):
+            log.warning("%s leaves these files to the store that began them: %s", self.job.id, ", ".join(kept.keys))
+            self.context.warn("started_again", _OTHER_STORE, quiet=True)
+            checkpoint = kept = None
         files, job = self._files, self.job
         retry = Retry(self._time_to_wait, self.context.sleep)
         key = partial(self._patiently, files.key, job)  # A process reads the start of its keys from the store, once.

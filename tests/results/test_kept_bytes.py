@@ -1,17 +1,19 @@
 """A checkpoint that keeps the bytes of its file, in a folder and in S3."""
 
+import base64
 import contextlib
 import hashlib
 import io
+import os
 import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from botocore.exceptions import ClientError
 
-from exportjobs import Unavailable
+from exportjobs import JobError, Unavailable
 from exportjobs.errors import Canceled
-from exportjobs.results import digest, folder, open_results
+from exportjobs.results import folder, open_results
+from exportjobs.results.base import KeptBytesGone, file_key
 from exportjobs.results.s3 import upload
 from tests.support.attempts import Crash, Job
 
@@ -44,10 +46,9 @@ def crashes(job, saved, written):
         job.run(write, saved, written)
 
 
-def test_each_attempt_goes_on_from_the_last_checkpoint_without_reading_the_file_again(job, monkeypatch):
+def test_each_attempt_goes_on_from_the_last_checkpoint_without_copying_the_file(job, monkeypatch):
     for module in (folder, upload):
         monkeypatch.setattr(module, "copy_start", lambda *_: pytest.fail("the kept bytes were copied"))
-    monkeypatch.setattr(hashlib, "file_digest", lambda *_: pytest.fail("the file was hashed again"))
 
     for saved, written in [(0, 10), (100, 200), (PART + 7, 2 * PART + 9), (PART + 7, PART + 8), (2 * PART, 2 * PART)]:
         crashes(job, saved, written)
@@ -163,44 +164,79 @@ def test_if_the_kept_bytes_are_lost_the_checkpoint_goes_too(job, saved):
     assert job.contents(job.run(write)) == [DATA]
 
 
-@pytest.mark.parametrize("without", [0, 1])
-def test_the_hash_is_right_when_one_node_cannot_reach_openssl(tmp_path, monkeypatch, without):
+def test_kept_bytes_that_were_damaged_are_not_given_a_hash(tmp_path):
     job = Job(open_results(str(tmp_path)))
-    for number, saved in enumerate([100, 200]):
-        with monkeypatch.context() as patch:
-            if number == without:
-                patch.setattr(digest, "_openssl", lambda: None)
-            crashes(job, saved, saved)
-
-    assert job.contents(job.run(write)) == [DATA]
-
-
-DAMAGES = {
-    "byte order": lambda words, *rest: [[int.from_bytes(word.to_bytes(4), "little") for word in words], *rest],
-    "few words": lambda words, *rest: [words[1:], *rest],
-    "other bytes": lambda words, block, sha256: [words, "00" * (len(block) // 2), sha256],
-    "long block": lambda words, block, sha256: [words, block * 100, sha256],
-    "other shape": lambda *_: {"words": None},
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGES)
-def test_the_hash_is_right_though_its_saved_state_is_wrong(tmp_path, monkeypatch, damage):
-    job, state = Job(open_results(str(tmp_path))), digest.Sha256.state
-    monkeypatch.setattr(digest.Sha256, "state", lambda self: DAMAGES[damage](*state(self)))
     crashes(job, 100, 100)
+    next(tmp_path.iterdir()).write_bytes(bytes(100))
+
+    with pytest.raises(Unavailable, match="cannot be continued"):
+        job.run(write)
 
     assert job.contents(job.run(write)) == [DATA]
 
 
-@settings(max_examples=50)
-@given(st.lists(st.binary(max_size=200)))
-def test_a_hash_that_is_handed_on_after_each_block_is_sha256(blocks):
-    current, size = digest.Sha256(), 0
-    for block in blocks:
-        current.update(memoryview(block))
-        size += len(block)
-        state, current = current.state(), digest.Sha256()
-        assert current.restore(state, size)
+def test_a_finished_file_is_never_opened_for_writing_again(tmp_path):
+    job = Job(open_results(str(tmp_path)))
+    first = job.run(lambda ctx: write(ctx, 100))
 
-    assert current.hexdigest() == hashlib.sha256(b"".join(blocks)).hexdigest()
+    assert (job.contents(job.run(write)), job.contents(first)) == ([DATA], [DATA[:100]])
+
+
+def test_an_attempts_files_are_found_and_removed_without_listing_the_results(tmp_path, monkeypatch):
+    results, scandir = open_results(str(tmp_path)), os.scandir
+    keys = [file_key("attempt", number) for number in (1, 2, 5000)]
+    for key in (*keys, "attempt2"):
+        results.create(key, None).commit() if key != keys[-1] else results.create(key, None).close()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", lambda path: pytest.fail("listed") if path == tmp_path else scandir(path))
+        assert sorted(results.keys("attempt")) == keys
+        results.delete(keys)
+
+    assert os.listdir(tmp_path) == ["attempt2"]
+
+
+def refuse(job, operation, code, when=lambda params: True):
+    """Have the bucket answer some requests with an error, as another server would."""
+
+    def answer(params, **_):
+        if when(params):
+            raise ClientError({"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": 400}}, operation)
+
+    job.results.clients().patient.meta.events.register(f"provide-client-params.s3.{operation}", answer)
+
+
+@pytest.mark.parametrize("job", ["s3"], indirect=True)
+def test_a_file_starts_again_if_the_server_refuses_parts_that_are_not_listed_as_ceph_does(job, s3):
+    def has_unlisted_parts(params):
+        sent = s3.client.list_parts(**{name: params[name] for name in ("Bucket", "Key", "UploadId")})["Parts"]
+        return len(sent) != len(params["MultipartUpload"]["Parts"])
+
+    refuse(job, "CompleteMultipartUpload", "InvalidPart", has_unlisted_parts)
+    crashes(job, PART + 7, 2 * PART + 9)
+    with pytest.raises(KeptBytesGone):
+        job.run(write)
+
+    assert (job.kept, job.contents(job.run(write))) == (None, [DATA])
+
+
+@pytest.mark.parametrize("job", ["s3"], indirect=True)
+def test_a_bucket_with_object_lock_gets_a_checksum_with_each_body(job):
+    def lacks_md5(params):
+        md5 = base64.b64encode(hashlib.md5(params["Body"].getvalue()).digest()).decode()
+        return params.get("ContentMD5") != md5
+
+    for operation in ("PutObject", "UploadPart"):
+        refuse(job, operation, "InvalidRequest", lacks_md5)
+    crashes(job, PART + 7, PART + 7)
+
+    assert job.contents(job.run(write)) == [DATA]
+
+
+@pytest.mark.parametrize("job", ["s3"], indirect=True)
+def test_a_server_that_needs_parts_of_one_size_as_r2_does_has_its_limit_named(job, monkeypatch):
+    assert [upload.part_size(number) for number in (7000, 7001)] == [PART, 2 * PART]  # 7,000 of 16 MiB are 109 GiB.
+    monkeypatch.setattr(upload, "part_size", lambda number: PART + number)
+    refuse(job, "CompleteMultipartUpload", "InvalidPart")
+
+    with pytest.raises(JobError, match="109 GiB; set part_mb"):
+        job.run(write)

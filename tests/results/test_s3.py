@@ -138,13 +138,13 @@ def test_the_sweep_takes_what_dead_workers_left_and_nothing_else(jobs, s3, bucke
     assert set(s3.unfinished(bucket)) == {running, "some/folder/theirs", f"{kept}.bak"}
 
 
-@pytest.mark.parametrize("finished", [[], ["", "-2"]])
+@pytest.mark.parametrize("finished", [[], ["", "-files/2"]])
 def test_the_sweep_takes_the_upload_of_a_lost_attempts_last_part(jobs, s3, bucket, finished):
     lost = SimpleNamespace(id=run(jobs, "write").id, token=1234567890123456)
     [kept], key = s3.objects(bucket), f"some/folder/{jobs.files.key(lost)}"
     for suffix in finished:
         s3.client.put_object(Bucket=bucket, Key=key + suffix, Body=b"x")
-    last = f"{key}-{max(len(finished), 1) + 1}"
+    last = f"{key}-files/{max(len(finished), 1) + 1}"
     s3.client.create_multipart_upload(Bucket=bucket, Key=last)
     jobs.store.write(lambda tx: trash.add_attempt(tx, lost, may_be_alive=True))
 

@@ -23,7 +23,7 @@ def translated() -> Iterator[None]:
     except exceptions.BotoCoreError as error:
         raise Unavailable("the service's settings or credentials for the results bucket do not work") from error
     except exceptions.ClientError as error:
-        code = error.response.get("Error", {}).get("Code")
+        code = error_code(error)
         if status(error) in _BUSY or code in ("RequestTimeout", "InternalError", "SlowDown"):
             raise Outage("the results bucket is busy or out of order") from error
         if code in ("NoSuchBucket", "404"):
@@ -38,8 +38,12 @@ def missing_ok() -> Iterator[None]:
     try:
         yield
     except exceptions.ClientError as error:
-        if status(error) != 404 or error.response.get("Error", {}).get("Code") == "NoSuchBucket":
+        if status(error) != 404 or error_code(error) == "NoSuchBucket":
             raise
+
+
+def error_code(error: exceptions.ClientError) -> str | None:
+    return error.response.get("Error", {}).get("Code")
 
 
 def status(error: exceptions.ClientError) -> int:

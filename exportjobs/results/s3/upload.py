@@ -1,9 +1,9 @@
 """A file on its way to S3, as one multipart upload that a later attempt can go on with.
 
 A bookmark lists the parts that were sent. The bytes after them, too few for a part, are kept as an object of their
-own: the tail. Once a bookmark has named the upload, other attempts may hold it too. So an attempt passes the fence
-before it uses a part number, and before it completes the upload. One that has lost its claim can then send only parts
-that nobody will list, and can complete the upload only as the job's row says.
+own: the tail. Once a bookmark has named the upload, other attempts may hold it too. So an attempt writes to the store
+(`Fence`) before it uses a part number, and before it completes the upload. One that has lost its job can then send only
+parts that nobody will list, and can complete the upload only as the job's row says.
 """
 
 import io
@@ -20,11 +20,9 @@ from msgspec.structs import replace
 from exportjobs.errors import JobError
 from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Upload, copy_start
 from exportjobs.results.retry import Retry
-from exportjobs.results.s3.errors import missing_ok, status, translated
+from exportjobs.results.s3.errors import error_code, missing_ok, status, translated
 
 if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-
     from exportjobs.results.s3.bucket import Bucket
 
 T = TypeVar("T")
@@ -33,6 +31,10 @@ PART = 16 << 20
 MOST_PARTS = 10_000
 _IN_FLIGHT = 2
 _RESERVED_AT_ONCE = 8
+_UNEQUAL_PARTS = (
+    "the results bucket takes only parts of one size, as Cloudflare R2 does, which limits a file to 109 GiB;"
+    " set part_mb to get smaller files"
+)
 
 Parts = list[tuple[int, str]]  # Each part's number and ETag.
 
@@ -57,9 +59,9 @@ class _State(msgspec.Struct, frozen=True):
 class _Part(threading.Thread):
     """Sends a part while the next is written. An executor would take no work once the interpreter is exiting."""
 
-    def __init__(self, client: "S3Client", body: IO[bytes], number: int, request: dict[str, Any]) -> None:
+    def __init__(self, send: Callable[[IO[bytes]], Any], body: IO[bytes], number: int) -> None:
         super().__init__(name="exportjobs-upload", daemon=True)
-        self._client, self._body, self._number, self._request = client, body, number, request
+        self._send, self._body, self._number = send, body, number
         self._outcome: str | Exception | None = None
         try:
             self.start()
@@ -68,8 +70,7 @@ class _Part(threading.Thread):
 
     def run(self) -> None:
         try:
-            self._body.seek(0)
-            self._outcome = self._client.upload_part(Body=self._body, PartNumber=self._number, **self._request)["ETag"]
+            self._outcome = self._send(self._body)["ETag"]
             self._body.close()
         except Exception as error:
             self._outcome = error
@@ -105,6 +106,7 @@ class MultipartUpload(Upload):
         self._sending: list[_Part] = []
         self._number = 1  # The number of the part that is being filled.
         self._tails = 0
+        self._is_resumed = False
         self._shared: _State | None = None  # What the job's row says, once that names this upload.
         self._complete: int | None = None  # How many bytes are kept, if an earlier attempt completed the upload.
 
@@ -113,6 +115,7 @@ class MultipartUpload(Upload):
         state = msgspec.convert(saved, _State)
         if state.upload_id:
             self.key, self._upload_id, self._shared = state.key, state.upload_id, state
+            self._is_resumed = True
         try:
             if state.last_parts is not None:
                 with missing_ok():
@@ -192,7 +195,8 @@ class MultipartUpload(Upload):
         if self._shared and self._number >= self._shared.free:
             self._pass_fence(replace(self._shared, free=self._number + _RESERVED_AT_ONCE))
         self._collect(_IN_FLIGHT - 1)
-        self._sending.append(_Part(self._client, self._buffer, self._number, self._request()))
+        request = partial(self._client.upload_part, PartNumber=self._number, **self._request())
+        self._sending.append(_Part(partial(self._bucket.send, request), self._buffer, self._number))
         self._number += 1
         self._buffer = io.BytesIO() if part_size(self._number) == PART else tempfile.TemporaryFile()  # noqa: SIM115
 
@@ -225,12 +229,21 @@ class MultipartUpload(Upload):
 
     def _put(self, key: str) -> None:
         self.created.append(key)
-        self._buffer.seek(0)
-        self._step(partial(self._client.put_object, Body=self._buffer.read(), **self._bucket.address(key)))
+        request = partial(self._client.put_object, **self._bucket.address(key))
+        self._step(partial(self._bucket.send, request, self._buffer))
+        self._buffer.seek(0, io.SEEK_END)
 
     def _complete_with(self, parts: Parts) -> None:
         listed: Any = [{"PartNumber": number, "ETag": etag} for number, etag in parts]
-        self._client.complete_multipart_upload(MultipartUpload={"Parts": listed}, **self._request())
+        try:
+            self._client.complete_multipart_upload(MultipartUpload={"Parts": listed}, **self._request())
+        except ClientError as error:
+            refuses_parts = error_code(error) in ("InvalidPart", "InvalidPartOrder")
+            if refuses_parts and len({part_size(number) for number, _ in parts[:-1] or parts}) > 1:
+                raise JobError(_UNEQUAL_PARTS, code="file_too_large") from error
+            if refuses_parts and self._is_resumed:  # Ceph refuses an upload that holds parts which are not listed.
+                raise KeptBytesGone from error
+            raise
 
     def _request(self) -> dict[str, Any]:
         return self._bucket.address(self.key) | {"UploadId": self._upload_id}

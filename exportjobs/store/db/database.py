@@ -76,6 +76,10 @@ class Database(ABC):
     def identity(self, run: Callable[[str], ResultSet]) -> str:
         """A name for this very database, which a copy of it or a restored backup does not share."""
 
+    def identities(self, run: Callable[[str], ResultSet]) -> tuple[str, ...]:
+        """Several such names. Two connections that share any of them have reached the same database."""
+        return (self.identity(run),)
+
     def now(self, run: Callable[[str], ResultSet]) -> int:
         """The time by the database's clock, which every process shares."""
         return int(run(f"SELECT {self.clock}")[0][0])

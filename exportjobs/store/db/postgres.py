@@ -19,7 +19,9 @@ with needs_extra("postgres"):
 _MIGRATION_LOCK = int.from_bytes(b"exportjb")  # Every write of version 1.0.0 takes it too.
 _MIGRATION_TIMEOUT = 3600
 _IDENTITY = """
-    SELECT concat_ws(' ', oid, CAST(CAST('exportjobs_jobs' AS regclass) AS oid), inet_server_addr(), inet_server_port())
+    SELECT concat_ws(' ', oid, CAST(CAST('exportjobs_jobs' AS regclass) AS oid)),
+        concat_ws(' ', inet_server_addr(), inet_server_port()),
+        CAST(extract(epoch FROM pg_postmaster_start_time()) AS text)
     FROM pg_database WHERE datname = current_database()"""
 _DEFAULTS = {
     "application_name": "exportjobs",
@@ -98,7 +100,12 @@ class Postgres(Database):
 
     def identity(self, run: Callable[[str], ResultSet]) -> str:
         """A restored dump has other object ids, and a clone of the server has another address."""
-        return str(run(_IDENTITY)[0][0])
+        return self.identities(run)[0]
+
+    def identities(self, run: Callable[[str], ResultSet]) -> tuple[str, ...]:
+        """The address outlasts a restart of the server, and its start time is the same by whichever route it is met."""
+        objects, address, started = run(_IDENTITY)[0]
+        return f"{objects} {address}".strip(), f"{objects} {started}"
 
     def notify(self, connection: Connection, always: bool = False) -> None:
         if statement := self._notifier.statement(always):

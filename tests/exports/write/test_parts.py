@@ -93,7 +93,7 @@ def test_parquet_parts_have_one_schema_though_a_type_shows_only_in_the_last(jobs
     tables = [parquet_table(data) for data in contents(jobs, job)]
     assert {tuple(map(str, table.schema.types)) for table in tables} == {("int64", "string", "double", "string")}
     assert [value for table in tables for value in table["mixed"].to_pylist()] == [*map(str, range(5000)), "word"]
-    assert len(os.listdir(tmp_path / "results")) == len(tables) > 3
+    assert len(list((tmp_path / "results").glob("*/*"))) == len(tables) > 3
 
 
 def test_each_part_has_a_link_that_opens_it_alone(jobs):

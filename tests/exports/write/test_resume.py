@@ -4,6 +4,7 @@ import contextlib
 import random
 import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -236,6 +237,17 @@ def test_an_export_starts_again_if_the_rest_would_not_fit_its_start(lite, job, c
         ["started_again"],
         2 + (change == "column"),
     )
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"id")])
+def test_an_export_starts_again_if_any_of_its_parts_is_lost_or_cut(lite, job, monkeypatch, harm):
+    monkeypatch.setattr(parts, "MB", 200)
+    interrupt(job, keyed(lite, (8, stop)), part_mb=1)
+    harm(job.results.path / job.kept.keys[1])
+
+    ctx, table = finish(job, keyed(lite), part_mb=1)
+
+    assert (ids(table), [*ctx.warnings]) == (list(range(100)), ["started_again"])
 
 
 def test_warnings_the_name_and_max_rows_count_the_earlier_attempts(lite, job):
