@@ -63,7 +63,7 @@ class JobFile(Struct, frozen=True, omit_defaults=True):
     expires_at: datetime
     rows: int | None = None
     columns: tuple[JobColumn, ...] = ()  # only if they are not the job's
-    result: str | None = None  # the signed link to a part, over HTTP only
+    result: str | None = None  # the signed link to a part or to the keys, over HTTP only
 
 
 class JobWarning(Struct, frozen=True, omit_defaults=True):
@@ -122,6 +122,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     request: dict[str, Any] | None = None  # of an export; a task's params are not shown
     files: tuple[JobFile, ...] = ()  # the parts, in place of `file`
     columns: tuple[JobColumn, ...] = ()  # of an export that succeeded, unless it is a bundle
+    keys: JobFile | None = None  # the file of every present key, if the request has `with_keys`
     file_erased: bool = False
     erased_by: Canceler | None = None
     next_since: str | None = None

@@ -30,6 +30,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     since: str | None = None
     next_since: str | None = None
     files: tuple[File, ...]
+    keys: File | None = None  # the file that `with_keys` asks for
 
 
 def of(job: Job) -> Manifest:
@@ -38,6 +39,7 @@ def of(job: Job) -> Manifest:
         entry(file.name, file.rows, file.bytes, file.sha256, file.columns or job.columns)
         for file in ((job.file,) if job.file else job.files)
     ]
+    keys = job.keys
     return Manifest(
         job_id=job.id,
         task=job.task,
@@ -45,6 +47,7 @@ def of(job: Job) -> Manifest:
         since=(job.request or {}).get("since"),
         next_since=job.next_since,
         files=tuple(files),
+        keys=keys and entry(keys.name, keys.rows, keys.bytes, keys.sha256, keys.columns),
     )
 
 

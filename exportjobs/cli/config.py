@@ -53,7 +53,7 @@ class _Dataset(_Options):
     order_by: str | list[str] | None = None
     source_timezone: str | None = None
     streams: int | None = None
-    resume_by: str | None = None
+    resume_by: str | list[str] | None = None
     columns: list[str | _Column] = []
     types: dict[str, str] = {}
 

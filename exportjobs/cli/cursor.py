@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from exportjobs.client.files import destination, held_beside, plain_name
-from exportjobs.client.parts import holder, name_of_set
+from exportjobs.client.parts import holder, name_of_set, path_of_keys
 from exportjobs.disk import sync_to_disk
 from exportjobs.errors import ConfigError
 from exportjobs.job import Job
@@ -43,6 +43,8 @@ class CursorFile:
         if job.next_since is None:
             raise ConfigError(f"saved every row in {saved}, since the dataset has no changed_by for --incremental")
         sync_to_disk(saved)
+        if job.keys:
+            sync_to_disk(path_of_keys(saved, job.keys))
         sync_to_disk(saved.parent)
         draft = self._path.with_name(f".{self._path.name}.new")
         draft.unlink(missing_ok=True)

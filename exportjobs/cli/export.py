@@ -67,6 +67,7 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
 @click.option("--rows", type=int, metavar="N", help="At most this many rows.")
 @click.option("--incremental", metavar="STATEFILE", help="Only what changed since the last run with this file.")
+@click.option("--with-keys", flag_value=True, default=None, help="Also save every present key, to find deleted rows.")
 @click.option("--part-mb", type=int, metavar="N", help="Save a folder of files of about this size.")
 @click.option("--format", type=_choice(FORMATS), help="[default: from the output's name, or the dataset's]")
 @click.option("--compression", type=_choice(COMPRESSIONS, UNCOMPRESSED), help="[default: from the output's name]")
@@ -128,6 +129,8 @@ def _summary(job: Job) -> str:
     counts = {"part": len(job.files)} if job.files else {}
     if files[0].rows is not None:
         counts["row"] = sum(file.rows or 0 for file in files)
+    if job.keys:
+        counts["key"] = job.keys.rows or 0
     words = [f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items()]
     return ", ".join([*words, f"{sum(file.bytes for file in files):,} bytes"])
 
@@ -175,6 +178,7 @@ def _request(
     columns: tuple[str, ...],
     rows: int | None,
     part_mb: int | None,
+    with_keys: bool | None,
     format: str | None,
     compression: str | None,
     webhook_url: str | None,
@@ -191,6 +195,7 @@ def _request(
         "compression": compression,
         "rows": rows,
         "part_mb": part_mb,
+        "with_keys": with_keys,
         "params": parse_params(param) or None,
         "columns": parse_list(",".join(columns)) if columns else None,
         "where": parse_where(where) or None,
@@ -217,6 +222,7 @@ def _exit_code(error: Exception) -> int:
 
 def _print_json(job: Job | None, **outcome: str) -> None:
     fields = msgspec.to_builtins(job) if job else {}
-    for linked in (fields, *fields.get("files", ())):
+    for linked in (fields, fields.get("keys", {}), *fields.get("files", ())):
         linked.pop("result", None)  # Anyone who has a signed link has the file, and this line ends up in logs.
+    fields.pop("zip", None)
     click.echo(msgspec.json.encode(fields | outcome).decode())

@@ -16,7 +16,7 @@ from exportjobs.cli.cursor import unused_path
 from exportjobs.cli.display import Display
 from exportjobs.cli.request import check_name_fits
 from exportjobs.client import JobFailed, TimedOut
-from exportjobs.client.parts import holder, path_of_file, save_parts
+from exportjobs.client.parts import folder_for, holder, path_of_file, path_of_keys, save_parts
 from exportjobs.client.remote import SHORT_POLL, log_warnings
 from exportjobs.errors import ConfigError, InvalidRequest, Unavailable, one_of, unknown
 from exportjobs.exports import Dataset, SqlDataset, TablesBundle
@@ -115,6 +115,9 @@ def _check(dataset: Dataset) -> None:
 
 
 def _save(jobs: Manager, job: Job, target: Path) -> Path:
+    if job.keys:
+        saved = path_of_file(target, job.file.name) if job.file else folder_for(target, job.files)
+        _move(jobs.open(job.id, job.keys.name), path_of_keys(saved, job.keys))
     if job.file:
         target = path_of_file(target, job.file.name)
         _move(jobs.open(job.id), target)

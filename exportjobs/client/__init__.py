@@ -59,6 +59,7 @@ class Client:
         where: Mapping[str, Mapping[str, Any]] | None = None,
         options: Mapping[str, Any] | None = None,
         since: str | None = None,
+        with_keys: bool | None = None,
         webhook_url: str | None = None,
         idempotency_key: str | None = None,
     ) -> RemoteJob:
@@ -74,6 +75,7 @@ class Client:
             "where": where,
             "options": options,
             "since": since,
+            "with_keys": with_keys,
             "webhook_url": webhook_url,
         }
         return self._transport.post("/v1/exports", request, RemoteJob, idempotency_key).on(self._transport)

@@ -52,11 +52,17 @@ def path_of_file(target: Path, name: str) -> Path:
     return target / plain_name(name) if target.is_dir() else target
 
 
+def path_of_keys(saved: Path, keys: JobFile) -> Path:
+    """Where a job's keys go: beside its file or its folder of parts, as `orders.keys.csv` is beside `orders.csv`."""
+    extension = plain_name(keys.name).rpartition(".keys.")[2]
+    return saved.with_name(f"{saved.name.removesuffix(f'.{extension}')}.keys.{extension}")
+
+
 def name_of_set(parts: Sequence[JobFile]) -> str:
     return plain_name(_NUMBERED.sub(r"\1", parts[0].name))
 
 
-def _folder_for(target: Path, parts: Sequence[JobFile]) -> Path:
+def folder_for(target: Path, parts: Sequence[JobFile]) -> Path:
     """Like a file, the set goes inside `target` if that is some other folder, and replaces an earlier set."""
     if holder(target) == target:
         target = (target / name_of_set(parts)).resolve()
@@ -72,7 +78,7 @@ def check_replaceable(folder: Path) -> None:
 def save_parts(target: Path, job: Job, download: Callable[[int, Path], None]) -> Path:
     """Return the folder. `download` saves the part with an index, unless an earlier run has saved it already."""
     parts = job.files
-    folder = _folder_for(target, parts)
+    folder = folder_for(target, parts)
     names = [plain_name(part.name) for part in parts]
     if len({*names} - _OWN_FILES) < len(parts):
         raise CorruptFile("two of the job's parts have the same name; nothing saved")
@@ -85,7 +91,7 @@ def save_parts(target: Path, job: Job, download: Callable[[int, Path], None]) ->
                     download(index, staging / name)
             for name in set(os.listdir(staging)).difference(names):  # These are of an earlier run's job.
                 (staging / name).unlink()
-            _write_manifest(staging, job, names)
+            _write_manifest(staging, job, names, folder)
             (staging / MARKER).touch()
             sync_to_disk(staging)
             shutil.rmtree(retired, ignore_errors=True)
@@ -102,10 +108,13 @@ def save_parts(target: Path, job: Job, download: Callable[[int, Path], None]) ->
     return folder
 
 
-def _write_manifest(folder: Path, job: Job, names: Sequence[str]) -> None:
+def _write_manifest(staging: Path, job: Job, names: Sequence[str], folder: Path) -> None:
     """Write the job's manifest, with the names that its files were saved under."""
-    made, path = manifest.of(job), folder / manifest.NAME_AMONG_PARTS
+    made, path = manifest.of(job), staging / manifest.NAME_AMONG_PARTS
     files = tuple(msgspec.structs.replace(file, name=name) for file, name in zip(made.files, names, strict=True))
+    if made.keys and job.keys:
+        beside = msgspec.structs.replace(made.keys, name=f"../{path_of_keys(folder, job.keys).name}")
+        made = msgspec.structs.replace(made, keys=beside)
     path.write_bytes(manifest.encode(msgspec.structs.replace(made, files=files)))
     sync_to_disk(path)
 

@@ -12,10 +12,10 @@ from exportjobs.client.download import Download
 from exportjobs.client.errors import JobCanceled, JobFailed
 from exportjobs.client.files import destination
 from exportjobs.client.pace import Pace, retry_after
-from exportjobs.client.parts import path_of_file, save_parts
+from exportjobs.client.parts import folder_for, path_of_file, path_of_keys, save_parts
 from exportjobs.client.transport import Transport, log
 from exportjobs.errors import FileGone
-from exportjobs.job import Job, State
+from exportjobs.job import Job, JobFile, State
 
 LONG_POLL = 25.0  # under the 30 s at which many proxies give up
 SHORT_POLL = 0.25  # while someone watches the progress
@@ -47,14 +47,16 @@ class RemoteJob(Job, frozen=True, dict=True):
     ) -> Path:
         """Wait for the job, and put its verified file at `path`, or in it if it is a folder.
 
-        A job's parts are saved in the same way, as one folder. `progress` gets the count of bytes downloaded. The
-        job's warnings are logged.
+        A job's parts are saved in the same way, as one folder. Its keys are saved first, beside the file or the folder.
+        `progress` gets the count of bytes downloaded. The job's warnings are logged.
         """
         in_parts = self.files or (self.request or {}).get("part_mb")
         target, pace = destination(Path(path) if in_parts else path), self._transport.pace(timeout)
         job = self._wait(pace, None)
         if job.status is not State.SUCCEEDED:
             raise JobFailed(job) if job.status is State.FAILED else JobCanceled(job)
+        if job.keys:
+            job._save_keys(job.keys, target, pace)
         if job.files:
             target = job._save_parts(target, pace, progress)
         elif job.file:
@@ -96,6 +98,17 @@ class RemoteJob(Job, frozen=True, dict=True):
         """The job with newly signed links."""
         return self._transport.call("GET", job_path(self.id), RemoteJob, pace)[0]
 
+    def _save_keys(self, keys: JobFile, target: Path, pace: Pace) -> None:
+        def link(job: RemoteJob) -> str:
+            return (job.keys and job.keys.result) or job._link_by_name(keys.name)
+
+        saved = path_of_file(target, self.file.name) if self.file else folder_for(target, self.files)
+        download = Download(self._transport, keys, link(self), lambda: link(self._again(pace)), pace, None)
+        download.save(path_of_keys(saved, keys))
+
+    def _link_by_name(self, name: str) -> str:
+        return f"{job_path(self.id)}/file/{quote(name, safe='')}"
+
     def _save_parts(self, target: Path, pace: Pace, progress: Callable[[int], object] | None) -> Path:
         latest: RemoteJob = self
         offsets = list(itertools.accumulate((part.bytes for part in self.files), initial=0))
@@ -104,7 +117,7 @@ class RemoteJob(Job, frozen=True, dict=True):
             nonlocal latest
             latest = self._again(pace) if renew else latest
             signed = latest.files[index].result if latest.files else None
-            return signed or f"{job_path(self.id)}/file/{quote(self.files[index].name, safe='')}"
+            return signed or self._link_by_name(self.files[index].name)
 
         def download(index: int, path: Path) -> None:
             report = (lambda size: progress(offsets[index] + size)) if progress else None

@@ -124,10 +124,15 @@ class Outputs:
             raise KeptBytesGone from error
 
     def put_last(
-        self, index: int, rows: int | None, columns: tuple[JobColumn, ...] = (), content_type: str | None = None
+        self,
+        index: int,
+        rows: int | None,
+        columns: tuple[JobColumn, ...] = (),
+        content_type: str | None = None,
+        holds_keys: bool = False,
     ) -> None:
         """Give the newest file its count of rows, and its place among the files. Any file in that place is removed."""
-        newest = replace(self.files.pop(), rows=rows, columns=columns, content_type=content_type)
+        newest = replace(self.files.pop(), rows=rows, columns=columns, content_type=content_type, holds_keys=holds_keys)
         old, self.files[index : index + 1] = self.files[index : index + 1], [newest]
         self._delete(old)
 

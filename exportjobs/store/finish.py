@@ -34,7 +34,7 @@ def succeed(
     if not _end(tx, job, Transition.SUCCEED, result, changes, if_also):
         return False
     if files:
-        tx.counts[f"rows {job.task}"] += sum(file.rows or 0 for file in files)
+        tx.counts[f"rows {job.task}"] += sum(file.rows or 0 for file in files if not file.holds_keys)
         tx.counts[f"bytes {job.task}"] += changes["bytes"]
     return True
 

@@ -182,6 +182,7 @@ def _follow_ups(packed: str) -> list[FollowUp]:
 def _record(packed: str, files: str, result_json: str, owed: str, request: str) -> Record:
     row, result, stored = _unpack(packed), decoded(result_json, JobResult, JobResult()), stored_files(files)
     shown = tuple([JobFile(f.name, f.bytes, f.sha256, to_datetime(row.expires), f.rows, f.columns) for f in stored])
+    shown, keys = (shown[:-1], shown[-1]) if stored and stored[-1].holds_keys else (shown, None)
     follow_ups = _follow_ups(owed) if owed else [] if row.finished else awaited(planned_in(row.planned))
     seen_by_owner = owners_view(follow_ups) if follow_ups else {}
     if row.webhook_url and not row.finished:  # Its owner sees the webhook only once it is due.
@@ -207,6 +208,7 @@ def _record(packed: str, files: str, result_json: str, owed: str, request: str) 
         request=decoded(request, dict, {}) if request else None,
         files=shown if result.parts else (),
         columns=result.columns,
+        keys=keys,
         file_erased=bool(row.erased),
         erased_by=row.erased_by,
         next_since=result.next_since,

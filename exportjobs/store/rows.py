@@ -79,6 +79,7 @@ class StoredFile(Struct, frozen=True, omit_defaults=True):
     sha256: str
     rows: int | None
     key: str
+    holds_keys: bool = False  # It is the file that `with_keys` asks for, which is the last of its job's files.
     columns: tuple[JobColumn, ...] = ()  # only if they are not the job's
     content_type: str | None = None
 

@@ -78,6 +78,8 @@ class Call:
             job = job.snapshot(self.caller.admin)
         if job.owner != self.caller.owner:
             return job
+        if job.keys:
+            job = replace(job, keys=replace(job.keys, result=self._signed(job, job.keys.name)))
         if job.file:
             return replace(job, result=self._signed(job, job.file.name))
         if job.files:

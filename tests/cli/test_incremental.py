@@ -23,6 +23,12 @@ changed_by = "at"
 overlap = 60
 filename = "a-{date}"
 
+[datasets.keyed]
+source = "sqlite:///source.db"
+table = "t"
+changed_by = "at"
+resume_by = ["id", "name"]
+
 [datasets.plain]
 source = "sqlite:///source.db"
 table = "t"
@@ -77,6 +83,19 @@ def test_no_increment_is_replaced(db, request, has_service):
         assert [run(*place, "-o", folder, *more, state=f"{folder}.cur").exit_code for _ in range(3)] == [0, 0, 0]
         saved = sorted(Path(folder).rglob("*.csv"))
         assert [path.read_text().split() for path in saved] == [["id", "1", "2"], ["id", "2"], ["id", "2"]]
+
+
+@pytest.mark.parametrize("has_service", [True, False])
+def test_the_keys_are_saved_beside_the_file_or_the_folder_of_parts(db, request, has_service):
+    db.execute("alter table t add name text default 'a'")
+    place = ["--url", request.getfixturevalue("url")] if has_service else ["--config", "jobs.toml"]
+    assert "2 rows, 2 keys" in run(*place, "--with-keys", dataset="keyed").output
+    db.execute("delete from t where id = 1")
+    result = run(*place, "--with-keys", "--part-mb", "1", "-o", "parts", "--json", dataset="keyed")
+    assert (result.exit_code, "/v1/" in result.output) == (0, False), result.output
+    assert Path("out.keys.csv").read_text().split() == ["id,name", "1,a", "2,a"]
+    assert Path("parts.keys.csv").read_text().split() == ["id,name", "2,a"]
+    assert '"../parts.keys.csv"' in Path("parts/_manifest.json").read_text()
 
 
 def test_a_column_of_epoch_milliseconds_gets_a_message_with_the_cure(db):

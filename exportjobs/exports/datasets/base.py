@@ -123,8 +123,9 @@ class Dataset(Task):
         filled = self.defaults.fill(request)
         parsed = parse_request(filled, self.max_rows)
         values = self.params.parse(parsed.params)
-        if parsed.since is not None and not self.changed_by:
-            raise InvalidRequest(f"since needs a dataset with changed_by, and {self.name!r} has none", field="since")
+        if (parsed.since is not None or parsed.with_keys) and not self.changed_by:
+            field = "with_keys" if parsed.since is None else "since"
+            raise InvalidRequest(f"{field} needs a dataset with changed_by, and {self.name!r} has none", field=field)
         if parsed.columns or parsed.where:
             self.check_choice(parsed)
         return as_given(msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params}), filled)

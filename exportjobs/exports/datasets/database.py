@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -18,29 +18,21 @@ from exportjobs.exports.model.passthrough import can_pass_through
 from exportjobs.exports.model.request import ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
-from exportjobs.exports.read.changes import HELD_BY_ROWS, Changes
-from exportjobs.exports.read.cursors import Cursor, scope_of, source_of
+from exportjobs.exports.read.changes import Changes
+from exportjobs.exports.read.cursors import Cursor, reason_for_reset, scope_of, source_of
 from exportjobs.exports.read.identity import source_digest
 from exportjobs.exports.read.prefetch import fetched
+from exportjobs.exports.read.present_keys import select_keys
 from exportjobs.exports.read.ranges import split
 from exportjobs.exports.read.resume_key import Start, check_key, check_order, key_names, read_by_key
 from exportjobs.exports.sources.base import Session, Source, bad_query
-from exportjobs.exports.sources.changes import Horizon, Identity
+from exportjobs.exports.sources.changes import Identity
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.comparisons import Zones, with_comparisons
 from exportjobs.exports.sql.select import Dialect, Relation, Select
 from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
-
-SOURCE_CHANGED = (
-    "This export holds every row, since the dataset's query, columns or source are not known to be those that since "
-    "came from, or a materialized view has been refreshed."
-)
-VIEW_HIDDEN = (
-    "This export holds every row, since a change to the view {!r} would go unseen. "
-    "Grant SHOW VIEW to the dataset's user."
-)
 
 
 class DatabaseOptions(DatasetOptions, total=False):
@@ -108,6 +100,10 @@ class DatabaseDataset(Dataset):
     def describe_relation(self, session: Session, relation: Relation) -> Sequence[SourceColumn]:
         return session.describe(relation)
 
+    def primary_key(self, session: Session, relation: Relation) -> Sequence[str]:
+        """Return the columns that tell the rows apart, for `with_keys`. There may be none."""
+        return self.resume_by or session.primary_key(relation)
+
     @contextmanager
     def read(
         self,
@@ -119,25 +115,34 @@ class DatabaseDataset(Dataset):
     ) -> Iterator[Rows]:
         source, relation = self.locate(ctx, request)
         shared = sessions.get(source.key)
-        changes = (
-            None if shared else self._changes
-        )  # A shared session has its snapshot, which is too late for a cursor.
-        with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session:
+        streams = 1 if shared and not source.shares_snapshots else self.streams
+        with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session, ExitStack() as reading:
+            # The horizon must be found before the snapshot is taken, so a bundle's shared session has no cursor.
+            changes = None if shared else self._changes
             horizon = changes.horizon(ctx, session) if changes and request.rows is None else None
+            session.begin([relation] * (2 if request.with_keys else 1))
             select = self.select(session, relation, request, limit)
+            keys = select_keys(select, self.primary_key(session, relation)) if request.with_keys else None
+
             identity = session.identity(relation) if changes or (self.resume_by and not shared) else Identity()
             digest = source_digest(identity, [*self._offered(select.available).values(), *self.types.values()])
             if changes:
                 cursor = self._trusted_cursor(ctx, request, identity, digest)
-                select = self._increment(ctx, session, select, cursor, identity, horizon)
+                select = changes.increment(ctx, session, select, self.dialect_of(relation), cursor, identity, horizon)
+
+            @contextmanager
+            def present_keys(keys: Select) -> Iterator[Rows]:
+                reading.close()
+                with self.fetch(ctx, source, session, streams if source.shares_snapshots else 1, keys) as rows:
+                    yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
+
             session.prepare(select)
-            streams = 1 if shared and not source.shares_snapshots else self.streams
             fetch = partial(self.fetch, ctx, source, session, streams)
-            with (
-                read_by_key(session, fetch, select, source.dialect, start) if self.resume_by else fetch(select) as rows
-            ):
-                rows = rows._replace(source_identity=digest)
-                yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
+            rows = reading.enter_context(
+                read_by_key(session, fetch, select, source.dialect, start) if self.resume_by else fetch(select)
+            )
+            rows = zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
+            yield rows._replace(source_identity=digest, present_keys=keys and partial(present_keys, keys))
 
     @contextmanager
     def fetch(
@@ -180,29 +185,8 @@ class DatabaseDataset(Dataset):
         if cursor.source == source:
             return cursor
         if request.since is not None:
-            ctx.warn("cursor_reset", VIEW_HIDDEN.format(view) if (view := identity.hidden_view) else SOURCE_CHANGED)
+            ctx.warn("cursor_reset", reason_for_reset(identity))
         return Cursor(cursor.scope, source=source)
-
-    def _increment(
-        self,
-        ctx: Context,
-        session: Session,
-        select: Select,
-        cursor: Cursor,
-        identity: Identity,
-        horizon: Horizon | None,
-    ) -> Select:
-        """Set the job's `next_since`, and return the statement for the rows that changed since the cursor."""
-        assert self._changes
-        stamp = self._changes.column(select.available, self.dialect_of(select.relation))
-        if horizon is None:
-            ctx.warn("cursor_held", HELD_BY_ROWS)
-            ctx.next_since = str(cursor)
-        else:
-            if identity.has_remote_tables:
-                horizon = horizon._replace(follows_rows=True, is_replica=True)
-            ctx.next_since = str(self._changes.advance(ctx, session, select, stamp, cursor, horizon))
-        return self._changes.narrow(session, select, stamp, cursor)
 
     def _choice(self, relation: Relation, available: tuple[SourceColumn, ...], request: ExportRequest) -> Select:
         """Return the statement for the request's `columns` and `where`."""

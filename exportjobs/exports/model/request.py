@@ -65,6 +65,7 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     options: Options = Options()
     part_mb: _PartSize | None = None
     since: _Since | None = None
+    with_keys: Annotated[bool, Meta(description="Add a file of every present key, to find deleted rows.")] = False
 
 
 def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:

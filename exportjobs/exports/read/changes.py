@@ -14,7 +14,7 @@ from exportjobs.errors import ConfigError, unknown
 from exportjobs.exports.model.columns import Kind, SourceColumn, StampColumn, UntypedColumn, column_named
 from exportjobs.exports.read.cursors import Cursor
 from exportjobs.exports.sources.base import Block, Session, bad_query
-from exportjobs.exports.sources.changes import STAMP_CURE, Horizon
+from exportjobs.exports.sources.changes import STAMP_CURE, Horizon, Identity
 from exportjobs.exports.sql.select import SQLITE, AnyOf, Condition, Dialect, Select, Value
 from exportjobs.tasks.context import Context
 
@@ -61,17 +61,41 @@ class Changes:
         """Call this before the session takes its snapshot."""
         return session.horizon(now(), ctx.sleep)
 
-    def narrow(self, session: Session, select: Select, column: SourceColumn, cursor: Cursor) -> Select:
+    def increment(
+        self,
+        ctx: Context,
+        session: Session,
+        select: Select,
+        dialect: Dialect,
+        cursor: Cursor,
+        identity: Identity,
+        horizon: Horizon | None,
+    ) -> Select:
+        """Set the job's `next_since`, and return the statement for the rows that have changed since the cursor.
+
+        An export that is limited by `rows` has no horizon, and leaves the cursor where it is.
+        """
+        column = self.column(select.available, dialect)
+        if horizon is None:
+            ctx.warn("cursor_held", HELD_BY_ROWS)
+            ctx.next_since = str(cursor)
+        else:
+            if identity.has_remote_tables:
+                horizon = horizon._replace(follows_rows=True, is_replica=True)
+            ctx.next_since = str(self._advance(ctx, session, select, column, cursor, horizon))
+        return self._narrow(session, select, column, cursor)
+
+    def _narrow(self, session: Session, select: Select, column: SourceColumn, cursor: Cursor) -> Select:
         """Keep the rows that may have changed. A row whose stamp is no time may be new, so it is always kept."""
         if cursor.moment is None:
             return select
         options = [_bound(select, column, "gte", cursor.moment), *session.tests_for_no_time(select, column)]
         return replace(select, where=(*select.where, AnyOf(column, tuple((option,) for option in options))))
 
-    def advance(
+    def _advance(
         self, ctx: Context, session: Session, select: Select, column: SourceColumn, cursor: Cursor, horizon: Horizon
     ) -> Cursor:
-        """Return the cursor for the next export. `select` is for all the rows, before `narrow`."""
+        """Return the cursor for the next export. `select` is for all the rows, before `_narrow`."""
         if horizon.is_replica and not self._is_overlap_declared:
             ctx.warn("cursor_held", HELD_BY_REPLICA)
             return cursor
@@ -85,8 +109,10 @@ class Changes:
             moment, is_held = min(moment, uncommitted), True
         if is_held:
             ctx.warn("cursor_held", HELD_BY_WRITER, quiet=True)
-        # What held for the earlier snapshot holds for this one too, so a cursor never has to go back.
-        moment = max(filter(None, [cursor.moment, moment]), default=None)
+        # Only on a replica can a snapshot be older than the last one. Its keys would then lack rows that the reader
+        # has, and those rows must come again. Elsewhere a cursor never has to go back.
+        if not (moment and horizon.is_replica):
+            moment = max(filter(None, [cursor.moment, moment]), default=None)
         return Cursor(cursor.scope, moment, open_writers, cursor.source)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import msgspec
 
 from exportjobs.exports.model.request import ExportRequest, invalid
-from exportjobs.exports.sources.changes import Horizon
+from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.tasks import context_digest, django
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -120,6 +120,19 @@ def scope_of(
     owner = django.without_schema(owner, context)  # An owner has its prefix at submit, but not in the job.
     chosen = msgspec.json.encode([dataset, request.where, params, zone, owner, trusted], order="deterministic")
     return hashlib.sha256(chosen).digest()[:12]
+
+
+def reason_for_reset(identity: Identity) -> str:
+    """Return the text of the warning that a job gives when it cannot trust the request's cursor."""
+    if view := identity.hidden_view:
+        return (
+            f"This export holds every row, since a change to the view {view!r} would go unseen. "
+            "Grant SHOW VIEW to the dataset's user."
+        )
+    return (
+        "This export holds every row, since the cursor may come from another query, other columns or another source, "
+        "or a materialized view has been refreshed."
+    )
 
 
 def source_of(facts: object, context: Mapping[str, Any]) -> bytes:

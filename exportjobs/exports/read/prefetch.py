@@ -42,6 +42,7 @@ class Split:
     streams: int
     next_range: NextRange
     snapshot: str | None  # The name under which the first session shares its snapshot, if it can.
+    inputs: object  # Those of the first session. See `Session.inputs`.
     trigger: Trigger
 
 
@@ -110,11 +111,15 @@ class _Reader:
         self._is_drawn = True
 
     def follow(self, split: Split, select: Select) -> None:
-        """Open one more stream. The export goes on without it if the server, a pooler or a lock does not let it in."""
+        """Open one more stream.
+
+        The export goes on without it if it might read other rows, or if the server, a pooler or a lock keeps it out.
+        """
         try:
             with opened(split.source.connect, self._on_stop) as session:
                 session.follow(split.snapshot, select.relation)
-                self.work(session, self.enlist())
+                if session.inputs(select) == split.inputs:
+                    self.work(session, self.enlist())
         except ExportJobsError as error:
             log.debug("an export goes on with one stream fewer: %s", error.__cause__ or error)
 

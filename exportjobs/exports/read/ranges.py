@@ -18,7 +18,7 @@ FEWEST_ROWS, MOST_ROWS = 16, 1_000_000
 FEWEST_RANGES = 4
 GUESSES = 7  # So many ranges may be guessed after each search, if the keys are whole numbers that lie close together.
 WIDEST_GAP = 4  # The mean distance between such keys.
-SEVERAL_SNAPSHOTS = "The rows were read over several connections, each with its own snapshot. Each key appears once."
+SEVERAL_SNAPSHOTS = "The rows were read over several connections, each at its own moment. Each key appears once."
 
 
 def checked_streams(dataset: str, streams: int | None) -> int | None:
@@ -57,9 +57,11 @@ def split(
             if not (pages := session.page_ranges(select, FEWEST_RANGES)):
                 return None
             next_range = lambda *_: next(pages, None)  # noqa: E731
+        if (inputs := session.inputs(select)) is None:
+            return None
         if not (snapshot := session.share_snapshot()):
             ctx.warn("several_snapshots", SEVERAL_SNAPSHOTS)
-        return Split(source, count, next_range, snapshot, ctx.on_cancel)
+        return Split(source, count, next_range, snapshot, inputs, ctx.on_cancel)
     return None
 
 

@@ -143,9 +143,7 @@ def read_by_key(
     keys = [key for key, _ in select.order]
     hidden = tuple(key for key in keys if key not in select.columns)
     keyed = replace(select, columns=(*select.columns, *hidden))
-    is_trusted = (
-        not start and is_integer(keys[0]) and len(keys) == 1 and session.is_primary_key(select.relation, keys[0])
-    )
+    is_trusted = not start and _is_enforced(session, select, keys, dialect)
     if start:
         if start.key.keys() != {key.name for key in keys}:
             raise CannotResume
@@ -168,6 +166,13 @@ def read_by_key(
     with ExitStack() as reading:
         rows = reading.enter_context(fetch(keyed))
         yield Rows(select.columns, frames(), rows.estimate)
+
+
+def _is_enforced(session: Session, select: Select, keys: Sequence[SourceColumn], dialect: Dialect) -> bool:
+    """Whether the database guarantees that the key is unique integers. SQLite lets other values into a primary key."""
+    if dialect is SQLITE or not all(map(is_integer, keys)):
+        return False
+    return set(session.primary_key(select.relation)) == {key.name for key in keys}
 
 
 def _with_keys(frame: "Frame", keys: Sequence[SourceColumn], hidden: int) -> "Frame":

@@ -104,9 +104,16 @@ class Session(ABC):
         """Whether ORDER BY and `<` agree on a column, so that a value can mark a place among the rows."""
         return True
 
-    def is_primary_key(self, relation: Relation, column: SourceColumn) -> bool:
-        """Whether the database itself makes sure that the column is unique and never NULL. If unknown, it is not."""
-        return False
+    def primary_key(self, relation: Relation) -> list[str]:
+        """Return the names of the columns in a table's primary key. A query or a view has none."""
+        return []
+
+    def inputs(self, select: Select) -> object | None:
+        """Return what decides a statement's rows apart from the snapshot, or None if that cannot be known.
+
+        Sessions that share a snapshot and have equal inputs give the same rows.
+        """
+        return ()
 
     def share_snapshot(self) -> str | None:
         """Return a name by which other sessions can read from this one's snapshot, if they can."""

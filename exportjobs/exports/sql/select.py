@@ -64,6 +64,13 @@ class Relation:
     params: Mapping[str, Value] = field(default_factory=dict)
 
 
+class Pages(NamedTuple):
+    """A range of the pages of the one PostgreSQL table that a statement reads."""
+
+    table: tuple[str, ...]
+    test: str  # The SQL condition that the rows on those pages meet.
+
+
 @dataclass(frozen=True)
 class Select:
     relation: Relation
@@ -75,7 +82,7 @@ class Select:
     offset: int | None = None
     is_one_block: bool = False  # a hint that the rows are a range of a key, sized to fill about one block
     for_csv: bool = False  # The answer of `can_pass_through`.
-    pages: tuple[int, int | None] | None = None  # PostgreSQL's pages from the first, and before the second
+    pages: Pages | None = None
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known
     cell: str = ""  # the SQL for the column, in a `Comparison`
 

@@ -77,12 +77,14 @@ def _write_rows(ctx: Context, plan: Plan, read: Read, files: JobFiles, stage: Re
         checkpoint.origin = _origin(checkpoint.origin, plan.typed(rows), ctx.next_since)
         rows = Progress(ctx).track(plan, rows._replace(estimate=checkpoint.origin.estimate), done=checkpoint.rows)
         # The source is closed with its last row, so that it is not held while the file is synced or uploaded.
-        frames = itertools.chain(rows.frames, iter(source.close, None))
+        frames = rows.frames if rows.present_keys else itertools.chain(rows.frames, iter(source.close, None))
         feed = Feed(ctx, frames, looks_ahead=bool(plan.resumes), start=stage.start)
         _fill_file(ctx, plan, files, rows.columns, feed, stage.file)
         while not feed.is_used_up:
             files.save_between_files(Reading(feed.start()))
             _fill_file(ctx, plan, files, rows.columns, feed, OpenFile())
+        if rows.present_keys:
+            files.add_keys(rows.present_keys)
     files.save_between_files(AllRead())
 
 

@@ -9,7 +9,9 @@ from exportjobs.exports.formats import FORMATS, file_name
 from exportjobs.exports.formats.base import Writer, open_writer
 from exportjobs.exports.formats.schema import Types
 from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.rows import ReadKeys
 from exportjobs.exports.write.checkpoint import Checkpoint, Checkpoints, OpenFile, Stage
+from exportjobs.exports.write.keys_file import write_keys
 from exportjobs.exports.write.parts import part_stem
 from exportjobs.exports.write.pipeline import Plan
 from exportjobs.results.output import Outputs
@@ -65,6 +67,9 @@ class JobFiles:
         outputs.put_last(index, file.rows)
         self.checkpoint.columns = writer.describe()
         self.checkpoint.type_versions[index : index + 1] = [None if writer.is_draft else self.types.changes]
+
+    def add_keys(self, read_keys: ReadKeys) -> None:
+        write_keys(self._ctx, self._plan, self._outputs, self.checkpoint.stem, read_keys)
 
     def read(self, index: int) -> BinaryIO:
         return self._outputs.read(self._outputs.files[index])

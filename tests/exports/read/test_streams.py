@@ -1,6 +1,7 @@
 """Reading over several connections gives the file that one would, whatever the database is doing."""
 
 import random
+import re
 import threading
 from contextlib import contextmanager
 
@@ -13,9 +14,9 @@ from exportjobs.exports.datasets.snapshot import one_snapshot
 from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.read import prefetch as streams
 from exportjobs.exports.read import ranges
-from exportjobs.exports.sources.postgres import plans
+from exportjobs.exports.sources.postgres import pages
 from exportjobs.tasks.context import Context
-from tests.support.databases import Database, export_threads
+from tests.support.databases import Database, export_threads, first_column
 from tests.support.pgbouncer import PgBouncer
 from tests.support.processes import eventually
 
@@ -36,7 +37,7 @@ def db(request, tmp_path):
 @pytest.fixture(autouse=True)
 def readers(monkeypatch):
     """Makes ranges small, and holds the session that read each range."""
-    monkeypatch.setattr(plans, "RANGE_BYTES", 64 << 10)
+    monkeypatch.setattr(pages, "RANGE_BYTES", 64 << 10)
     monkeypatch.setattr(ranges, "FIRST_CELLS", 1500)
     monkeypatch.setattr(ranges, "MOST_ROWS", 700)
     sessions, fetch = [], streams._Reader._fetch
@@ -55,9 +56,38 @@ def pairs(frames):
     return [(int(id), int(v)) for frame in frames for id, v in frame.values.select("id", "v").rows()]
 
 
+TABLES = {
+    "parted|late": """
+        create table parted (like t) partition by range (id);
+        create table few partition of parted for values from (0) to (10);
+        create table none partition of parted for values from (10) to (11);
+        create table early (pad varchar(60), v integer, id integer not null);
+        alter table parted attach partition early for values from (11) to (5000);
+        create table late partition of parted default partition by list (v);
+        create table late_1 partition of late for values in (1, 2);
+        create table late_2 partition of late default;
+        insert into parted table t; analyze parted; revoke select on few, early, late_1 from {reader}""",
+    "hashed": """
+        create table hashed (like t) partition by hash (id);
+        create table hashed_0 partition of hashed for values with (modulus 2, remainder 0);
+        create table hashed_1 partition of hashed for values with (modulus 2, remainder 1);
+        insert into hashed table t; analyze hashed""",
+    "small": "create table small as select 1 as n",
+    "shown": "create view shown as select * from t",
+    "api": "create schema api; create view api.t as select * from public.t where v = 1",
+    "moment|###": """
+        create function moment(integer) returns text stable language plpgsql as 'begin return now(); end';
+        create operator ### (function = moment, rightarg = integer)""",
+}
+
+
+def add_tables(db, sql):
+    db.execute("select 1", *(add.format(reader=db.reader) for names, add in TABLES.items() if re.search(names, sql)))
+
+
 def joined(db, count):
     """Wait until that many connections are ready to read ranges."""
-    ready = "select from pg_stat_activity where usename = '{}' and query ~ 'COPY|txid_status|OFFSET'"
+    ready = "select from pg_stat_activity where usename = '{}' and query ~ 'COPY|pg_settings|OFFSET'"
     eventually(lambda: len(db.connection.execute(ready.format(db.reader)).fetchall()) >= count)
 
 
@@ -69,9 +99,19 @@ def joined(db, count):
         ({"table": "t", "max_rows": ROWS}, {"rows": ROWS // 2 + 1}),
         ({"table": "t", "resume_by": "id"}, {"where": {"id": {"gt": 50}, "v": {"ne": 1}}, "columns": ["v"]}),
         ({"query": "select id, v + 1 as v from t where v > 0", "resume_by": "id"}, {}),
+        ({"table": "parted"}, {}),
+        ({"table": "parted"}, {"where": {"id": {"gt": 3000}}, "rows": ROWS // 2}),
+        ({"table": "hashed"}, {}),
+        ({"query": "select id, upper(pad) as pad from t where v <> 3 -- a comment"}, {"where": {"id": {"gt": 5}}}),
+        ({"query": "with t as (select * from t where v > 1) select o.v, concat(id, 'x') from T as o;"}, {}),
+        ({"query": "select * from t where v > (select min(n) from small)"}, {}),
+        ({"query": "select * from parted where v > 0"}, {}),
+        ({"query": "select * from late"}, {}),
+        ({"query": "select * from t where v > current_setting('app.v')::int", "setup": "set local app.v = 1"}, {}),
     ],
 )
 def test_four_streams_write_the_file_that_one_does(db, readers, options, request_):
+    add_tables(db, str(options))
     db.execute("update t set v = v where id % 3 = 0")  # The pages are then not in the order of the key.
     one = testing.run(SqlDataset("t", source=db.url, streams=1, **options), request_)
     assert len(readers) == 1
@@ -110,19 +150,67 @@ def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
         ({"query": "select id, v, now() from t", "resume_by": "id"}, {}),
         ({"query": "select id, sum(v) over (order by id) from t", "resume_by": "id"}, {}),
         ({"query": "select id + 0 as id, v, pad from t", "resume_by": "id"}, {}),
+        ({"query": "select id, moment(v) from t", "resume_by": "id"}, {}),
+        ({"query": "select id, ### v from t"}, {}),
+        ({"query": "select id, current_date from t"}, {}),
+        ({"query": "select id from t where random() < 2"}, {}),
+        ({"query": "select * from t order by id"}, {}),
+        ({"query": "select * from t limit 15000"}, {}),
+        ({"query": "select distinct v from t"}, {}),
+        ({"query": "select * from t where v < (select max(v) from t)"}, {}),
+        ({"query": "select * from t where v < (select v from t limit 1)"}, {}),
+        ({"query": "select id from t union all select -id from t"}, {}),
+        ({"query": "select id from t union all select n from small"}, {}),
+        ({"query": "select id from t union all select 1"}, {}),
+        ({"query": "select * from public.t"}, {}),
+        ({"query": "select * from t", "setup": "set local search_path = api, public"}, {}),
     ],
 )
 def test_what_ranges_would_slow_down_or_change_is_read_whole(db, readers, options, request_):
-    db.execute("create view shown as select * from t")
+    add_tables(db, str(options))
     assert testing.run(SqlDataset("t", source=db.url, streams=4, **options), request_).job.file.rows
     assert len(readers) == 1
 
 
+@pytest.fixture
+def may_follow(monkeypatch):
+    """No stream but the first connects until this event is set."""
+    event, follow = threading.Event(), streams._Reader.follow
+    monkeypatch.setattr(streams._Reader, "follow", lambda *given: event.wait() and follow(*given))
+    yield event
+    event.set()
+
+
+@pytest.mark.parametrize(
+    ("value", "setup"),
+    [
+        ("current_setting('app.began')", "select set_config('app.began', now()::text, true)"),
+        ("'now'::timestamptz::text", ()),
+    ],
+)
+def test_a_stream_whose_clock_would_give_other_rows_stays_out(db, readers, may_follow, value, setup):
+    dataset = SqlDataset("t", source=db.url, query=f"select id, {value} as v from t", setup=setup, streams=4)
+    with reading(dataset) as frames:
+        may_follow.set()
+        eventually(lambda: len(export_threads()) == 1)
+        values = [v for frame in frames for v in frame.values["v"]]
+    assert (len(values), len(set(values)), len(set(readers))) == (ROWS, 1, 1)
+
+
+def test_a_tenants_query_under_row_security_is_split_and_keeps_to_its_rows(db, readers):
+    db.execute("create index on t (v); alter table t enable row level security; create policy p on t using (id > 99)")
+    dataset = SqlDataset("t", source=db.url, query="select id from t where v = :owner", streams=4)
+    found = testing.run(dataset, owner="3").content.split()[1:]
+    assert list(map(int, found)) == [id for id in range(100, ROWS + 1) if id % 7 == 3]
+    assert len(readers) > 3
+
+
 @pytest.mark.parametrize("options", [{}, {"resume_by": "id"}])
-def test_beside_a_writer_four_streams_give_exactly_the_rows_of_one_snapshot(db, readers, options):
+def test_beside_a_writer_four_streams_give_exactly_the_rows_of_one_snapshot(db, readers, may_follow, options):
     before, draw, found = db.execute("select id, v from t order by id"), random.Random(1), []
     with reading(SqlDataset("t", source=db.url, table="t", streams=4, **options)) as frames:
-        db.execute("update t set v = -1 where id % 5 = 0")  # This comes before most followers have joined.
+        db.execute("update t set v = -1 where id % 5 = 0")
+        may_follow.set()
         joined(db, 4)
         for count, frame in enumerate(frames):
             found += pairs([frame])
@@ -148,9 +236,7 @@ def waiting_alter(db):
 
 
 @pytest.mark.parametrize("moment", ["before the followers", "after the followers"])
-def test_an_alter_in_the_middle_hangs_no_one(db, readers, monkeypatch, moment):
-    may_follow, follow = threading.Event(), streams._Reader.follow
-    monkeypatch.setattr(streams._Reader, "follow", lambda *given: may_follow.wait() and follow(*given))
+def test_an_alter_in_the_middle_hangs_no_one(db, readers, may_follow, moment):
     before = db.execute("select id, v from t")
     read = reading(SqlDataset("t", source=db.url, table="t", streams=4))
     frames = read.__enter__()
@@ -213,6 +299,23 @@ def test_the_toml_file_sets_streams_and_source_timezone(tmp_path):
 def test_a_wrong_number_of_streams_is_refused(count):
     with pytest.raises(ConfigError, match="streams must be a whole number from 1 to 16"):
         SqlDataset("t", source="sqlite:///shop.db", table="t", streams=count)
+
+
+@pytest.mark.parametrize("db", ["mariadb"], indirect=True)
+@pytest.mark.parametrize("type", ["char", "varchar"])
+def test_a_key_with_a_nopad_collation_gives_every_row_or_is_refused(db, readers, type):
+    if "MariaDB" not in db.execute("select version()")[0][0]:
+        pytest.skip("only MariaDB has these collations")
+    keys = [(f"{n}{ending}",) for n in range(2000) for ending in ("", "\t", "\x01a", "a")]
+    db.create("u", f"k {type}(9) character set utf8mb4 collate utf8mb4_nopad_bin primary key", keys)
+    db.execute("analyze table u")
+    dataset = SqlDataset("u", source=db.url, table="u", resume_by="k", streams=4)
+    if type == "char":
+        with pytest.raises(JobError, match=r"nopad collation.*make it a varchar"):
+            testing.run(dataset)
+    else:
+        assert first_column(dataset) == sorted(key for (key,) in keys)
+        assert len(readers) > 4
 
 
 @every_source

@@ -99,6 +99,10 @@ class MysqlSession(Session):
             for relation in relations:
                 self._open(relation)
 
+    def primary_key(self, relation: Relation) -> list[str]:
+        indexed = self._run(f"SHOW KEYS FROM {MYSQL.quote(*relation.table)}") if relation.table else []
+        return [column["Column_name"] for column in indexed if column["Key_name"] == "PRIMARY"]
+
     def tables(self) -> list[tuple[str, ...]]:
         return [(name,) for name, kind in map(dict.values, self._run("SHOW FULL TABLES")) if kind != "SEQUENCE"]
 

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.postgres.owners import Owners
+from exportjobs.exports.sources.postgres.pages import with_clause
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
 from exportjobs.exports.sql.select import COMPARISONS, POSTGRES, Condition, Owner, Relation, Select, Sql, Value
@@ -36,9 +37,12 @@ class PostgresSql(Sql):
         iso = f"replace({value}::text, ' ', 'T')" + " || ':00'" * (column.kind is Kind.TIMESTAMPTZ)
         return f"CASE WHEN {value} >= '0001-01-01' AND {value} < '10000-01-01' THEN {iso} ELSE {value}::text END"
 
+    def source(self, select: Select) -> tuple[str, str]:
+        prefix, source = super().source(select)
+        return with_clause(select.pages) if select.pages and select.relation.query else prefix, source
+
     def tests(self, select: Select) -> list[str]:
-        bounds = zip((">=", "<"), select.pages or (None, None), strict=True)
-        return [f"q.ctid {sign} '({page},0)'" for sign, page in bounds if page is not None] + super().tests(select)
+        return ([select.pages.test] if select.pages and select.relation.table else []) + super().tests(select)
 
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition

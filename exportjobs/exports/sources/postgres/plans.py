@@ -1,18 +1,13 @@
-"""What a statement's plan says about splitting it into ranges."""
+"""What a statement's plan says about reading it in ranges, over several connections."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from exportjobs.exports.sources.base import RANGE_BYTES
+from exportjobs.exports.sources.postgres.transaction import ReadTransaction
+from exportjobs.exports.sources.postgres.wire import Wire
 
 EXPLAIN = "EXPLAIN (FORMAT JSON, VERBOSE)"
-FEWEST_PAGES = 4  # With fewer in a range, the rows are so long that several streams would hold too much memory.
-# A table's pages and its bytes, long values included. Reading by page needs PostgreSQL 14, and a grant on the table.
-SIZE = """
-    SELECT pg_relation_size(oid) / current_setting('block_size')::int AS pages, pg_table_size(oid) AS bytes
-    FROM pg_class WHERE oid = to_regclass({name}) AND relkind IN ('r', 'm') AND has_table_privilege(oid, 'SELECT')
-        AND current_setting('server_version_num')::int >= 140000
-"""
 # A plan of only these does no work for the rows outside a range of its key.
 SEEKING = {
     "Index Scan",
@@ -24,28 +19,61 @@ SEEKING = {
     "Subquery Scan",
     "Result",
 }
+# The functions that a plan may call, by name, as an operator or as a cast, and that are not known to give every
+# connection the same result. Those that are known are the immutable ones, and PostgreSQL's own stable ones that it
+# would run in a parallel worker. Such a worker shares the clock, which is read by those that take no argument.
+UNSAFE_CALLS = """
+    SELECT proname FROM (
+        SELECT oid, quote_ident(proname) || '(' FROM pg_proc
+        UNION ALL SELECT oprcode::oid, oprname FROM pg_operator WHERE oid >= 16384
+        UNION ALL SELECT castfunc, format_type(casttarget, NULL) FROM pg_cast WHERE oid >= 16384
+    ) AS calls(id, spelling) JOIN pg_proc p ON p.oid = id
+    WHERE provolatile <> 'i' AND NOT (id < 16384 AND provolatile = 's' AND proparallel = 's' AND pronargs > 0)
+        AND strpos({text}, spelling) > 0
+    LIMIT 1
+"""
+CLOCK_WORDS = re.compile("CURRENT_DATE|CURRENT_TIME|LOCALTIME")  # SQL's grammar has these in place of functions.
+# The server does not list a custom setting, such as `app.tenant`, so those are asked for by name.
+SETTINGS = """
+    SELECT current_user::text AS role, ARRAY(SELECT current_setting(name, true) FROM unnest({names}) AS name) AS custom,
+        ARRAY(SELECT name || setting FROM pg_settings WHERE source = 'session' AND name !~ '_timeout$|^transaction_')
+"""
 
 Plan = dict[str, Any]
 
 
-def pages_per_range(pages: int, size: int) -> int | None:
-    step = pages * RANGE_BYTES // (size or 1)
-    return step if step >= FEWEST_PAGES else None
-
-
-def scans_one_table(plan: Plan) -> bool:
-    """Whether the server would read one whole table, in the order of its pages."""
-    if plan["Node Type"] == "Gather":
-        return scans_one_table(plan["Plans"][-1])
-    return bool(plan["Node Type"] == "Seq Scan")
-
-
-def reads_the_clock(plan: Plan) -> bool:
-    """Each connection has its own `now()`, so the ranges of such a statement would not agree."""
-    return bool(re.search(r"now\(\)|(transaction|statement)_timestamp\(|CURRENT_(TIME|DATE)|LOCALTIME", str(plan)))
+def inner_steps(plan: Plan) -> list[Plan]:
+    """Return the steps under this one, except those that run only once, before all others."""
+    return [step for step in plan.get("Plans", ()) if step["Parent Relationship"] != "InitPlan"]
 
 
 def only_seeks(plan: Plan) -> bool:
-    """Whether the steps under this one all follow indexes. One that runs only once, before the rest, does not count."""
-    steps = [step for step in plan.get("Plans", ()) if step["Parent Relationship"] != "InitPlan"]
-    return all(step["Node Type"] in SEEKING and only_seeks(step) for step in steps)
+    """Whether the steps under this one all follow indexes."""
+    return all(step["Node Type"] in SEEKING and only_seeks(step) for step in inner_steps(plan))
+
+
+def text_of(plan: Plan) -> str:
+    """Return all the names and expressions in a plan, without its estimates."""
+    return "\n".join(_texts(plan))
+
+
+def inputs_of(plan: Plan, transaction: ReadTransaction, wire: Wire) -> object | None:
+    """Return all that decides the plan's rows apart from the snapshot, or None if that cannot be known.
+
+    A setup runs on each connection, and may set what it likes. A literal such as 'now' is a constant in the plan.
+    """
+    text = text_of(plan)
+    names = re.findall(r"current_setting\(('[^'\\]*')::text[,)]", text)
+    if len(names) < text.count("current_setting(") or CLOCK_WORDS.search(text):
+        return None
+    if "(" in text and transaction.rows(UNSAFE_CALLS.format(text=wire.quote(text))):
+        return None
+    return text, transaction.rows(SETTINGS.format(names=f"ARRAY[{', '.join(names)}]::text[]"))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

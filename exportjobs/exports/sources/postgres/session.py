@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -15,15 +14,6 @@ from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import Block, Session, Source
 from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.postgres.identity import find_identity
-from exportjobs.exports.sources.postgres.plans import (
-    EXPLAIN,
-    SIZE,
-    Plan,
-    only_seeks,
-    pages_per_range,
-    reads_the_clock,
-    scans_one_table,
-)
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
 from exportjobs.exports.sql.select import POSTGRES, Condition, Relation, Select, Value
 
@@ -35,6 +25,8 @@ with needs_extra("postgres"):
     from exportjobs.exports.sources.postgres.encodings import encoding_for
     from exportjobs.exports.sources.postgres.fetch import copy_rows
     from exportjobs.exports.sources.postgres.horizon import find_horizon
+    from exportjobs.exports.sources.postgres.pages import page_ranges
+    from exportjobs.exports.sources.postgres.plans import EXPLAIN, Plan, inputs_of, only_seeks
     from exportjobs.exports.sources.postgres.transaction import ReadTransaction, rows_of
     from exportjobs.exports.sources.postgres.wire import Wire
 
@@ -53,10 +45,11 @@ GRANTED_COLUMNS = """
 """
 # A primary key does not cover the tables that inherit from its own, and replication does not check a deferrable one.
 PRIMARY_KEY = """
-    SELECT attname FROM pg_index JOIN pg_class c ON c.oid = indrelid
-        JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
-    WHERE indrelid = to_regclass({table}) AND attname = {name} AND indnatts = 1
-        AND indisprimary AND indisvalid AND indimmediate AND (relkind = 'p' OR NOT relhassubclass)
+    SELECT attname FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid JOIN pg_index ON indexrelid = conindid
+        JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY(conkey)
+    WHERE conrelid = to_regclass({table}) AND contype = 'p'
+        AND indisvalid AND indimmediate AND (relkind = 'p' OR NOT relhassubclass)
+    ORDER BY array_position(conkey, attnum)
 """
 
 
@@ -132,28 +125,19 @@ class PostgresSession(Session):
         return int(self._plan(select)["Plan Rows"])
 
     def page_ranges(self, select: Select, fewest: int) -> Iterator[Select] | None:
-        if not select.relation.table or select.order:
-            return None
-        found = self._transaction.rows(SIZE.format(name=self._wire.quote(POSTGRES.quote(*select.relation.table))))
-        [(pages, size)] = found or [[0, 0]]
-        if not (step := pages_per_range(pages, size)) or pages < fewest * step:
-            return None
-        plan = self._plan(replace(select, limit=None))
-        is_short = select.limit is not None and select.limit < plan["Plan Rows"] / fewest
-        if is_short or not scans_one_table(plan) or reads_the_clock(plan):
-            return None
-        bounds = [*range(0, pages, step), None]
-        return (replace(select, pages=(first or 0, end)) for first, end in pairwise(bounds))
+        return None if select.order else page_ranges(select, fewest, self._plan, self._transaction, self._wire)
 
     def seeks(self, select: Select) -> bool:
-        plan = self._plan(replace(select, offset=None))
-        return only_seeks(plan) and not reads_the_clock(plan)
+        return only_seeks(self._plan(replace(select, offset=None)))
 
-    def is_primary_key(self, relation: Relation, column: SourceColumn) -> bool:
+    def inputs(self, select: Select) -> object | None:
+        return inputs_of(self._plan(select), self._transaction, self._wire)
+
+    def primary_key(self, relation: Relation) -> list[str]:
         if not relation.table:
-            return False
-        table, name = self._wire.quote(POSTGRES.quote(*relation.table)), self._wire.quote(column.name)
-        return bool(self._transaction.rows(PRIMARY_KEY.format(table=table, name=name)))
+            return []
+        table = self._wire.quote(POSTGRES.quote(*relation.table))
+        return [name for (name,) in self._transaction.rows(PRIMARY_KEY.format(table=table))]
 
     def share_snapshot(self) -> str:
         return self._transaction.share_snapshot()

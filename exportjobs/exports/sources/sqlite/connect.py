@@ -21,6 +21,7 @@ CLOCK_TICK = 0.02  # Two writes that are closer together than this may leave a f
 
 class OpenFile:
     takes_locks = False  # Whether the connection is ours alone, and reads under SQLite's locks.
+    _is_copy = False
 
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
@@ -37,9 +38,14 @@ class OpenFile:
     def move_to_copy(self, check: Callable[[], object]) -> None:
         """Replace the connection with one to a temporary copy of what it sees. `check` raises to stop the copying."""
         original, copy = self.connection, sqlite3.connect("", uri=True, isolation_level=None, check_same_thread=False)
-        self.connection, self.takes_locks = copy, False
+        self.connection, self.takes_locks, self._is_copy = copy, False, True
         with closing(original):
             original.backup(copy, pages=COPY_PAGES, progress=lambda *_: check())
+
+    @property
+    def original_path(self) -> str | None:
+        """The path of the file, if the connection is to a copy of it."""
+        return str(self._path) if self._is_copy else None
 
     def check_unchanged(self) -> None:
         if self._version and self._version != self._current_version():

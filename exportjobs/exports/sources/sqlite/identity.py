@@ -6,9 +6,10 @@ from exportjobs.exports.sources.changes import Identity, Run, mentioned
 from exportjobs.exports.sql.select import SQLITE
 
 
-def find_identity(run: Run, sql: str) -> Identity:
-    """`sql` is the statement, or the name of its table."""
+def find_identity(run: Run, sql: str, copy_of: str | None = None) -> Identity:
+    """`sql` is the statement, or the name of its table. `copy_of` is the file for which the main database stands."""
     files = {os.fsdecode(name): os.fsdecode(path) for _, name, path in run("PRAGMA database_list")}
+    files["main"] = copy_of or files["main"]
     listed = "SELECT name, type = 'view', sql FROM {}.sqlite_master WHERE type IN ('table', 'view')"
     defined = [
         (database, os.fsdecode(name), is_view, os.fsdecode(definition))

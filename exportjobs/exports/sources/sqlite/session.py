@@ -82,7 +82,14 @@ class SqliteSession(Session):
 
     def identity(self, relation: Relation) -> Identity:
         with translated_errors():
-            return find_identity(self._run, relation.query or SQLITE.quote(*relation.table))
+            return find_identity(self._run, relation.query or SQLITE.quote(*relation.table), self._file.original_path)
+
+    def primary_key(self, relation: Relation) -> list[str]:
+        if not (named := relation.table[::-1][:2]):  # The table's name, and then that of its database if it has one.
+            return []
+        statement = f"SELECT name FROM pragma_table_info({', '.join('?' * len(named))}) WHERE pk ORDER BY pk"
+        with translated_errors():
+            return [name.decode() for (name,) in self._run(statement, *named)]
 
     def tables(self) -> list[tuple[str, ...]]:
         with translated_errors():
