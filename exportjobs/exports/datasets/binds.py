@@ -1,10 +1,12 @@
 """The values behind a SQL dataset's `:name`s: the caller's params, and the job's trusted owner and context."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
 from typing import Any
 
 from exportjobs.errors import ConfigError, InvalidRequest
-from exportjobs.exports.sql.select import MYSQL, Dialect, Owner, Value
+from exportjobs.exports.model.conditions import Owner, Value, Zones
+from exportjobs.exports.sql.lexer import MYSQL, Dialect
 from exportjobs.tasks import django
 from exportjobs.tasks.params import Param, Params
 
@@ -62,9 +64,10 @@ class Binds:
         return values
 
     def of_job(
-        self, params: Mapping[str, Any], owner: str | None, trusted: Mapping[str, Any], dialect: Dialect
+        self, params: Mapping[str, Any], owner: str | None, trusted: Mapping[str, Any], dialect: Dialect, zones: Zones
     ) -> dict[str, Value]:
-        return self._values({**trusted, **self._params.parse({**self._defaults, **params})}, owner, dialect)
+        values = self._values({**trusted, **self._params.parse({**self._defaults, **params})}, owner, dialect)
+        return {name: v._replace(zones=zones) if v.kind in (date, datetime) else v for name, v in values.items()}
 
     def sample(self, dialect: Dialect) -> dict[str, Value]:
         """Stand-ins for a job's values. With no default, a name is NULL, or 1 if it is an int that may be a LIMIT."""

@@ -28,7 +28,6 @@ from exportjobs.exports.read.resume_key import Start, check_key, check_order, ke
 from exportjobs.exports.sources.base import Session, Source, bad_query
 from exportjobs.exports.sources.changes import Identity
 from exportjobs.exports.sources.reading import connected
-from exportjobs.exports.sql.comparisons import Zones, with_comparisons
 from exportjobs.exports.sql.select import Dialect, Relation, Select
 from exportjobs.exports.write.pipeline import Plan
 from exportjobs.tasks.context import Context
@@ -160,9 +159,7 @@ class DatabaseDataset(Dataset):
         session.begin([relation])
         if not (columns := named(self.describe_relation(session, relation))):
             raise bad_query("the dataset has no columns, so there is nothing to export")
-        zones = Zones(request.options.timezone, self.source_timezone)
         dialect = self.dialect_of(relation)
-        relation = with_comparisons(session, dialect, relation, zones)
         select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
         has_types = bool(self.types)
         select = replace(select, for_csv=can_pass_through(request, select.columns, self.source_timezone, has_types))

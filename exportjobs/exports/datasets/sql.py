@@ -12,6 +12,7 @@ from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.binds import Binds
 from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named, unquoted
 from exportjobs.exports.model.columns import SourceColumn, UntypedColumn
+from exportjobs.exports.model.conditions import Zones
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_columns
 from exportjobs.exports.read.ranges import checked_streams
@@ -115,7 +116,8 @@ class SqlDataset(DatabaseDataset):
             self._binds.check_use([*self._setup, self._query], [source.dialect])
         except ConfigError as error:
             raise bad_query("the dataset's source function gave no URL that can be used") from error
-        return self._located(source, self._binds.of_job(request.params, ctx.owner, trusted, source.dialect))
+        zones = Zones(request.options.timezone, self.source_timezone)
+        return self._located(source, self._binds.of_job(request.params, ctx.owner, trusted, source.dialect, zones))
 
     def dialect_of(self, relation: Relation) -> Dialect:
         assert isinstance(relation, _Relation)

@@ -26,8 +26,8 @@ from exportjobs.exports.model.columns import (
     UntypedColumn,
     UuidColumn,
 )
+from exportjobs.exports.model.conditions import AnyOf, Condition, Value
 from exportjobs.exports.model.request import LIST_OPERATORS, ExportRequest, invalid, operands
-from exportjobs.exports.sql.select import AnyOf, Condition, Value
 from exportjobs.tasks.params import convert
 
 MAX_DAYS = 1000  # Each day in a list is a range of its own, which every row is compared with.

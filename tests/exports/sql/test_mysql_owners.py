@@ -86,11 +86,12 @@ def test_an_owner_that_is_no_whole_number_gets_no_numbered_tenants_rows_in_any_e
 
 
 @pytest.mark.parametrize("test", UNKNOWN_FORMS)
-def test_a_use_that_cannot_be_made_exact_fails_and_names_a_cure_that_works(db, test):
+def test_any_other_use_is_exact_or_names_a_cure_that_works(db, test):
     tenants(db, "bigint", [BIG - 1, BIG, BIG + 1, 7])
     assert ids_or_error(db, test, 7) == [3]
-    for owner in (BIG, " ", "7abc"):
-        assert "write cast(:owner as unsigned)" in str(ids_or_error(db, test, owner))
+    for owner, ids in ((BIG, [1]), (" ", []), ("7abc", [])):
+        found = ids_or_error(db, test, owner)
+        assert found == ids or "write cast(:owner as unsigned)" in str(found)
     assert ids_or_error(db, test.replace(":owner", "cast(:owner as unsigned)"), BIG) == [1]
 
 
@@ -126,7 +127,7 @@ def test_an_owner_may_be_a_column_of_the_result(db):
 def test_an_owner_under_another_name_is_not_compared_as_a_double(db):
     tenants(db, "bigint", [BIG, BIG + 1])
     query = "select id, a, {} as me from t having me in (a, a + 0)"
-    with pytest.raises(JobError, match="inexactly"):
+    with pytest.raises(JobError, match="take :owner for another owner's number"):
         first_column(dataset(db, query.format(":owner")), str(BIG))
     assert first_column(dataset(db, query.format("cast(:owner as unsigned)")), str(BIG)) == [0]
 

@@ -89,7 +89,7 @@ def test_an_owner_still_meets_other_types_and_may_be_made_loose(db):
 
 def test_an_array_of_citext_is_refused_with_the_cure(db):
     if db.type == "citext":
-        with pytest.raises(JobError, match="would ignore the letter case of :names"):
+        with pytest.raises(JobError, match="might ignore the letter case or the spaces of :names"):
             where(db, "array[name] && :names")
     assert where(db, "array[name::text] && :names") == where(db, "array[name::varchar] && :names") == [1]
 

@@ -72,9 +72,7 @@ def test_a_list_in_the_context_is_compared_as_exactly_as_one_value(db, key):
     if db.kind == "mariadb":
         assert found("json_contains(:tenants, json_quote(name))", ["acme"]) == [1]
         assert found("json_contains(:tenants, concat(number))", [7], int) == [3]
-        with pytest.raises(JobError, match=r":tenants inexactly .* in parentheses"):
-            found("number + 0 in :tenants", [str(BIG)])
-        assert found("(number + 0) in :tenants", [str(BIG)]) == [1]
+        assert found("number + 0 in :tenants", [str(BIG)]) == [1]
 
 
 def test_another_spelling_of_a_number_or_a_padded_name_is_another_owner(db):
@@ -93,9 +91,7 @@ def test_another_spelling_of_a_number_or_a_padded_name_is_another_owner(db):
     for test in ("name = :owner", "name in :tenants"):
         assert [found(test, owner) for owner in ("7", "007", "07", "acme", "acme ")] == [[1], [2], [], [3], []]
     if db.kind == "sqlite":
-        with pytest.raises(JobError, match=r"write cast\(:owner as text\)"):
-            found("trim(name) = :owner", "007")
-        assert found("trim(name) = cast(:owner as text)", "007") == [2]
+        assert found("trim(name) = :owner", "007") == found("trim(name) = cast(:owner as text)", "007") == [2]
 
 
 @only("sqlite", "mariadb")
@@ -131,14 +127,16 @@ def test_an_owner_that_a_subquery_returns_is_refused_where_a_column_has_a_collat
     with Database("sqlite", None, tmp_path) as plain:
         for database, type in [(plain, "text"), (db, "text collate nocase")]:
             database.create("firms", f"id integer, name {type}", enumerate(["acme", "ACME"]))
-            assert found(database, "select id, :owner from firms where name in (select :owner)") == [0]
+            assert found(database, "select id, :owner from firms where name = :owner") == [0]
         for query in [
+            "select id from firms where name in (select :owner union select 'public')",
+            "select id from firms where name in (select 'public' union select :owner)",
             "with me as (select :owner as who) select id from firms, me where name = who",
             "with me(who) as (values (:owner)) select id from firms, me where name = who",
             "select id from firms where name = (select lower(:owner))",
         ]:
             assert found(plain, query) == [0]
-            with pytest.raises(JobError, match="write :owner itself"):
+            with pytest.raises(JobError, match="as in name = :owner, or write name collate binary"):
                 found(db, query)
 
 

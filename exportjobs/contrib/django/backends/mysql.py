@@ -102,7 +102,7 @@ class _ZonedSession(MysqlSession):
 
     def __init__(self, address: Any, zone: str) -> None:
         super().__init__(address)
-        self._sql = _Sql(self._connection.is_mariadb, self._connection.texts)
+        self._sql = _Sql(self._connection.is_mariadb, self._connection.texts, self._run)
         self._run(f"SET time_zone = {pymysql.converters.escape_item(zone, 'utf8mb4')}")
 
 

@@ -3,21 +3,19 @@
 import math
 import re
 from array import array
+from collections.abc import Callable
 from datetime import UTC, datetime, time
 from typing import Any
 
 from pymysql.converters import escape_item
 
 from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn
-from exportjobs.exports.sources.mysql.owners import with_exact_owners
-from exportjobs.exports.sources.mysql.statements import NO_LIMIT
+from exportjobs.exports.model.text_patterns import TextPattern
+from exportjobs.exports.sources.mysql.owners import MysqlRules
 from exportjobs.exports.sources.mysql.types import MysqlColumn
 from exportjobs.exports.sql.select import MYSQL, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sql.subqueries import mysql_may_have_limit, mysql_subquery
 
-LIMITING = {"limit", "fetch", "offset"}
-# Options that change no row, and that only a statement's first SELECT may have. `mysqldump` puts one in a comment.
-HINT = r"(?i)(/\*!\d*\s*)?(sql_(no_cache|cache|buffer_result|calc_found_rows)|high_priority)(\s*\*/)?"
-OPTION = r"(?i)all|distinct(row)?|straight_join|sql_(small|big)_result"
 # To look a value up in an index, the server rounds it to the column's places, so the rows found are tested again.
 ROUNDED = {Kind.DECIMAL, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ}
 
@@ -25,14 +23,13 @@ ROUNDED = {Kind.DECIMAL, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ}
 class MysqlSql(Sql):
     """Values are written as literals. The text that callers gave is added to `texts`."""
 
-    def __init__(self, is_mariadb: bool, texts: set[str]) -> None:
+    rules: MysqlRules
+
+    def __init__(self, is_mariadb: bool, texts: set[str], run: Callable[[str], list[dict[str, str]]]) -> None:
         super().__init__(MYSQL, self._literal)
-        self.owner_by_index = True
+        self.rules = MysqlRules(run, self.bind, _escaped, is_mariadb)
         self._exact_collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
         self._texts = texts
-
-    def relation(self, relation: Relation) -> str:
-        return super().relation(with_exact_owners(relation, _escaped, self.owner_by_index))
 
     def opening(self, relation: Relation) -> str:
         """Return a statement that opens all of a relation's tables, and reads none of them."""
@@ -44,26 +41,21 @@ class MysqlSql(Sql):
         """A query stays as typed if it can, since the server may copy all of a subquery before it sends a row."""
         columns = select.columns
         extras = [column.plus if isinstance(column, MysqlColumn) else "" for column in columns]
-        words = self.outer_words(select.relation.query)
         # A LIMIT of its own, or one in parentheses, would beat `sql_select_limit`.
-        is_limited = select.limit is not None and (words & LIMITING or "select" not in words)
+        is_limited = select.limit is not None and mysql_may_have_limit(select.relation.query)
         if not select.is_as_typed or any(extras) or is_limited:
             return self.select(select, [self.column(select, c) + plus for c, plus in zip(columns, extras, strict=True)])
         return self.relation(select.relation)
 
     def subquery(self, select: Select) -> str:
-        """A subquery takes no hints, and its ORDER BY counts only before a LIMIT."""
-        query, may_hint = "", False
-        for token in MYSQL.tokens(super().subquery(select)):
-            if may_hint and re.fullmatch(HINT, token):
-                continue
-            query += token
-            if not (MYSQL.is_blank(token) or re.fullmatch(OPTION, token)):
-                may_hint = token.lower() == "select"
-        while len(outer := list(self.outer(query))) == 2 and outer[0][1] == "(":
-            query = query[outer[0][0] + 1 : outer[1][0]]
-        words = self.outer_words(query)
-        return f"{query} LIMIT {NO_LIMIT}" if "order" in words and not words & LIMITING else query
+        return mysql_subquery(super().subquery(select))
+
+    def by_code_point(self, expression: str) -> str:
+        return f"CAST(CONVERT({expression} USING utf8mb4) AS BINARY)"
+
+    def matches(self, expression: str, pattern: TextPattern) -> str:
+        """The flags undo any that the server has as its default."""
+        return f"CONVERT({expression} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {_escaped('(?-imx)' + pattern.regex())}"
 
     def alias(self, select: Select, column: SourceColumn) -> str:
         """Its own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the new names."""

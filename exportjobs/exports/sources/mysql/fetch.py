@@ -6,8 +6,9 @@ from functools import partial
 
 from exportjobs.exports.sources.base import BLOCK_CELLS, BLOCK_SECONDS, Block, block_bytes, source_busy
 from exportjobs.exports.sources.mysql.dialect import MysqlSql
-from exportjobs.exports.sources.mysql.statements import NO_LIMIT, Connection, check_warnings
+from exportjobs.exports.sources.mysql.statements import Connection, check_warnings
 from exportjobs.exports.sql.select import Select
+from exportjobs.exports.sql.subqueries import NO_LIMIT
 
 
 def stream_rows(connection: Connection, sql: MysqlSql, select: Select, emit: Callable[[Block], None]) -> None:

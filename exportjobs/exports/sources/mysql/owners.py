@@ -1,101 +1,101 @@
-"""Comparing an owner exactly, whatever the type of the column that it meets.
+"""How MySQL and MariaDB compare owners and params.
 
-An owner is text. MySQL compares text with a number as doubles, in which neighbouring 64-bit ids are equal, and it reads
-`7abc` as 7 and `abc` as 0, often with no warning. So each comparison gets a second test that cannot be misread. If the
-query uses the owner in some other way, only an owner that is exact as a double may run it.
+They compare text with a number as doubles, in which neighbouring 64-bit ids are equal, and they read `7abc` as 7 and
+`abc` as 0, often with no warning. Most collations ignore letter case, accents and spaces at the end. An owner's literal
+names an exact collation, which operators heed. Row comparisons, subqueries and some of MySQL's functions do not.
 """
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from uuid import UUID
 
-from exportjobs.errors import ConfigError
-from exportjobs.exports.sources.base import bad_query, bad_value
-from exportjobs.exports.sources.mysql.rewriter import NameComparison, Rewriter
-from exportjobs.exports.sql.select import MYSQL, Owner, Relation, Value
+from exportjobs.exports.model.conditions import Owner, Value
+from exportjobs.exports.sql.query import SIGNS
+from exportjobs.exports.sql.reach import Holds, TableColumn
+from exportjobs.exports.sql.rules import Rules
 
-INTEGER = re.compile(r"0|-?[1-9][0-9]{0,64}")  # No exact type has more digits. `007` is text, and is not 7.
 EXACT_IN_A_DOUBLE = 2**53
+EXACT_COLLATIONS = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+EXACT_TAKERS = SIGNS | {"in", "between", "case", "like", "regexp", "rlike", "nullif"}
+EXACT_TAKERS |= {"length", "char_length", "md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote"}
+EXACT_TAKERS |= {"json_contains", "json_overlaps"}
+EXACT_IN_MARIADB = {"find_in_set", "instr", "locate", "strcmp", "field"}
+COLUMNS = """
+    SELECT table_schema AS a, table_name AS b, column_name AS c, data_type AS d, column_type AS e, collation_name AS f
+    FROM information_schema.columns WHERE table_name IN ({names}) AND table_schema IN (DATABASE(), {names})
+"""
+HOLDS = {
+    **dict.fromkeys(["tinyint", "smallint", "mediumint", "int", "bigint", "decimal"], Holds.EXACT_NUMBER),
+    **dict.fromkeys(["binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"], Holds.TEXT),
+    "char(32)": Holds.CHAR_32,
+    "float": Holds.FLOAT_32,
+    "double": Holds.FLOAT_64,
+    "date": Holds.DATE,
+    "datetime": Holds.TIMESTAMP,
+    "timestamp": Holds.TIMESTAMPTZ,
+}
 
 
-def with_exact_owners(relation: Relation, quote: Callable[[str], str], by_index: bool) -> Relation:
-    """Return the relation with a query that compares each `Owner` exactly. `quote` writes a string as SQL.
+class MysqlRules(Rules):
+    text_cast = "cast({} as char)"
+    number_cast = "cast({} as unsigned)"
+    exact_column = "cast({} as binary)"
+    prefix_test = "path like concat({}, '/%')"
+    cast_drops_collation = True
+    own_casts = ("uuid",)
 
-    `by_index` adds a comparison in the column's own collation, without which an index on a `latin1` or `utf8mb3`
-    column is not used. The server may refuse that comparison if the character set cannot hold the owner.
-    """
-    relation, lists = _with_lists_spelled_out(relation)
-    owners = {
-        name: each.value for name, each in relation.params.items() if each.kind is Owner and isinstance(each.value, str)
-    }
+    def __init__(
+        self,
+        run: Callable[[str], list[dict[str, str]]],
+        bind: Callable[[Value], str],
+        quote: Callable[[str], str],
+        is_mariadb: bool,
+    ) -> None:
+        super().__init__()
+        self._run, self._bind, self._quote = run, bind, quote
+        self.exact_takers = EXACT_TAKERS | EXACT_IN_MARIADB if is_mariadb else EXACT_TAKERS
+        # Without a comparison in the column's own collation, an index on a `latin1` or `utf8mb3` column is not used.
+        # The server refuses that comparison if the character set cannot hold the owner, and this is then turned off.
+        self.by_index = True
 
-    def compare(comparison: NameComparison) -> str | None:
-        name, ours, operator, other, is_column = comparison
-        owner, is_bare = owners[name], ours == f":{name}"
-        tests = [f"{ours} {operator} {other}"]
-        if by_index and is_bare and is_column and operator == "=":
-            tests.append(f"{other} = {quote(owner)}")
-        if is_bare and INTEGER.fullmatch(owner):
-            if not _is_small_integer(owner):
-                tests.append(
-                    f"{int(owner)} {operator} {other if operator == 'in' else f'CAST({other} AS DECIMAL(65))'}"
-                )
-        elif operator == "in":
-            return None
-        else:
-            spellings = [ours, f"JSON_QUOTE({ours})", *map(quote, _as_uuid(owner) if is_bare else ())]
-            tests.append(f"CONCAT({other}) IN ({', '.join(spellings)})")
-        return " AND ".join(tests)
+    def look_up(self, names: Collection[str]) -> list[TableColumn]:
+        rows = self._run(COLUMNS.format(names=", ".join(map(self._quote, names))))
+        return [_column(*row.values()) for row in rows]
 
-    def number(name: str) -> str:
-        if not INTEGER.fullmatch(owners[name]):
-            raise bad_value() from ConfigError(f"the query casts :{name} to a number, and it is not a whole number")
-        return str(int(owners[name]))
+    def is_one_of(self, other: str, owners: Sequence[str]) -> str:
+        """The last test is on text, so no number can be misread in it. A number must have its plain spelling."""
+        small = [owner for owner in owners if not self.misreads(owner)]
+        large = [owner for owner in owners if self.misreads(owner) and Owner.is_integer(owner)]
+        texts = [owner for owner in owners if not Owner.is_integer(owner)]
+        options = [self._among(other, small)] if small else []
+        if large:
+            options.append(f"{self._among(other, large)} AND CAST({other} AS DECIMAL(65)) IN ({', '.join(large)})")
+        if texts:
+            exact = [self._bind(Value(owner, Owner)) for owner in texts]
+            spellings = [*exact, *(f"JSON_QUOTE({each})" for each in exact), *map(self._quote, _as_uuids(texts))]
+            options.append(f"{self._among(other, texts)} AND CONCAT({other}) IN ({', '.join(spellings)})")
+        return f"({' OR '.join(options)})"
 
-    if not (owners and relation.query):
-        return relation
-    query, unknown = Rewriter(owners, compare, number).rewrite(relation.query)
-    for name in sorted(unknown):
-        if _is_small_integer(owners[name]):
-            continue
-        cure = f"cast(:{name} as unsigned) if it meets numbers, or cast(:{name} as char) if it meets text"
-        if name in lists:
-            name, cure = lists[name], "what stands before IN as a column, or in parentheses"
-        raise bad_query(
-            f"the database might compare :{name} inexactly where this dataset's query uses it; there, write {cure}"
-        )
-    return replace(relation, query=query)
+    def equals_text(self, other: str, text: str) -> str:
+        return f"({text} = {other} AND CONCAT({other}) IN ({text}, JSON_QUOTE({text})))"
 
+    def misreads(self, owner: str) -> bool:
+        return not (Owner.is_integer(owner) and abs(int(owner)) < EXACT_IN_A_DOUBLE)
 
-def _with_lists_spelled_out(relation: Relation) -> tuple[Relation, dict[str, str]]:
-    """Give each owner in a list after IN a name of its own. Also return the name of the list that each came from."""
-    lists = {f":{name}": each.value for name, each in relation.params.items() if each.kind is Owner and each.many}
-    if not any(lists.values()):
-        return relation, {}
-    tokens, params = list(MYSQL.tokens(relation.query)), dict(relation.params)
-    origins: dict[str, str] = {}
-    code = [at for at, token in enumerate(tokens) if not MYSQL.is_blank(token)]
-    words = [tokens[at].lower() for at in code]
-    for index, at in enumerate(code):
-        is_enclosed = words[index - 1 : index + 2 : 2] == ["(", ")"]
-        if (owners := lists.get(tokens[at])) and index > is_enclosed and words[index - is_enclosed - 1] == "in":
-            name = tokens[at][1:]
-            items = {f"exportjobs_{name}_{place}": Value(str(owner), Owner) for place, owner in enumerate(owners)}
-            params |= items
-            origins |= dict.fromkeys(items, name)
-            listed = ", ".join(f":{item}" for item in items)
-            tokens[at] = listed if is_enclosed else f"({listed})"
-    return replace(relation, query="".join(tokens), params=params), origins
+    def _among(self, other: str, owners: Sequence[str]) -> str:
+        exact = f"{other} IN ({', '.join(self._bind(Value(owner, Owner)) for owner in owners)})"
+        return f"{exact} AND {other} IN ({', '.join(map(self._quote, owners))})" if self.by_index else exact
 
 
-def _is_small_integer(text: str) -> bool:
-    return bool(INTEGER.fullmatch(text)) and abs(int(text)) < EXACT_IN_A_DOUBLE
+def _column(schema: str, table: str, name: str, type: str, sized_type: str, collation: str) -> TableColumn:
+    holds = HOLDS.get(sized_type) or HOLDS.get(type) or (Holds.TEXT if collation else Holds.OTHER)
+    return TableColumn(schema, table, name, holds, bool(collation) and collation not in EXACT_COLLATIONS)
 
 
-def _as_uuid(text: str) -> list[str]:
-    """Return the text as MariaDB would print it if it is a UUID."""
-    with suppress(ValueError):
-        return [str(UUID(text))]
-    return []
+def _as_uuids(texts: Sequence[str]) -> list[str]:
+    """Return those texts that are UUIDs, as MariaDB prints them."""
+    found = []
+    for text in texts:
+        with suppress(ValueError):
+            found.append(str(UUID(text)))
+    return found

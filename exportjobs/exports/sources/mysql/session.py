@@ -12,12 +12,13 @@ from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.mysql.horizon import find_horizon, oldest_uncommitted, stamp_and_checksum
 from exportjobs.exports.sources.mysql.identity import find_identity
 from exportjobs.exports.sql.select import MYSQL, Condition, Relation, Select, Value
+from exportjobs.exports.sql.subqueries import mysql_order
 
 with needs_extra("mysql"):
     from pymysql.constants import FIELD_TYPE
 
     from exportjobs.exports.sources.mysql.connect import Address, parse_url
-    from exportjobs.exports.sources.mysql.dialect import LIMITING, MysqlSql
+    from exportjobs.exports.sources.mysql.dialect import MysqlSql
     from exportjobs.exports.sources.mysql.fetch import stream_rows
     from exportjobs.exports.sources.mysql.statements import OUTSIDE_CHARSET, Connection, code_of
     from exportjobs.exports.sources.mysql.types import MysqlColumn, columns_of, table_fields
@@ -40,7 +41,7 @@ class MysqlSession(Session):
     def __init__(self, address: Address, setup: Sequence[Relation] = ()) -> None:
         self._connection = Connection(address)
         self._run = self._connection.run
-        self._sql = MysqlSql(self._connection.is_mariadb, self._connection.texts)
+        self._sql = MysqlSql(self._connection.is_mariadb, self._connection.texts, self._run)
         self._setup, self._has_begun = setup, False
         self._server = address.unix_socket or (address.host, address.port)
 
@@ -115,8 +116,7 @@ class MysqlSession(Session):
 
     def prepare(self, select: Select) -> None:
         """Have long text sorted by all of its length, in `order_by` and in the query's own ORDER BY."""
-        query, order = self._sql.split(select.relation.query, {"order"})
-        terms = {token.lower().strip('`"') for token in MYSQL.tokens(self._sql.split(order, LIMITING)[0])}
+        query, terms = mysql_order(select.relation.query)
         own = [column for place, column in enumerate(select.available, 1) if {column.name.lower(), str(place)} & terms]
         self._make_room_to_sort(replace(select, relation=replace(select.relation, query=query), where=()), own)
         self._make_room_to_sort(select, [column for column, _ in select.order])
@@ -161,6 +161,6 @@ class MysqlSession(Session):
         try:
             self._run(self._sql.opening(relation))
         except JobError as error:
-            if self._sql.owner_by_index and code_of(error.__cause__) in OUTSIDE_CHARSET:
-                self._sql.owner_by_index = False  # The column's character set may be unable to hold this owner.
+            if self._sql.rules.by_index and code_of(error.__cause__) in OUTSIDE_CHARSET:
+                self._sql.rules.by_index = False  # The column's character set may be unable to hold this owner.
                 self._open(relation)

@@ -12,8 +12,8 @@ from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.sources.base import bad_query, bad_value, login_refused, source_busy, source_down
 from exportjobs.exports.sources.mysql.connect import Address, log_in
 from exportjobs.exports.sources.mysql.wire import Field
+from exportjobs.exports.sql.subqueries import NO_LIMIT
 
-NO_LIMIT = 2**64 - 1
 KILL_WAIT = 1  # A job waits this many seconds for its statement to be killed, and then leaves that to a thread.
 # Of the server's modes, those stay that decide what a query means. Others pad text, or make NULL of a zero date.
 SYNTAX_MODES = {"ANSI_QUOTES", "PIPES_AS_CONCAT", "IGNORE_SPACE", "HIGH_NOT_PRECEDENCE", "NO_UNSIGNED_SUBTRACTION"}

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import cached_property
 from uuid import UUID
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.sources.postgres.owners import Owners
+from exportjobs.exports.model.text_patterns import TextPattern
+from exportjobs.exports.sources.postgres.owners import PostgresRules
 from exportjobs.exports.sources.postgres.pages import with_clause
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
 from exportjobs.exports.sources.postgres.types import CastColumn, CustomColumn
-from exportjobs.exports.sql.select import COMPARISONS, POSTGRES, Condition, Owner, Relation, Select, Sql, Value
+from exportjobs.exports.sql.select import COMPARISONS, POSTGRES, Condition, Owner, Select, Sql, Value
 
 SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date", datetime: "timestamptz", UUID: "uuid"}
 
@@ -18,10 +20,8 @@ SQL_TYPES = {bool: "boolean", float: "float8", Decimal: "numeric", date: "date",
 class PostgresSql(Sql):
     def __init__(self, quote: Callable[[str], str], transaction: ReadTransaction) -> None:
         super().__init__(POSTGRES, self._literal)
-        self._quote, self._owners = quote, Owners(transaction, super().relation)
-
-    def relation(self, relation: Relation) -> str:
-        return super().relation(self._owners.exact(relation))
+        self._quote, self._transaction = quote, transaction
+        self.rules = PostgresRules(transaction, self.bind)
 
     def value(self, select: Select, column: SourceColumn) -> str:
         name = self.column(select, column)
@@ -53,6 +53,24 @@ class PostgresSql(Sql):
             operand = operand._replace(kind=str)
         return self.compare(cell, operator, operand)
 
+    def by_code_point(self, expression: str) -> str:
+        """`concat` gives any type's text as the file has it."""
+        return f'concat({expression}) COLLATE "C"' if self._encoding == "UTF8" else self._utf8(expression)
+
+    def matches(self, expression: str, pattern: TextPattern) -> str:
+        """Another encoding may lack some of a letter's forms, and then the server would refuse the pattern."""
+        if self._encoding == "UTF8":
+            return f"{self.by_code_point(expression)} ~ {self._quote(pattern.regex())}"
+        return f"encode({self._utf8(expression)}, 'hex') ~ {self._quote(pattern.hex_regex())}"
+
+    def _utf8(self, expression: str) -> str:
+        """A database in SQL_ASCII does not know what its bytes mean, and they are exported as UTF-8."""
+        return f"convert_to(concat({expression}), '{'SQL_ASCII' if self._encoding == 'SQL_ASCII' else 'UTF8'}')"
+
+    @cached_property
+    def _encoding(self) -> str:
+        return self._transaction.value("SHOW server_encoding").decode()
+
     def _custom(self, cell: str, column: CustomColumn, operator: str, operand: Value) -> str:
         """Name the type's operator in full. Where that is not allowed, compare arrays, which find it by themselves."""
         items = self._quote(_array(operand.value if operator == "in" else [operand.value]))
@@ -63,7 +81,7 @@ class PostgresSql(Sql):
 
     def _literal(self, value: Value) -> str:
         """Text has no type, and takes that of what it meets."""
-        given, kind, many, template = value
+        given, kind, many, _ = value
         if kind is int and given is not None and not many:
             return f"({given:d})"
         items = given if isinstance(given, list) else [given]
@@ -77,7 +95,7 @@ class PostgresSql(Sql):
             name = "timestamp"
         elif kind is Owner and any(item and (item.endswith(" ") or Owner.mimics_number(item)) for item in texts):
             name = "text"  # An integer or `char(n)` would take it for another owner.
-        return template.format(f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})", "[]" * many)
+        return f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})"
 
 
 def _array(texts: Iterable[str | None]) -> str:

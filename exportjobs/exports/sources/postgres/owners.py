@@ -1,112 +1,90 @@
-"""Comparing an owner exactly in a database that has `citext` or a nondeterministic collation.
+"""How PostgreSQL compares owners and params.
 
 An owner is written as a literal with no type, so that it can meet an integer or a UUID. It then also takes the rules of
-a column in which `Ann` equals `ann`. So each use of it is made `text` with an exact collation, as far as the server
-accepts that in its place. A plain comparison keeps its first form beside the exact one, so its index is still used.
+`citext` or of a nondeterministic collation, in which `Ann` may equal `ann`. A database with neither needs no help.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from itertools import pairwise
 
-from exportjobs.errors import JobError
-from exportjobs.exports.sources.base import bad_query
-from exportjobs.exports.sources.postgres.connect import ServerError
+from exportjobs.exports.model.conditions import Owner, Value
 from exportjobs.exports.sources.postgres.transaction import ReadTransaction
-from exportjobs.exports.sql.comparisons import CLAUSES, passed_on, plain_equalities
-from exportjobs.exports.sql.select import POSTGRES, Owner, Relation, Value
+from exportjobs.exports.sql.reach import Holds, TableColumn
+from exportjobs.exports.sql.rules import Rules
 
-# The name of `citext`, and whether any collation is nondeterministic. Before PostgreSQL 12 there is no such column.
-LOOSE = """
-    SELECT (SELECT oid::regtype::text FROM pg_type WHERE typname = 'citext' AND typtype = 'b' LIMIT 1) AS citext,
-        EXISTS (SELECT FROM pg_collation c WHERE oid >= 16384 AND to_json(c) ->> 'collisdeterministic' = 'false')
+# Before PostgreSQL 12 there is no column `collisdeterministic`.
+LOOSE_COLLATIONS = (
+    "SELECT oid FROM pg_collation c WHERE oid >= 16384 AND to_json(c) ->> 'collisdeterministic' = 'false'"
+)
+HAS_LOOSE_TEXT = f"SELECT EXISTS (SELECT FROM pg_type WHERE typname = 'citext') OR EXISTS ({LOOSE_COLLATIONS})"
+# A type is known by the function that reads it, which a domain shares with its base. A user's function counts as a
+# table, whose columns are its arguments and its result.
+COLUMNS = f"""
+    WITH RECURSIVE named AS (
+        SELECT relname::text AS owner, attname::text AS name, atttypid AS type, attcollation AS collation_id
+        FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+        WHERE relname = ANY({{names}}::name[]) AND relkind NOT IN ('i', 'I')
+            AND (pg_table_is_visible(c.oid)
+                OR relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname = ANY({{names}}::name[])))
+        UNION SELECT proname::text, coalesce(argument.name, proname::text), argument.type, 0::oid
+        FROM pg_proc p,
+            unnest(coalesce(proallargtypes, proargtypes::oid[]) || prorettype, proargnames) AS argument(type, name)
+        WHERE proname = ANY({{names}}::name[]) AND p.oid >= 16384
+            AND p.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND deptype = 'e')
+    ), parts AS (
+        SELECT * FROM named
+        UNION SELECT owner, coalesce(attname::text, name), coalesce(atttypid, nullif(typbasetype, 0), typelem),
+            coalesce(attcollation, nullif(collation_id, 0), typcollation)
+        FROM parts JOIN pg_type t ON t.oid = type LEFT JOIN pg_attribute ON attrelid = typrelid AND attnum > 0
+        WHERE typbasetype <> 0 OR typcategory = 'A' OR typrelid <> 0
+    )
+    SELECT DISTINCT owner, name, typname::text, collation_id IN ({LOOSE_COLLATIONS}) AS is_loose
+    FROM parts JOIN pg_type t ON t.oid = type WHERE typbasetype = 0 AND typcategory <> 'A'
 """
-AS_TEXT, UNTYPED = "CAST({0} AS text{1})", "{0}"
-# What these make of a letter depends on its collation, and "C" knows only ASCII.
-BY_LOCALE = {"lower", "upper", "initcap", "casefold", "ilike", "~"}
+HOLDS = {
+    **dict.fromkeys(["text", "varchar", "bpchar"], Holds.TEXT),
+    **dict.fromkeys(["int2", "int4", "int8", "numeric"], Holds.EXACT_NUMBER),
+    "citext": Holds.CASELESS_TEXT,
+    "float4": Holds.FLOAT_32,
+    "float8": Holds.FLOAT_64,
+    "date": Holds.DATE,
+    "timestamp": Holds.TIMESTAMP,
+    "timestamptz": Holds.TIMESTAMPTZ,
+}
 
 
-class Owners:
-    """`write` gives the SQL for a relation as it stands."""
+class PostgresRules(Rules):
+    exact_column = '{}::text collate "C"'
+    prefix_test = "path like {} || '/%'"
+    collated = '({} COLLATE "C")'
+    has_strict_types = True
+    own_casts = ("citext", "citext [ ]", "uuid", "uuid [ ]", "bytea")
+    exact_takers = ("length", "char_length", "md5", "set_config", "quote_ident")
+    stores = tuple(holds for holds in Holds if holds is not Holds.CHAR_32)
 
-    def __init__(self, transaction: ReadTransaction, write: Callable[[Relation], str]) -> None:
-        self._transaction, self._write = transaction, write
-        self._settled: dict[str, Relation] = {}
+    def __init__(self, transaction: ReadTransaction, bind: Callable[[Value], str]) -> None:
+        super().__init__()
+        self._transaction, self._bind = transaction, bind
 
-    def exact(self, relation: Relation) -> Relation:
-        """Return the relation with a query that compares each `Owner` exactly."""
-        names = {name for name, each in relation.params.items() if each.kind is Owner and each.value not in (None, [])}
-        if not (names and names & POSTGRES.param_names(relation.query) and any(self._loose)):
-            return relation
-        if (key := self._write(relation)) not in self._settled:
-            self._settled[key] = self._rewritten(relation, names)
-        return self._settled[key]
+    def look_up(self, names: Collection[str]) -> list[TableColumn]:
+        listed = self._bind(Value(sorted({*names, *map(str.lower, names)}), str))
+        rows = self._transaction.rows(COLUMNS.format(names=listed))
+        return [TableColumn("", table, name, HOLDS.get(type, Holds.OTHER), loose) for table, name, type, loose in rows]
 
     @cached_property
-    def _loose(self) -> tuple[str | None, bool]:
-        [(citext, has_collations)] = self._transaction.rows(LOOSE)
-        return citext, has_collations
+    def is_exact(self) -> bool:
+        return self._transaction.value(HAS_LOOSE_TEXT) == b"f"
 
-    def _rewritten(self, relation: Relation, names: set[str]) -> Relation:
-        tokens, params = list(POSTGRES.tokens(relation.query)), dict(relation.params)
-        plain, words = plain_equalities(POSTGRES, relation.query), [token.lower() for token in tokens]
-        # After a subquery, the default collation gives way to a column's, whereas "C" has the comparison refused.
-        collation = "default" if BY_LOCALE.intersection(words) else "C"
-        for at in [at for at, token in enumerate(tokens) if token[0] == ":" and token[1:] in names]:
-            if collation == "default" and self._loose[1] and at not in plain and _is_in_a_result(words[:at]):
-                raise passed_on(tokens[at])
-            name, span = tokens[at][1:], plain.get(at, range(at, at + 1))
-            typed, tokens[at] = tokens[span.start : span.stop], f":exportjobs_owner_{at}"
-            if at in plain:  # The planner expects nearly every row to pass `<> 0`, so its estimates stay as they were.
-                tokens[span.start] = f" ({''.join(typed)} AND CAST({tokens[span.start]}"
-                tokens[span[-1]] += " AS integer) <> 0) "
-            draft = replace(relation, query="".join(tokens), params=params)
-            if value := self._exact_value(draft, f"exportjobs_owner_{at}", name, collation):
-                params[f"exportjobs_owner_{at}"] = value
-            else:
-                tokens[span.start : span.stop] = typed
-        return replace(relation, query="".join(tokens), params=params)
+    def is_one_of(self, other: str, owners: Sequence[str]) -> str:
+        return self.equals_text(other, *(self._bind(Value(owner, Owner)) for owner in owners))
 
-    def _exact_value(self, draft: Relation, place: str, name: str, collation: str) -> Value | None:
-        """Return the value for one use of an owner, or None if it does not meet text there."""
-        citext, has_collations = self._loose
-        collate = f' COLLATE "{collation}"' * has_collations
+    def equals_text(self, other: str, *texts: str) -> str:
+        """The planner expects nearly every row to pass `<> 0`, so its estimates stay as they were."""
+        as_text = ", ".join(f'CAST({text} AS text) COLLATE "C"' for text in texts)
+        by_value = f"pg_typeof({other}) IN ('uuid'::regtype, 'numeric'::regtype)"
+        exact = f'CAST({other} AS text) COLLATE "C" IN ({as_text}) OR {by_value}'
+        return f"({other} IN ({', '.join(texts)}) AND CAST({exact} AS integer) <> 0)"
 
-        def accepted(template: str) -> Value | None:
-            value = draft.params[name]._replace(template=f"({template})")
-            return value if self._is_valid(replace(draft, params={**draft.params, place: value})) else None
-
-        if value := accepted(AS_TEXT + collate):
-            return value
-        if collate and (value := accepted(AS_TEXT)):  # The query names a collation of its own there.
-            return value
-        if citext and accepted(AS_TEXT.replace("text", citext)):
-            raise bad_query(
-                f"the database would ignore the letter case of :{name} where this dataset's query uses it; there,"
-                " cast what it meets to text, or cast it to citext if letter case does not tell owners apart"
-            )
-        # An array of varchar takes the collation. A number or a UUID drops it.
-        return accepted(UNTYPED + collate) if collate else None
-
-    def _is_valid(self, relation: Relation) -> bool:
-        try:
-            self._transaction.run(f"EXPLAIN {self._write(relation)}")
-        except JobError as error:
-            if isinstance(error.__cause__, ServerError) and error.__cause__.state.startswith("42"):
-                return False
-            raise
-        return True
-
-
-def _is_in_a_result(before: list[str]) -> bool:
-    """Whether what follows these words goes into the rows of a subquery, or of a function that is read as a table."""
-    clauses = [""]  # the latest clause within each open parenthesis
-    for previous, word in pairwise(["", *filter(str.strip, before)]):
-        if word == "(":
-            clauses.append(clauses[-1] if len(clauses) > 1 or clauses[-1] != "select" else "")
-        elif word == ")" and len(clauses) > 1:
-            clauses.pop()
-        elif word in CLAUSES and previous != "distinct":
-            clauses[-1] = word
-    return len(clauses) > 1 and clauses[-1] in ("select", "values", "from", "join")
+    def misreads(self, owner: str) -> bool:
+        """An owner such as `007` is bound as `text`, which the server refuses to compare with a number."""
+        return False

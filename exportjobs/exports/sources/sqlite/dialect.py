@@ -1,20 +1,17 @@
 """SQLite's statements, and the values that are bound to them."""
 
-import re
 import sqlite3
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
+from exportjobs.exports.model.text_patterns import TextPattern
 from exportjobs.exports.sources.sqlite.fetch import FIRST_ROWID, LAST_ROWID
 from exportjobs.exports.sources.sqlite.filters import Filters
-from exportjobs.exports.sources.sqlite.owners import with_exact_owners
-from exportjobs.exports.sql.select import SQLITE, Condition, Owner, Relation, Select, Sql, Value
-
-COMPOUNDS = {"union", "except", "intersect"}
-CAST_TO_REAL = r"(?i)\bas\s+(real|float|double)\b"
+from exportjobs.exports.sources.sqlite.owners import SqliteRules
+from exportjobs.exports.sql.select import SQLITE, Condition, Owner, Select, Sql, Value
+from exportjobs.exports.sql.subqueries import sqlite_subquery
 
 
 class SqliteSql(Sql):
@@ -27,6 +24,7 @@ class SqliteSql(Sql):
         self._most_values = connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         connection.create_function("exportjobs_value", 1, self._values.__getitem__, deterministic=True)
         self.filters = Filters(connection, self.bind, self.compare)
+        self.rules = SqliteRules(connection, self.bind, self.filters)
 
     def bound(self, statement: str) -> tuple[str, list[Any]]:
         """Return the statement with `?` for each mark, and its values. Named placeholders take quadratic time."""
@@ -36,71 +34,37 @@ class SqliteSql(Sql):
             return "".join(parts), []
         return "?".join(parts[::2]), [self._values[int(number)] for number in parts[1::2]]
 
-    def relation(self, relation: Relation) -> str:
-        return super().relation(replace(relation, query=with_exact_owners(relation, self._has_collations)))
-
     def statement(self, select: Select) -> str:
         return self.relation(select.relation) if select.is_as_typed and select.limit is None else self.select(select)
 
     def subquery(self, select: Select) -> str:
-        """Read as a subquery, a UNION whose first part has reals makes a real of every integer, rounding long ones.
-
-        So it gets a first part with no rows, whose columns keep their collations and convert no numbers.
-        """
-        query = super().subquery(select)
-        has_reals = any(column.kind is Kind.FLOAT for column in select.available) or re.search(CAST_TO_REAL, query)
-        if not (has_reals and self.outer_words(query) & COMPOUNDS):
-            return query
+        has_reals = any(column.kind is Kind.FLOAT for column in select.available)
         names = [self.alias(select, column) for column in select.available]
         cells = [
             f"CAST({name} AS BLOB)" if column.kind is Kind.FLOAT or isinstance(column, UntypedColumn) else name
             for name, column in zip(names, select.available, strict=True)
         ]
-        shape = f"WITH exportjobs_shape({', '.join(names)}) AS ({query}) SELECT * FROM exportjobs_shape"
-        tables, parts = self.split(query, {"select", "values"})
-        return f"{tables} SELECT {', '.join(cells)} FROM ({shape}) WHERE 0 UNION ALL {parts}"
-
-    def compare(self, expression: str, operator: str, operand: Value) -> str:
-        return super().compare(expression, "in" if operand.kind is Owner and operator == "eq" else operator, operand)
-
-    def among(self, value: Value, negated: bool = False) -> str:
-        """IN with a plain list would disregard an owner's cast and collation."""
-        if value.kind is not Owner or value.value == []:
-            return super().among(value, negated)
-        owners = value.value if isinstance(value.value, list) else [value.value]
-        rows = ", ".join(f"({self.bind(Value(owner, str))})" for owner in owners)
-        return f"COLLATE BINARY {'NOT ' * negated}IN (SELECT CAST(column1 AS TEXT) FROM (VALUES {rows}))"
+        return sqlite_subquery(super().subquery(select), has_reals, names, cells)
 
     def condition(self, select: Select, condition: Condition) -> str:
-        template = self.filters.template(condition, select.timezone)
-        if select.cell and condition.column.kind is Kind.TIMESTAMP:
-            template = _nearby_days(condition) + template
-        return template.replace("@", self.column(select, condition.column))
+        return self.filters.template(condition, select.timezone).replace("@", self.column(select, condition.column))
+
+    def by_code_point(self, expression: str) -> str:
+        return f"{expression} COLLATE BINARY"
+
+    def matches(self, expression: str, pattern: TextPattern) -> str:
+        return f"(typeof({expression}) = 'text' AND {expression} GLOB {self.bind(Value(pattern.glob(), str))})"
 
     def sort_key(self, select: Select, column: SourceColumn) -> str:
         return self.filters.sort_key(column, select.timezone).replace("@", self.column(select, column))
 
-    def _has_collations(self) -> bool:
-        """Whether a table or a view in any attached file names a collation."""
-        files = [name.decode() for _, name, _ in self._connection.execute("PRAGMA database_list").fetchall()]
-        query = "SELECT 1 FROM {}.sqlite_master WHERE type <> 'index' AND sql LIKE '%collate%' LIMIT 1"
-        return any(self._connection.execute(query.format(SQLITE.quote(file))).fetchall() for file in files)
-
     def _mark(self, value: Value) -> str:
         mark = f"\0{len(self._values)}\0"
         self._values.append(_stored(value.value))
+        if value.kind is datetime and value.zones:
+            return f"({mark} COLLATE exportjobs_moments)"
         # The cast has a computed integer compared as text. A column of integers still compares by value.
         return f"(CAST({mark} AS TEXT) COLLATE BINARY)" if value.kind is Owner else mark
-
-
-def _nearby_days(condition: Condition) -> str:
-    """Return a looser test that lets a query go on using its index. An offset can move a cell by a day or two."""
-    _, operator, (moment, *_) = condition
-    if operator in ("ne", "in") or not 1 < moment.year < 9999:
-        return ""
-    first = "" if operator in ("lt", "lte") else (moment - timedelta(2)).date()
-    last = "~" if operator in ("gt", "gte") else (moment + timedelta(3)).date()
-    return f"(@ BETWEEN '{first}' AND '{last}' OR @ BETWEEN -9e999 AND 9e999) AND "
 
 
 def _stored(value: Any) -> Any:

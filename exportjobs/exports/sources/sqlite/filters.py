@@ -4,7 +4,7 @@ import base64
 import re
 import sqlite3
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -51,6 +51,7 @@ class Filters:
         self._bind, self._compare = bind, compare
         self.refusal: ExportJobsError | None = None  # Why a statement was stopped, which `sqlite3` would not say.
         connection.create_function("exportjobs_moment", 3, _moment, deterministic=True)
+        connection.create_collation("exportjobs_moments", _compare_moments)
         connection.create_function("exportjobs_refuse", 2, self._refuse)
 
     def sort_key(self, column: SourceColumn, timezone: str | None) -> str:
@@ -149,6 +150,22 @@ class Filters:
     def _refuse(self, field: str, complaint: str) -> None:
         self.refusal = invalid(field, complaint)
         raise self.refusal
+
+
+def nearby_days(condition: Condition) -> str:
+    """Return a looser test that lets a query go on using its index. An offset can move a cell by a day or two."""
+    _, operator, (moment, *_) = condition
+    if not 1 < moment.year < 9999:
+        return ""
+    first = "" if operator in ("lt", "lte") else (moment - timedelta(2)).date()
+    last = "~" if operator in ("gt", "gte") else (moment + timedelta(3)).date()
+    return f"(@ BETWEEN '{first}' AND '{last}' OR @ BETWEEN -9e999 AND 9e999) AND "
+
+
+def _compare_moments(left: str, right: str) -> int:
+    """The collation of a datetime param that stands inside a longer expression."""
+    left, right = _moment(left) or left, _moment(right) or right
+    return (left > right) - (left < right)
 
 
 def _moment(cell: Any, as_sqlite_reads: str | None = None, timezone: str | None = None) -> Any:

@@ -28,6 +28,7 @@ from exportjobs.exports.sources.sqlite.fetch import Packed, Scan, spool
 from exportjobs.exports.sources.sqlite.identity import find_identity
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.exports.sql.select import SQLITE, Relation, Select, Sql
+from exportjobs.exports.sql.subqueries import sqlite_without_rows
 from exportjobs.settings import sqlite_path
 from exportjobs.sqlite_locks import execute_when_free
 
@@ -202,11 +203,10 @@ class SqliteSession(Session):
         """A view calls `true` and `false` by their places, as `column1`. Only the query itself shows their names."""
         if not any(column.name == f"column{place}" for place, column in enumerate(columns, 1)):
             return columns
-        query, _ = self._sql.split(self._sql.relation(relation), {"limit"})
-        if "values" in self._sql.outer_words(query):  # which takes no LIMIT, and has such names of its own
+        if not (query := sqlite_without_rows(self._sql.relation(relation))):
             return columns
         with translated_errors():
-            names = [name for name, *_ in self._connection.execute(*self._sql.bound(f"{query} LIMIT 0")).description]
+            names = [name for name, *_ in self._connection.execute(*self._sql.bound(query)).description]
         pairs = zip(columns, names, strict=True)
         return [replace(column, name=name) if name.lower() in ("true", "false") else column for column, name in pairs]
 

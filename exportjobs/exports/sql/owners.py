@@ -1,0 +1,253 @@
+"""Keeping `:owner` and the trusted context exact, so that no owner gets another's rows.
+
+A database may take one owner for another in three ways: it reads `007` as 7, its collation holds `Ann` equal to `ann`,
+or it reads `_` as a wildcard. A plain comparison is replaced by one in which none of that can happen. Any other use
+runs as typed if it is known to be safe from all three, for this owner and these columns, and is refused otherwise.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+
+from exportjobs.errors import JobError
+from exportjobs.exports.model.conditions import Owner, Value
+from exportjobs.exports.sql.query import ARITHMETIC, MATCHERS, SIGNS, Edit, Query, either
+from exportjobs.exports.sql.reach import TEXTS, Holds, Meeting, Reach, Reaches
+from exportjobs.exports.sql.rules import Rules, refusal
+from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use
+
+TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
+NUMBER_TYPE = r"((un)?signed|(tiny|small|big)?int(eger|[248])?|decimal|numeric|real|double|float[48]?)\b[^[]*"
+# These read their arguments as text and as nothing else, and do not return them.
+TEXT_READERS = {"find_in_set", "instr", "locate", "strpos", "strcmp", "starts_with", "length", "char_length"}
+TEXT_READERS |= {"md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote", "json_contains", "json_overlaps"}
+COMPARING = SIGNS | {"in", "between", "case"}
+AGGREGATES = {"count", "sum", "avg", "min", "max"}
+# For each operator and function that takes a pattern, the characters that are not plain text in it.
+WILDCARDS = dict.fromkeys(MATCHERS | {"substring"}, r"[^\w@ -]") | {"glob": r"[*?[]", "similar": r"[^\w@ -]|_"}
+WILDCARDS |= dict.fromkeys(["like", "ilike", "~~", "~~*", "!~~", "!~~*", "json_search"], r"[%_\\]")
+WILDCARDS |= dict.fromkeys(["match", "against", "@@"], ".")  # A search for words has no exact form.
+WILDCARDS |= {"regexp_": r"[^\w@ -]", "jsonb_path_": r"[^\w@ -]"}
+ESCAPES = {"like": r"\\\g<0>", "ilike": r"\\\g<0>", "glob": r"[\g<0>]"}
+
+
+class Owners:
+    """The uses of owners in one query. `values` has the value at each position, and `bind` gives its SQL."""
+
+    def __init__(
+        self, query: Query, values: dict[int, Value], rules: Rules, reaches: Reaches, bind: Callable[[Value], str]
+    ) -> None:
+        self._query, self._values, self._rules, self._reaches, self._bind = query, values, rules, reaches, bind
+        self._plain: dict[range, Use] = {}
+
+    def edits(self, use: Use) -> Iterator[Edit]:
+        """Make this use exact, by edits or by changing its value, or raise `JobError` with a spelling that is."""
+        query, rules = self._query, self._rules
+        check = _Check(query, use, self._values[use.at], rules, self._reaches)
+        for cast in use.casts:
+            if re.fullmatch(NUMBER_TYPE, cast.type):
+                if (number := check.number()) is not None:
+                    yield cast.span, partial(self._number, number)
+                return
+            if check.is_text(cast) and rules.cast_drops_collation and "binary" not in cast.type:
+                yield cast.span, partial(self._enclosed, cast.operand)
+        if use.taker == "is null":
+            return
+        if (comparison := use.comparison) and check.is_plain(comparison):
+            self._plain[use.span] = use
+            if not rules.is_exact:
+                yield comparison.span, partial(self._exact, comparison)
+            return
+        if (escaped := check.wildcards()) is not None:
+            self._values[use.at] = Value(escaped, Owner)
+        if check.needs_exact_collation():
+            yield use.span, partial(self._collated, use)
+        if (number := check.numbers()) is not None:
+            self._values[use.at] = Value(number, int)
+
+    def _enclosed(self, span: range) -> str:
+        return f"({self._query.text(span)})"
+
+    def _collated(self, use: Use) -> str:
+        """A list stays without a type, so that it can meet an array of any type of text."""
+        text = self._query.text(use.span)
+        return self._rules.collated.format(text if self._values[use.at].many else self._rules.text_cast.format(text))
+
+    def _number(self, number: int) -> str:
+        return f"({self._bind(Value(number, int))})"
+
+    def _exact(self, comparison: Comparison) -> str:
+        left = comparison.left
+        tests = [test for right in comparison.rights for test in self._equalities(left, right)]
+        test = either(tests) if tests else "(1 = 0)"
+        if comparison.operator == "<=>":
+            sides = (f"({self._query.text(side)}) IS NOT NULL" for side in (left, *comparison.rights))
+            test = f"({test} AND {' AND '.join(sides)})"
+        return f" (NOT {test}) " if comparison.negated else f" {test} "
+
+    def _equalities(self, left: range, right: range) -> list[str]:
+        """Return conditions of which one holds if a side equals the other, or any item of it if it is a list."""
+        query, rules = self._query, self._rules
+        ours, other = (right, left) if right in self._plain else (left, right)
+        listed = self._values.get(other.start) if len(other) == 1 else None
+        others = [query.text(other)]
+        if listed and listed.many:
+            others = [self._bind(listed._replace(value=item, many=False)) for item in listed.items]
+        if not (use := self._plain.get(ours)):  # Text in a list beside an owner is an owner too, as `'public'` is.
+            if len(right) == 1 and (text := re.fullmatch(r"'([^'\\]*)'", query.typed[right.start])):
+                return [rules.is_one_of(f"({query.text(left)})", [text[1]])]
+            return [f"({query.text(left)}) = ({each})" for each in others]
+        if use.carriers:
+            return [rules.equals_text(f"({each})", f"({query.text(ours)})") for each in others]
+        return [rules.is_one_of(f"({each})", [*map(str, self._values[use.at].items)]) for each in others]
+
+
+class _Check:
+    """The questions about one use. Each method raises `JobError` if the answer is that it may be inexact."""
+
+    def __init__(self, query: Query, use: Use, value: Value, rules: Rules, reaches: Reaches) -> None:
+        self._query, self._use, self._value, self._rules, self._reaches = query, use, value, rules, reaches
+        self._name, self._owners = query.typed[use.at], [*map(str, value.items)]
+        self._has_text_cast = use.taker == "collate" or any(re.fullmatch(TEXT_TYPE, cast.type) for cast in use.casts)
+        self._has_own_rules = any(cast.type in rules.own_casts for cast in use.casts)
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return self._reaches.of(self._use)
+
+    def is_plain(self, comparison: Comparison) -> bool:
+        use, is_list = self._use, self._value.many
+        if is_list and (comparison.operator != "in" or use.span == comparison.left or use.carriers):
+            return False
+        return comparison.operator in ("=", "<=>", "in") and all(map(self.is_text, use.casts))
+
+    def is_text(self, cast: Cast) -> bool:
+        if not (found := re.fullmatch(TEXT_TYPE, cast.type)):
+            return False
+        size = found["size"] or (self._rules.has_strict_types and cast.type in ("char", "character"))
+        if size and any(len(owner.encode() if "binary" in cast.type else owner) > int(size) for owner in self._owners):
+            raise self._refusal("cut {} short", f"write {self._rules.text_cast.format(self._name)}")
+        return True
+
+    def number(self) -> int | None:
+        """Return the number to put in place of a cast, which could wrap around. A cast reads `007` as 7."""
+        if self._use.carriers & CUTTERS:  # The query takes the owner apart by its own rules.
+            return None
+        if self._value.many or not Owner.is_integer(self._owners[0]):
+            message = f"the dataset's query casts {self._name} to a number, and its value does not fit the type"
+            raise JobError(message, code="invalid_request")
+        return None if self._rules.has_strict_types or self._use.carriers else int(self._owners[0])
+
+    def wildcards(self) -> str | None:
+        """Return the owner with its wildcards escaped, if it is plainly a part of a pattern."""
+        query, use, rules = self._query, self._use, self._rules
+        if use.taker in COMPARING | TEXT_READERS or not any(map(_wildcards_of, query.words)):
+            return None
+        places = list(query.items(query.term(use.span))) if use.taker in MATCHERS else self._reach.places
+        words = {query.words[at] for at in places}
+        has_case = any(re.search("[A-Za-z]", owner) for owner in self._owners)
+        if "like" in words and has_case and not use.carriers & {"lower", "upper"} and rules.like_ignores_case:
+            cure = f"write GLOB in place of LIKE, as in path GLOB {self._name} || '/*'"
+            raise self._refusal("ignore the letter case of {}", cure)
+        if use.taker in MATCHERS and query.term(use.span).start == use.span.start:  # It is the text that is searched.
+            return None
+        patterns = [pattern for word in words if (pattern := _wildcards_of(word))]
+        patterns += [_escape_of(query.typed[at]) for at in places if query.word(at - 1) == "escape"]
+        if not any(re.search(pattern, owner) for pattern in patterns for owner in self._owners):
+            return None
+        can_escape = use.taker in ESCAPES and (use.taker == "glob" or rules.like_has_escapes)
+        if can_escape and not use.carriers & CUTTERS and not self._value.many:
+            return re.sub(WILDCARDS[use.taker], ESCAPES[use.taker], self._owners[0])
+        raise self._refusal("read a character of {} as a wildcard", f"write {rules.prefix_test.format(self._name)}")
+
+    def needs_exact_collation(self) -> bool:
+        """Whether the owner meets a column with a loose collation, which a collation of its own would overrule."""
+        rules, use = self._rules, self._use
+        if self._has_own_rules or use.taker == "collate" or rules.is_exact:
+            return False
+        if use.taker in rules.exact_takers and all(map(self.is_text, use.casts)):
+            return False
+        loose = [meeting for meeting in self._reach.meetings if self._is_loose(meeting)]
+        if not (names := sorted({each.column.name for each in loose if not self._can_overrule(each)})):
+            return bool(loose)
+        plain = f"{names[0]} {'in' if self._value.many else '='} {self._name}"
+        exact = " and ".join(f"{rules.exact_column.format(name)} in place of {name}" for name in names)
+        raise self._refusal(
+            "ignore the letter case or the spaces of {}", f"compare it plainly, as in {plain}, or write {exact}"
+        )
+
+    def numbers(self) -> int | None:
+        """Return the owner as a number, if only that is exact and it meets nothing else."""
+        query, use, rules = self._query, self._use, self._rules
+        is_sum = use.taker == "+" and not rules.has_strict_types
+        is_misread = any(rules.misreads(owner) or (is_sum and not Owner.is_integer(owner)) for owner in self._owners)
+        is_integer = not self._value.many and Owner.is_integer(self._owners[0])
+        if not (is_misread or (is_integer and rules.keeps_text_from_numbers)):
+            return None
+        if self._has_own_rules or use.taker.split()[0] in TEXT_READERS | WILDCARDS.keys() | {"json_each"}:
+            return None
+        reach = self._reach
+        holds = {each.column.holds for each in reach.meetings if not (each.use and _is_read_as_text(each.use))}
+        words = [query.words[at] for at in reach.places if at not in use.span]
+        is_simple = reach.is_local and self._calls() <= CARRIERS | AGGREGATES | TEXT_READERS | {"nullif"}
+        if is_simple and is_integer and holds == {Holds.EXACT_NUMBER} and not _is_read_as_text(use):
+            return int(self._owners[0])
+        if not is_misread:
+            return None
+        has_numbers = any(
+            word[0].isdigit() or word[0] in ":@" or word in ARITHMETIC | {"true", "false"}
+            for word in words
+            if word != self._name.lower()
+        )
+        is_declared = self._has_text_cast and not is_sum and not (is_simple and holds and not holds & TEXTS)
+        if is_declared or (is_simple and holds <= TEXTS and not has_numbers):
+            return None
+        number, text = rules.number_cast.format(self._name), rules.text_cast.format(self._name)
+        cure = f"write {number} if it meets numbers, or {text} if it meets text"
+        raise self._refusal(
+            "take {} for another owner's number", f"write column in {self._name}" if self._value.many else cure
+        )
+
+    def _calls(self) -> set[str]:
+        return {self._query.function(at) for at in self._reach.places} - {"", "cast"}
+
+    def _is_loose(self, meeting: Meeting) -> bool:
+        column, use = meeting
+        casts = [cast.type for cast in use.casts] if use else []
+        if column.holds is Holds.CASELESS_TEXT and not any(re.match(TEXT_TYPE, cast) for cast in casts):
+            return True
+        if use and ("binary" in casts or (use.taker == "collate" and self._collation(use) in ("binary", '"c"'))):
+            return False
+        return any(self._rules.confuses(column, owner) for owner in self._owners)
+
+    def _can_overrule(self, meeting: Meeting) -> bool:
+        """A collation does not pass through a subquery. Beside text, `citext` is text, but not for a pattern."""
+        column, use = meeting
+        if not self._rules.collated or (self._value.many and self._use.taker == "in"):
+            return False
+        if column.has_loose_collation and (self._use.taker == "select" or not self._reach.is_local):
+            return False
+        if column.holds is not Holds.CASELESS_TEXT:
+            return True
+        has_patterns = any(_wildcards_of(self._query.words[at]) for at in self._reach.places)
+        return not self._value.many and (not has_patterns or bool(use and use.taker in COMPARING))
+
+    def _collation(self, use: Use) -> str:
+        return self._query.word(use.span.stop + 1)
+
+    def _refusal(self, danger: str, cure: str) -> JobError:
+        danger = danger.format(self._name)
+        return refusal(f"the database might {danger} where this dataset's query uses it; there, {cure}")
+
+
+def _wildcards_of(word: str) -> str:
+    return WILDCARDS.get(word) or WILDCARDS.get(re.sub(r"^(regexp_|jsonb_path_).*", r"\1", word), "")
+
+
+def _escape_of(token: str) -> str:
+    """Return a pattern for the character that follows ESCAPE, or for any character if that is not a plain string."""
+    return re.escape(token[1]) if re.fullmatch(r"'[^'].?'", token) else "."
+
+
+def _is_read_as_text(use: Use) -> bool:
+    return any(re.fullmatch(TEXT_TYPE, cast.type) for cast in use.casts) or bool(use.carriers - {"coalesce", "ifnull"})
