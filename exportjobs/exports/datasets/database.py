@@ -14,7 +14,7 @@ from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_name
 from exportjobs.exports.model.columns import SourceColumn, column_named, unique_names
 from exportjobs.exports.model.defaults import with_host_zone
 from exportjobs.exports.model.operands import condition
-from exportjobs.exports.model.passthrough import can_pass_through
+from exportjobs.exports.model.passthrough import can_pass_through, wants_native_times
 from exportjobs.exports.model.request import ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
@@ -161,8 +161,7 @@ class DatabaseDataset(Dataset):
             raise bad_query("the dataset has no columns, so there is nothing to export")
         dialect = self.dialect_of(relation)
         select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
-        has_types = bool(self.types)
-        select = replace(select, for_csv=can_pass_through(request, select.columns, self.source_timezone, has_types))
+        select = self._in_best_form(select, request)
         if self._changes:
             self._changes.column(columns, dialect)
         if self.resume_by:
@@ -196,6 +195,16 @@ class DatabaseDataset(Dataset):
         )
         chosen = tuple(offered[name] for name in request.columns or offered)
         return Select(relation, available, chosen, where, timezone=self.source_timezone)
+
+    def _in_best_form(self, select: Select, request: ExportRequest) -> Select:
+        """Return the statement with the hints by which a database sends its values as this export needs them."""
+        keys = [column for column, _ in select.order] if self.resume_by else []
+        return replace(
+            select,
+            for_csv=can_pass_through(request, select.columns, self.source_timezone, bool(self.types), keys),
+            csv_timezone=request.options.timezone,
+            native_times=wants_native_times(request, self.source_timezone),
+        )
 
     def _offered(self, available: Sequence[SourceColumn]) -> dict[str, SourceColumn]:
         """Return the columns that requests may use: the declared ones, or all if none are declared."""

@@ -13,13 +13,14 @@ class Format:
     compressible: bool = False  # A request may ask for gzip or zstd around it.
     resumable: bool = True  # Its writer has `checkpoint`.
     typed: bool = False  # A column has one type in the whole file, so a late value can make a second pass necessary.
+    writes_times_as_text: bool = True
 
 
 FORMATS = {
     "csv": Format("csv:CsvWriter", "csv", compressible=True),
     "jsonl": Format("jsonl:JsonLinesWriter", "jsonl", compressible=True),
-    "parquet": Format("parquet.writer:ParquetWriter", "parquet", typed=True),
-    "xlsx": Format("xlsx.writer:XlsxWriter", "xlsx", resumable=False),
+    "parquet": Format("parquet.writer:ParquetWriter", "parquet", typed=True, writes_times_as_text=False),
+    "xlsx": Format("xlsx.writer:XlsxWriter", "xlsx", resumable=False, writes_times_as_text=False),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
 

@@ -13,7 +13,7 @@ from exportjobs.exports.model.frames import Frame
 
 @dataclass(frozen=True)
 class Lines:
-    """Rows just as the CSV writer would write them with its default options, but for formulas."""
+    """Rows just as the CSV writer would write them for this export, but for formulas."""
 
     data: bytes
     count: int

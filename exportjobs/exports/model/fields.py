@@ -2,7 +2,7 @@
 
 from calendar import isleap
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from functools import cache
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ class Field(NamedTuple):
 
     def native(self) -> pl.Expr:
         """The native form of each value; null where that cannot hold it."""
-        return self.value if self.is_native else _native_form(self.value, self.column)
+        return self.value if self.is_native else native_form(self.value, self.column)
 
 
 def unpack(frame: Frame) -> tuple[pl.DataFrame, list[Field]]:
@@ -143,14 +143,30 @@ def _calendar_shifts() -> pl.Series:
     return pl.Series([date(year, 1, 1) - known[calendar(year)] for year in range(LAST_KNOWN_YEAR, 10_000)])
 
 
+def offset_text(seconds: pl.Expr) -> pl.Expr:
+    """The text of an offset from UTC, such as `+01:00`. Only some old offsets have seconds, which then follow."""
+    size = seconds.abs()
+    minutes, rest = _offset_texts()
+    sign = pl.when(seconds < 0).then(pl.lit("-")).otherwise(pl.lit("+"))
+    return pl.concat_str(sign, pl.lit(minutes).gather(size // 60), pl.lit(rest).gather(size % 60))
+
+
+@cache
+def _offset_texts() -> tuple[pl.Series, pl.Series]:
+    minutes = [f"{hour:02}:{minute:02}" for hour in range(24) for minute in range(60)]
+    return pl.Series(minutes), pl.Series(["", *(f":{second:02}" for second in range(1, 60))])
+
+
 def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:
-    clock, in_utc = pl.field("clock"), text_form(pl.field("instant"), Kind.TIMESTAMPTZ)
-    offset = pl.field("alike").dt.to_string("%::z").str.strip_suffix(":00")  # `%:z` would round an old one's seconds.
-    text = pl.when(clock.dt.year().is_between(1, 9999)).then(text_form(clock, Kind.TIMESTAMP) + offset)
-    return in_zone(instant, timezone).struct.with_fields(text=text.otherwise(in_utc)).struct.field("text")
+    """A time that the zone would move out of the years 1 to 9999 stays in UTC."""
+    clock, in_utc = pl.field("clock"), pl.field("instant").dt.replace_time_zone(None)
+    shown = pl.when(clock.is_between(datetime.min, datetime.max)).then(clock).otherwise(in_utc)
+    text = text_form(clock, Kind.TIMESTAMP) + offset_text((clock - in_utc).dt.total_seconds())
+    return in_zone(instant, timezone).struct.with_fields(clock=shown).struct.with_fields(text=text).struct.field("text")
 
 
-def _native_form(text: pl.Expr, column: SourceColumn) -> pl.Expr:
+def native_form(text: pl.Expr, column: SourceColumn) -> pl.Expr:
+    """From the text form."""
     match column.kind:
         case Kind.INTEGER:
             return text.cast(pl.UInt64 if column.unsigned else pl.Int64, strict=False)
@@ -167,7 +183,7 @@ def _native_form(text: pl.Expr, column: SourceColumn) -> pl.Expr:
             padded = text.str.pad_end(20, ".").str.pad_end(26, "0")
             return padded.str.to_datetime("%Y-%m-%dT%H:%M:%S.%6f", time_unit="us", strict=False, cache=False)
         case Kind.TIMESTAMPTZ:
-            naive = _native_form(text.str.strip_suffix(UTC_SUFFIX), SourceColumn(column.name, Kind.TIMESTAMP))
+            naive = native_form(text.str.strip_suffix(UTC_SUFFIX), SourceColumn(column.name, Kind.TIMESTAMP))
             return naive.dt.replace_time_zone("UTC")
         case Kind.BYTES:
             return text.str.decode("base64")

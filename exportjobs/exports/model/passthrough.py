@@ -1,7 +1,8 @@
-"""The one decision on whether a database's own CSV may go to the file unparsed, which halves an export's CPU time."""
+"""The one decision on the form in which a database sends its rows. Its own CSV, unparsed, halves our CPU time."""
 
 from collections.abc import Sequence
 
+from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.options import Options
 from exportjobs.exports.model.request import ExportRequest
@@ -12,13 +13,18 @@ _DEFAULTS = Options()
 
 
 def can_pass_through(
-    request: ExportRequest, columns: Sequence[SourceColumn], source_timezone: str | None, has_declared_types: bool
+    request: ExportRequest,
+    columns: Sequence[SourceColumn],
+    source_timezone: str | None,
+    has_declared_types: bool,
+    keys: Sequence[SourceColumn] = (),
 ) -> bool:
     """Whether the export wants each row exactly as PostgreSQL's COPY can write it."""
     options, kinds = request.options, {column.kind for column in columns}
     given = {name for name in options.__struct_fields__ if getattr(options, name) != getattr(_DEFAULTS, name)}
-    moves_times = (options.timezone != "UTC" and Kind.TIMESTAMPTZ in kinds) or (
-        bool(source_timezone or options.timezone != "UTC") and Kind.TIMESTAMP in kinds
+    # Only we can settle an hour that the source's zone repeats or skips, and a key must be read as it is stored.
+    moves_times = (source_timezone not in (None, "UTC") and Kind.TIMESTAMP in kinds) or (
+        source_timezone and any(key.kind is Kind.TIMESTAMP for key in keys)
     )
     return (
         request.format == "csv"
@@ -28,3 +34,9 @@ def can_pass_through(
         and Kind.BYTES not in kinds  # COPY writes bytes as hex, and a file has base64.
         and len(columns) > 2  # A narrower row may need quotes so that it does not read as COPY's end mark.
     )
+
+
+def wants_native_times(request: ExportRequest, source_timezone: str | None) -> bool:
+    """Whether the export computes with its timestamps, so that their text would only have to be parsed."""
+    moves_times = request.options.timezone != "UTC" or source_timezone not in (None, "UTC")
+    return moves_times or not FORMATS[request.format].writes_times_as_text

@@ -48,7 +48,8 @@ def zoned_rows(ctx: Context, rows: Rows, source_timezone: str | None, timezone: 
             if names and source_timezone:
                 frame = _zoned(ctx, frame, names, source_timezone)
             elif names:
-                count = sum(frame.values[name].count() for name in names)
+                stamps = frame.only([at for at, column in enumerate(frame.columns) if column.name in names])
+                count = sum(series.count() for series in stamps.values)
                 ctx.warn("timezone_not_applied", NOT_MOVED.format(timezone), count)
             yield frame
 

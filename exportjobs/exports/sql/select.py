@@ -58,6 +58,8 @@ class Select:
     offset: int | None = None
     is_one_block: bool = False  # a hint that the rows are a range of a key, sized to fill about one block
     for_csv: bool = False  # The answer of `can_pass_through`.
+    csv_timezone: str = "UTC"  # With `for_csv`, the zone in which the file has its times.
+    native_times: bool = False  # A hint that timestamps will be computed with, and not written as they come.
     pages: Pages | None = None
     timezone: str | None = None  # of the timestamps that are stored with none, if it is known
     requested_keys: int = 0  # So many of the first keys in `order` are a request's, which every source sorts alike.

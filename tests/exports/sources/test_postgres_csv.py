@@ -15,6 +15,7 @@ from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.options import Options
 from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.sources.postgres import decode as frames
+from exportjobs.exports.sources.postgres.times import Form
 from tests.support.databases import Database
 
 TEXT = st.text(st.sampled_from('",\r\n\t\\.N =+-@1(aé'), max_size=5)
@@ -67,7 +68,7 @@ def quoted(text):
 def frame_of(rows):
     data = "".join(",".join(map(quoted, row)) + "\n" for row in rows).encode()
     return frames.decode(
-        tuple(SourceColumn(name, Kind.TEXT) for name in "abc"), bytearray(data), len(rows), "utf-8", True
+        tuple(SourceColumn(name, Kind.TEXT) for name in "abc"), bytearray(data), len(rows), "utf-8", Form.CSV
     )
 
 
@@ -96,7 +97,7 @@ def test_unparsed_rows_can_be_cut_and_copied(rows, start, length):
         ({}, {}, False),
         ({"resume_by": "id"}, {"compression": "gzip"}, False),
         ({"resume_by": "id"}, {"columns": ["at", "n", "flag"]}, True),
-        ({}, {"options": {"timezone": "Europe/Paris"}}, True),
+        ({}, {"options": {"timezone": "Europe/Paris"}}, False),
         ({}, {"options": {"delimiter": ";"}}, True),
         ({"columns": ["id", "at", Column("n", type="decimal(9,1)")]}, {}, True),
     ],

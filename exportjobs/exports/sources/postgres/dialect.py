@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from uuid import UUID
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.model.text_patterns import TextPattern
 from exportjobs.exports.sources.postgres.owners import PostgresRules
 from exportjobs.exports.sources.postgres.pages import with_clause
@@ -26,16 +26,6 @@ class PostgresSql(Sql):
     def value(self, select: Select, column: SourceColumn) -> str:
         name = self.column(select, column)
         return column.template.format(name) if isinstance(column, CastColumn) else name
-
-    def final_text(self, select: Select, column: SourceColumn) -> str:
-        """Return the SQL for a value's text as a CSV file has it. Bytes have none."""
-        value = self.value(select, column)
-        if column.kind is Kind.BOOLEAN:
-            return f"{value}::text"
-        if column.kind not in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
-            return value
-        iso = f"replace({value}::text, ' ', 'T')" + " || ':00'" * (column.kind is Kind.TIMESTAMPTZ)
-        return f"CASE WHEN {value} >= '0001-01-01' AND {value} < '10000-01-01' THEN {iso} ELSE {value}::text END"
 
     def source(self, select: Select) -> tuple[str, str]:
         prefix, source = super().source(select)
