@@ -1,19 +1,20 @@
 """The methods of `Manager` that read and change stored jobs. They need no workers."""
 
 import builtins
+import contextlib
 import math
 import time
 from typing import Any, BinaryIO
 
 from exportjobs import webhooks
-from exportjobs.errors import ConfigError, InvalidRequest, JobNotFound, WrongState
+from exportjobs.errors import ConfigError, InvalidRequest, JobNotFound, Unavailable, WrongState
 from exportjobs.job import Canceler, Job
 from exportjobs.results import links
 from exportjobs.results.files import Files
 from exportjobs.settings import CENTURY, Settings
-from exportjobs.store import Record, Store, finish, follow_ups, read, retention
+from exportjobs.store import Record, Store, finish, follow_ups, read, retention, runs
 from exportjobs.store.cache import LAG
-from exportjobs.store.rows import Planned
+from exportjobs.store.rows import Planned, StoredFile
 from exportjobs.tasks.host_tests import TestStore
 from exportjobs.tasks.submission import owner_name
 from exportjobs.upkeep import Upkeep
@@ -92,7 +93,16 @@ class JobAccess:
 
     def open(self, job_id: str, name: str | None = None) -> BinaryIO:
         """Open the job's file for reading, or the one of its parts that has this name."""
-        return self.files.open(self.record(job_id).available_file(name))
+        job = self.record(job_id)
+        opened = self.files.open(file := job.available_file(name))
+        self.note_taken(job, file)
+        return opened
+
+    def note_taken(self, job: Record, file: StoredFile | None) -> None:
+        """Let a schedule's cursor move past one of a job's files, or with None, past all of them."""
+        if job.schedule and job.next_since:
+            with contextlib.suppress(Unavailable):  # The next run then repeats these rows, which loses nothing.
+                self.store.write(lambda tx: runs.record_opened(tx, job, file))
 
     def link(self, job_id: str, ttl: float | None = None, *, name: str | None = None) -> str:
         """A signed link to the job's file, or to its part of that `name`, which lasts `ttl` seconds or `link_ttl`."""

@@ -1,14 +1,13 @@
 """The methods of `Manager` that declare what can run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.settings import Settings
 from exportjobs.tasks.follow_up import Hook
 from exportjobs.tasks.registry import Around, Registry
-from exportjobs.tasks.schedule import Schedule
-from exportjobs.tasks.submission import Submission
+from exportjobs.tasks.schedule import ForEach, Schedule
 from exportjobs.tasks.task import FunctionOptions, FunctionTask, Task
 from exportjobs.upkeep import Upkeep
 
@@ -66,14 +65,20 @@ class Declarations:
         *,
         owner: str | int | None = None,
         context: Mapping[str, Any] | None = None,
-        timezone: str = "UTC",
+        timezone: str | None = None,
         priority: int | None = None,
         incremental: bool = False,
+        deliver_to: str | Sequence[str] | None = None,
+        for_each: ForEach | None = None,
     ) -> None:
-        """Submit a job at each tick of a cron line, however many processes run. The task must be registered first."""
+        """Submit a job at each tick of a cron line, or with `for_each`, a job for each item that it gives.
+
+        The task and any destination must be declared first. The line is in UTC unless `timezone` is given, which is
+        then also the jobs' default zone.
+        """
+        common = {"params": params, "owner": owner, "context": context, "priority": priority, "deliver_to": deliver_to}
         try:
-            submission = Submission(task, params, owner, context, priority=priority)
-            schedule = Schedule(name, cron, timezone, submission, incremental)
+            schedule = Schedule(name, cron, timezone, task, common, for_each, incremental)
             schedule.check(self.registry, self.settings)
             self.registry.add_schedule(schedule)
         except (ConfigError, InvalidRequest) as error:

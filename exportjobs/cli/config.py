@@ -64,9 +64,11 @@ class _Schedule(msgspec.Struct):
     params: dict[str, Any] = {}
     owner: str | int | None = None
     context: dict[str, Any] | None = None
-    timezone: str = "UTC"
+    timezone: str | None = None
     priority: int | None = None
     incremental: bool = False
+    deliver_to: str | list[str] | None = None
+    for_each: list[dict[str, Any]] | None = None
 
 
 class _Bundle(_Options):

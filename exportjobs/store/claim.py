@@ -81,6 +81,7 @@ class Claim(NamedTuple):
     more: bool  # whether other jobs seemed to be waiting
 
 
+_Rank = tuple[int, bool]  # a priority, and whether schedules made the jobs
 Lanes = dict[Waiting, str | None]  # some kinds, each with its lane
 
 
@@ -105,7 +106,8 @@ class Claimer:
     ) -> None:
         self._lanes, self._owner_workers = settings.lanes, settings.owner_workers
         self._runnable, self._safe = runnable, safe
-        self._groups: dict[int, tuple[str, int]] = {}  # by priority: the group's first owner, and the claims it has had
+        self._groups: dict[_Rank, tuple[str, int]] = {}  # the first owner of the present group, and its claims so far
+        self._schedules_turn = False  # whether a schedule's job comes before another of the same priority
 
     def sees_work(self, reader: Reader) -> bool:
         """Whether a claim is worth trying. This takes no lock."""
@@ -136,6 +138,7 @@ class Claimer:
                 continue
             if rows := tx.run(_oldest(tx.database.pack, tx.database.skip_locked, count), [waiting.text, owner]):
                 assert waiting.kind
+                self._schedules_turn = not waiting.kind.by_schedule
                 task, more = waiting.kind.task, waiting.several or len(kinds) > 1
                 found = [text.split("\n", 2) for (text,) in rows]  # Our JSON has no line breaks.
                 jobs = _start(tx, [unpack_job(packed) for packed, *_ in found], worker, lane)
@@ -157,7 +160,9 @@ class Claimer:
             running = running_by(reader, "lane")
             full = {lane for lane, limit in self._lanes.items() if running.get(lane, 0) >= limit}
             lanes = {waiting: lane for waiting, lane in lanes.items() if lane not in full}
-        for _, group in itertools.groupby(sorted(self._safe(lanes), key=_priority, reverse=True), _priority):
+        turn = self._schedules_turn
+        in_order = sorted(self._safe(lanes), key=lambda each: (-_rank(each)[0], _rank(each)[1] != turn))
+        for _, group in itertools.groupby(in_order, _rank):
             equals = {waiting.text: waiting for waiting in group}
             for text, owner in self._fairest_first(reader, equals, advance):
                 yield equals[text], lanes[equals[text]], owner
@@ -168,16 +173,16 @@ class Claimer:
         if first.only_owner is not None and not others and not self._owner_workers:
             return [(first.text, first.only_owner)]
         statement, limit = _OWNERS.format(items=reader.database.items), self._owner_workers or float("inf")
-        start, claims = self._groups.get(_priority(first), ("", 0))
+        start, claims = self._groups.get(_rank(first), ("", 0))
         rows = reader.run(statement, [start, reader.database.many(kinds)])
         if start and not rows:
             start, claims, rows = "", 0, reader.run(statement, ["", reader.database.many(kinds)])
         found = [(text, owner) for text, owner, _, _, running, _ in rows if running < limit or not owner]
         # A group has as many claims as it has owners, so that those of a small group get no more than the others.
         if not found or (advance and claims + 1 >= rows[0][3]):
-            self._groups[_priority(first)] = (rows and rows[0][2]) or "", 0
+            self._groups[_rank(first)] = (rows and rows[0][2]) or "", 0
         elif advance:  # A mere look runs beside the claims, and must not write back what they have changed since.
-            self._groups[_priority(first)] = start, claims + 1
+            self._groups[_rank(first)] = start, claims + 1
         return found
 
 
@@ -186,8 +191,8 @@ def _oldest(pack: str, lock: str, count: int) -> str:
     return _OLDEST.format(job=pack.format(JOB_COLUMNS), lock=lock, count=count)
 
 
-def _priority(waiting: Waiting) -> int:
-    return waiting.kind.priority if waiting.kind else 0
+def _rank(waiting: Waiting) -> _Rank:
+    return (waiting.kind.priority, waiting.kind.by_schedule) if waiting.kind else (0, False)
 
 
 def _has_room(tx: Transaction, column: str, name: str | None, limit: int | None) -> bool:

@@ -14,7 +14,8 @@ from exportjobs.store.transaction import Reader, Transaction
 
 BUCKETS = (0.01, 0.1, 1, 10, 60, 600, 3600, float("inf"))  # the histograms' upper bounds, in seconds
 WAITING = "queued"
-WAITING_TOTAL = f"(SELECT CAST(coalesce(sum(value), 0) AS BIGINT) FROM exportjobs_counters WHERE name = '{WAITING}')"
+BY_SCHEDULES = "queued by schedules"  # These are among the waiting jobs, but count against no limit.
+FROM_CALLERS = "schedule IS NULL"  # a test for `count_rows`
 
 _ROWS_AT_ONCE = 300
 
@@ -37,20 +38,34 @@ def totals(reader: Reader) -> dict[str, int]:
     return dict(reader.run("SELECT name, CAST(sum(value) AS BIGINT) FROM exportjobs_counters GROUP BY name"))
 
 
-def waiting(reader: Reader) -> int:
-    return int(reader.run(f"SELECT {WAITING_TOTAL}")[0][0])
+def add_waiting(tx: Transaction, schedule: str | None, count: int) -> None:
+    tx.counts[WAITING] += count
+    if schedule:
+        tx.counts[BY_SCHEDULES] += count
 
 
-def count_rows(status: str, most: int = 2**62) -> str:
-    """An expression for how many jobs have that status, which stops counting at `most`."""
-    return f"(SELECT count(*) FROM (SELECT 1 FROM exportjobs_jobs WHERE {having_status(status)} LIMIT {most}) AS jobs)"
+def waiting(reader: Reader, name: str = WAITING) -> int:
+    return int(reader.run(f"SELECT {total(name)}")[0][0])
+
+
+def total(name: str) -> str:
+    """An expression for the value of one of this module's counters."""
+    return f"(SELECT CAST(coalesce(sum(value), 0) AS BIGINT) FROM exportjobs_counters WHERE name = '{name}')"
+
+
+def count_rows(status: str, most: int = 2**62, test: str = "1 = 1") -> str:
+    """An expression for how many jobs have that status and pass the test, which stops counting at `most`."""
+    jobs = f"SELECT 1 FROM exportjobs_jobs WHERE {test} AND {having_status(status)} LIMIT {most}"
+    return f"(SELECT count(*) FROM ({jobs}) AS jobs)"
 
 
 def tidy(tx: Transaction) -> None:
     """Correct the count of waiting jobs, in case rows were changed by hand, and merge each counter's shards."""
     if not tx.try_lock("counters"):
         return
-    tx.counts[WAITING] = tx.run(f"SELECT {count_rows('queued')} + {count_rows('delayed')} - {WAITING_TOTAL}")[0][0]
+    for name, test in ((WAITING, "1 = 1"), (BY_SCHEDULES, f"NOT {FROM_CALLERS}")):
+        rows = " + ".join(count_rows(status, test=test) for status in ("queued", "delayed"))
+        tx.counts[name] = tx.run(f"SELECT {rows} - {total(name)}")[0][0]
     split = "SELECT name FROM exportjobs_counters GROUP BY name HAVING count(*) > 1"
     shards = f"SELECT name, shard, value FROM exportjobs_counters WHERE name IN ({split}) {tx.database.skip_locked}"
     for name, shard, value in tx.run(shards):

@@ -19,6 +19,9 @@ NOT_READY = "(status || '' = 'scheduled' OR status || '' = 'delayed')"
 _MOST_SHOWN = 64 << 10  # A longer request would weigh on every poll and list.
 _PROMOTED_AT_ONCE = 500
 _RUNNING = f"(SELECT worker, lane, owner FROM exportjobs_jobs WHERE {having_status('running')}) AS running"
+_TOTALS = (
+    f"SELECT {counters.total(counters.WAITING)} - {counters.total(counters.BY_SCHEDULES)}, count(*) FROM {_RUNNING}"
+)
 
 
 class NewJob(Struct, frozen=True):
@@ -81,7 +84,7 @@ def insert(tx: Transaction, job: NewJob) -> Job:
     if job.retry_of:
         tx.send_update("jobs", {"id": job.retry_of}, retried_as=job_id)
         tx.changed.add(job.retry_of)
-    tx.counts[counters.WAITING] += ready and is_due
+    counters.add_waiting(tx, job.schedule, ready and is_due)
     tx.state_changes.append(StateChange(job_id, job.owner, task, State.QUEUED, 0))
     return Job(
         job_id,
@@ -117,8 +120,8 @@ def promote(tx: Transaction) -> None:
 
 
 def waiting(tx: Transaction) -> int:
-    """How many jobs are waiting, by the counter."""
-    return tx.once(_totals)[0] + tx.counts[counters.WAITING]
+    """How many jobs take room in the queue, by the counters."""
+    return tx.once(_totals)[0] + tx.counts[counters.WAITING] - tx.counts[counters.BY_SCHEDULES]
 
 
 def not_promoted(tx: Transaction, owner: str | None, most: int) -> int:
@@ -137,8 +140,9 @@ def locks_held(tx: Transaction) -> int:
 def census(reader: Reader, worker: str, job: NewJob, most: int) -> tuple[int, int, int, int]:
     """From one snapshot of the rows: the waiting jobs, up to about `most`; then those that are running in that
     process, in the job's lane and for the job's owner."""
+    waiting = " + ".join(counters.count_rows(status, most, counters.FROM_CALLERS) for status in ("queued", "delayed"))
     counts = reader.run(
-        f"""SELECT {counters.count_rows("queued", most)} + {counters.count_rows("delayed", most)},
+        f"""SELECT {waiting},
             count(CASE WHEN worker = ? THEN 1 END), count(CASE WHEN lane = ? THEN 1 END),
             count(CASE WHEN owner = ? THEN 1 END)
         FROM {_RUNNING}""",
@@ -151,11 +155,12 @@ def owner_has(tx: Transaction, owner: str, count: int) -> bool:
     """Whether that many of an owner's jobs are waiting or running."""
     if waiting(tx) + tx.once(_totals)[1] < count:
         return False
-    part = "SELECT * FROM (SELECT 1 FROM exportjobs_jobs WHERE owner = ? AND status = ? ORDER BY stamp LIMIT ?) AS part"
+    jobs = f"SELECT 1 FROM exportjobs_jobs WHERE owner = ? AND status = ? AND {counters.FROM_CALLERS}"
+    part = f"SELECT * FROM ({jobs} ORDER BY stamp LIMIT ?) AS part"
     params = [value for status in ("delayed", "queued", "running") for value in (owner, status, count)]
     return bool(tx.run(f"SELECT count(*) FROM ({' UNION ALL '.join([part] * 3)}) AS jobs", params)[0][0] >= count)
 
 
 def _totals(tx: Transaction) -> tuple[int, int]:
-    """The waiting jobs and the running ones."""
-    return tx.run(f"SELECT {counters.WAITING_TOTAL}, count(*) FROM {_RUNNING}")[0]
+    """The waiting jobs that take room, and the running ones."""
+    return tx.run(_TOTALS)[0]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from exportjobs.job import TRANSITIONS, Canceler, Transition
-from exportjobs.store import counters, follow_ups, kept, schedules
+from exportjobs.store import counters, follow_ups, kept, runs
 from exportjobs.store.move import move, unchanged
 from exportjobs.store.rows import STATES, JobResult, JobRow, StoredFile, having_status, lock, select, to_json
 from exportjobs.store.transaction import Transaction
@@ -31,7 +31,7 @@ def succeed(
     changes: dict[str, Any] = {"percent": 100, "rows_done": rows}
     if files:
         changes |= {"files": to_json(files), "bytes": sum(file.bytes for file in files)}
-    if not _end(tx, job, Transition.SUCCEED, result, changes, if_also):
+    if not _end(tx, job, Transition.SUCCEED, result, changes, if_also, sum(not file.holds_keys for file in files)):
         return False
     if files:
         tx.counts[f"rows {job.task}"] += sum(file.rows or 0 for file in files if not file.holds_keys)
@@ -72,6 +72,7 @@ def _end(
     result: JobResult,
     changes: dict[str, Any],
     if_also: Mapping[str, Any] = {},
+    file_count: int = 0,
 ) -> bool:
     if job.token and "kept" not in if_also:
         kept.release(tx, job.id)
@@ -83,7 +84,8 @@ def _end(
     tx.counts[f"finished {state!s} {job.task}"] += 1
     if job.started:
         counters.observe(tx, "run", tx.now - job.started)
-    follow_ups.add(tx, job, has_files="files" in changes)
+    owed = follow_ups.add(tx, job, has_files=file_count > 0)
     if job.schedule:
-        schedules.record_end(tx, job, state, result.next_since)
+        is_sent = any(each.kind in runs.TAKING_KINDS for each in owed)
+        runs.record_end(tx, job.id, state, result.next_since, None if is_sent else file_count)
     return True

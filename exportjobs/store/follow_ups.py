@@ -72,27 +72,28 @@ def plan(tx: Transaction, job_id: str, planned: Planned) -> None:
         _insert(tx, job, [planned], has_files=bool(files))
 
 
-def add(tx: Transaction, job: JobRow, has_files: bool) -> None:
-    """The job has just ended. It also owes the hooks that the service has gained since it was accepted."""
+def add(tx: Transaction, job: JobRow, has_files: bool) -> list[Planned]:
+    """Record and return what a job that has just ended owes, including the hooks that are new since it was accepted."""
     webhook = [Planned(WEBHOOK, target=job.webhook_url)] if job.webhook_url else []
-    _insert(tx, job, webhook + with_hooks(tx, planned_in(job.planned)), has_files)
+    return _insert(tx, job, webhook + with_hooks(tx, planned_in(job.planned)), has_files)
 
 
-def _insert(tx: Transaction, job: JobRow, planned: list[Planned], has_files: bool) -> None:
-    for each in planned:
-        if has_files or not each.needs_file:
-            tx.insert(
-                "follow_ups",
-                job_id=job.id,
-                kind=each.kind,
-                name=each.name,
-                owner=job.owner,
-                target=each.target,
-                status="pending",
-                began=tx.now,
-                due=tx.now,
-            )
-            tx.added_follow_ups = True
+def _insert(tx: Transaction, job: JobRow, planned: list[Planned], has_files: bool) -> list[Planned]:
+    owed = [each for each in planned if has_files or not each.needs_file]
+    for each in owed:
+        tx.insert(
+            "follow_ups",
+            job_id=job.id,
+            kind=each.kind,
+            name=each.name,
+            owner=job.owner,
+            target=each.target,
+            status="pending",
+            began=tx.now,
+            due=tx.now,
+        )
+        tx.added_follow_ups = True
+    return owed
 
 
 def due(reader: Reader, known: Collection[handlers.Key], after: int = -1, most: int = 2**62) -> dict[Owed, int]:

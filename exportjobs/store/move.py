@@ -36,10 +36,10 @@ def move(
         tx.send_update("jobs", guard, **changes)
     elif not tx.update("jobs", guard, **changes):
         return False
-    tx.counts[counters.WAITING] += ((status in _WAITING) - (first.status in _WAITING)) * len(jobs)
     tx.made_ready += (status == "queued") * len(jobs)
     tx.changed.update(ids)
     for job in jobs:
+        counters.add_waiting(tx, job.schedule, (status in _WAITING) - (first.status in _WAITING))
         attempt = changes.get("attempt", job.attempt)
         tx.state_changes.append(StateChange(job.id, job.owner or None, job.task, state, attempt))
     return True

@@ -2,7 +2,7 @@
 
 from exportjobs.errors import JobNotFound
 from exportjobs.job import Canceler
-from exportjobs.store import read, trash
+from exportjobs.store import read, runs, trash
 from exportjobs.store.rows import lock
 from exportjobs.store.transaction import Reader, Transaction
 
@@ -10,16 +10,18 @@ from exportjobs.store.transaction import Reader, Transaction
 def prune(tx: Transaction, limit: int) -> int:
     """Remove up to `limit` jobs that have expired and owe no follow-up, and return how many that was."""
     old = tx.run(
-        f"""SELECT id, files FROM exportjobs_jobs WHERE expires <= ?
+        f"""SELECT id, files, schedule FROM exportjobs_jobs WHERE expires <= ?
             AND (SELECT max(due) FROM exportjobs_follow_ups WHERE job_id = id) IS NULL
         ORDER BY expires LIMIT ? {tx.database.skip_locked}""",
         [tx.now, limit],
     )
-    for job_id, files in old:
+    for job_id, files, _ in old:
         trash.add_keys(tx, job_id, [file.key for file in read.stored_files(files)])
         tx.changed.add(job_id)
+    if scheduled := [job_id for job_id, _, schedule in old if schedule]:
+        runs.before_pruning(tx, scheduled)
     if old:
-        ids = tx.database.many(job_id for job_id, _ in old)
+        ids = tx.database.many(job_id for job_id, *_ in old)
         for table, column in (("jobs", "id"), ("requests", "job_id"), ("follow_ups", "job_id")):
             tx.send(f"DELETE FROM exportjobs_{table} WHERE {column} {tx.database.among}", [ids])
     return len(old)

@@ -29,6 +29,7 @@ class JobKind(Struct, frozen=True, array_like=True):
     params: tuple[str, ...]  # the names that the request uses, which the worker's code must know
     priority: int
     risk: int = 0  # how strongly the job is suspected of killing its process
+    by_schedule: bool = False  # Such jobs take turns with all others, so that a large tick holds nobody up.
 
 
 class JobRow(Struct, frozen=True, array_like=True):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -26,9 +27,18 @@ class Code(Struct, frozen=True):
 
     tasks: dict[str, frozenset[str]] = {}  # each with the names of its params
     schedules: tuple[str, ...] = ()
+    definitions: dict[str, tuple[str, str, str]] = {}  # each schedule's cron line, zone and task
 
     def can_run(self, kind: JobKind) -> bool:
         return kind.task in self.tasks and self.tasks[kind.task].issuperset(kind.params)
+
+
+class Deployment(NamedTuple):
+    """The processes of the last day that have had the same code."""
+
+    code: Code
+    first_started: int
+    is_live: bool
 
 
 def renew(tx: Transaction, worker: Worker, code: Code, lease: int) -> None:
@@ -81,6 +91,13 @@ def current_code(reader: Reader) -> list[Code]:
     last = "SELECT id FROM exportjobs_workers WHERE threads > 0 ORDER BY started DESC LIMIT 1"
     runner = f"SELECT 1 FROM exportjobs_workers WHERE {_live(reader)} AND threads > 0"
     return _code(reader, f"WHERE {_live(reader)} OR (id = ({last}) AND NOT EXISTS ({runner}))")
+
+
+def deployments(reader: Reader) -> list[Deployment]:
+    statement = (
+        f"SELECT code, min(started), max(expires) > {reader.database.clock} FROM exportjobs_workers GROUP BY code"
+    )
+    return [Deployment(_decode(code), started, bool(is_live)) for code, started, is_live in reader.run(statement)]
 
 
 def orphans(reader: Reader, also_of: Iterable[str] = (), lock: str = "") -> list[JobRow]:

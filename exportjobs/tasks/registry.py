@@ -54,7 +54,8 @@ class Registry:
 
     def code(self) -> Code:
         tasks = {name: frozenset(task.params) for name, task in self.tasks.copy().items()}
-        return Code(tasks, tuple(self.schedules))
+        definitions = {name: schedule.definition for name, schedule in self.schedules.copy().items()}
+        return Code(tasks, tuple(definitions), definitions)
 
     def runnable(self, kinds: list[Waiting]) -> dict[Waiting, str | None]:
         """The kinds of job that this code can run, each with its lane. An unknown param is left for newer code."""

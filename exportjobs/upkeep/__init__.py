@@ -46,7 +46,8 @@ class Upkeep:
             timeouts.abandon_stuck()
             replace_stuck()
 
-        self.scheduler = Loop("scheduler", 1, Scheduler(settings, store, registry, log).step, log)
+        scheduler = Scheduler(settings, store, registry, log, is_stopping=lambda: lease.leaving)
+        self.scheduler = Loop("scheduler", 1, scheduler.step, log)
         self._sweeper = Loop("sweeper", 60, self._janitor.sweep, log)
         self._loops = [
             Loop("watcher", 0, watcher.step, log),

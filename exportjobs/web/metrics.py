@@ -60,6 +60,7 @@ def _gauges(jobs: Manager) -> Iterator[Metric]:
     live = workers.live(store)
     for name, meaning, value in (
         ("jobs_queued", "Jobs that are waiting.", counters.waiting(store)),
+        ("jobs_queued_by_schedules", "Waiting jobs that take no room.", counters.waiting(store, counters.BY_SCHEDULES)),
         ("jobs_running", "Jobs that are running.", sum(running_by(store, "worker").values())),
         ("oldest_wait_seconds", "The longest that a queued job has waited.", activity.oldest_wait(store, now)),
         ("queue_size", "How many jobs may wait.", jobs.settings.queue_size),
@@ -87,14 +88,16 @@ def _lanes(jobs: Manager) -> Iterator[Metric]:
 
 def _schedules(jobs: Manager) -> Iterator[Metric]:
     now, labels = jobs.store.now(), ["schedule"]
-    failing = GaugeMetricFamily("exportjobs_schedule_failing", "Whether its last run went wrong.", labels=labels)
+    failing = GaugeMetricFamily("exportjobs_schedule_failing", "Whether its tick or its job went wrong.", labels=labels)
     overdue = GaugeMetricFamily("exportjobs_schedule_overdue_seconds", "How late its next tick is.", labels=labels)
     skipped = CounterMetricFamily("exportjobs_schedule_skipped", "Ticks that made no job.", labels=labels)
+    untaken = GaugeMetricFamily("exportjobs_schedule_untaken_runs", "Runs that its cursor waits for.", labels=labels)
     for each in schedule_statuses(jobs.store, jobs.registry):
-        failing.add_metric([each.name], each.is_failing)
+        failing.add_metric([each.name], each.failing)
+        untaken.add_metric([each.name], each.untaken)
         overdue.add_metric([each.name], max(now - to_micros(each.next_run), 0) / SECOND)
         skipped.add_metric([each.name], each.skipped)
-    yield from (failing, overdue, skipped)
+    yield from (failing, overdue, skipped, untaken)
 
 
 def _counters(counts: Mapping[str, int]) -> Iterator[Metric]:

@@ -1,7 +1,7 @@
 """Schema version 3, as changes to version 2. Times are in microseconds since 1970.
 
-A process of version 2.0.0 that is still running can no longer renew its lease, claim a job or prune one, since each of
-those names a column or a table that is renamed here.
+A process of version 2.0.0 that is still running can no longer renew its lease, claim or prune a job, or tick, since
+each of those names a column or a table that is renamed here.
 """
 
 import re
@@ -21,6 +21,8 @@ COLUMNS = """
     ALTER TABLE exportjobs_jobs ADD COLUMN sealed TEXT CHECK (sealed IS NULL OR finished IS NULL);
 
     ALTER TABLE exportjobs_workers RENAME COLUMN store TO store_identity;
+
+    ALTER TABLE exportjobs_schedules RENAME TO exportjobs_old_schedules;
 """
 
 TABLES = """
@@ -48,6 +50,43 @@ TABLES = """
         seen BIGINT NOT NULL,
         PRIMARY KEY (kind, name)
     );
+
+    CREATE TABLE exportjobs_schedules (
+        name {text} PRIMARY KEY,
+        cron TEXT NOT NULL,
+        timezone TEXT NOT NULL,
+        task TEXT NOT NULL,
+        handled_until BIGINT NOT NULL,  -- No tick is owed for a time until then.
+        tick BIGINT NOT NULL,  -- the number of the latest tick to begin
+        listed_tick BIGINT NOT NULL DEFAULT 0,  -- that of the latest whose items have all been gone through
+        resume_at BIGINT,  -- While the latest tick is unfinished, any process may take it up from this time.
+        skipped BIGINT NOT NULL DEFAULT 0,
+        error TEXT  -- why its items could not be listed
+    );
+
+    CREATE TABLE exportjobs_schedule_items (
+        schedule {text} NOT NULL,
+        item {text} NOT NULL,  -- empty for a schedule with no `for_each`
+        owner TEXT,
+        tick BIGINT NOT NULL,  -- the latest that listed it
+        listed BIGINT NOT NULL,  -- when that was
+        is_handled INTEGER NOT NULL,  -- 0 if it is to be tried again in that tick
+        error TEXT,  -- why that tick could make no job for it
+        PRIMARY KEY (schedule, item)
+    );
+
+    CREATE TABLE exportjobs_schedule_runs (  -- An item's recent jobs. These rows outlive the jobs' own.
+        job_id {text} PRIMARY KEY,
+        schedule {text} NOT NULL,
+        item {text} NOT NULL,
+        tick BIGINT NOT NULL,
+        created BIGINT NOT NULL,
+        fingerprint TEXT,  -- of the request that `next_since` belongs to
+        status TEXT,  -- NULL while the job is unfinished
+        finished BIGINT,
+        next_since TEXT,
+        opened TEXT  -- A 0 or a 1 for each of its files. It is NULL if its hooks and deliveries are to take them.
+    );
 """
 
 ROWS = """
@@ -56,9 +95,25 @@ ROWS = """
         CASE hook WHEN '' THEN webhook_url END, old.status, old.created, old.due, old.attempts, old.attempts, error
     FROM exportjobs_deliveries AS old JOIN exportjobs_jobs ON id = job_id;
     DROP TABLE exportjobs_deliveries;
+
+    INSERT INTO exportjobs_schedules (name, cron, timezone, task, handled_until, tick, skipped)
+    SELECT name, cron, timezone, task, handled_until, 1, skipped FROM exportjobs_old_schedules;
+    INSERT INTO exportjobs_schedule_items (schedule, item, tick, listed, is_handled, error)
+    SELECT name, '', 1, handled_until, 1, error FROM exportjobs_old_schedules;
+    -- Version 2 did not record downloads, so its cursor stands unless the last job's hooks say otherwise.
+    INSERT INTO exportjobs_schedule_runs
+    SELECT last_job, name, '', 1, last_run, fingerprint, last_status,
+        CASE last_status WHEN 'succeeded' THEN last_success END, CASE last_status WHEN 'succeeded' THEN since END,
+        CASE (SELECT count(*) FROM exportjobs_follow_ups WHERE job_id = last_job AND kind = 'hook') WHEN 0 THEN '1' END
+    FROM exportjobs_old_schedules WHERE last_job IS NOT NULL;
+    INSERT INTO exportjobs_schedule_runs
+    SELECT 'last success of ' || name, name, '', 0, last_success, fingerprint, 'succeeded', last_success, since, '1'
+    FROM exportjobs_old_schedules WHERE last_success IS NOT NULL AND coalesce(last_status, '') <> 'succeeded';
+    DROP TABLE exportjobs_old_schedules;
 """
 
 INDEXES = """
+    CREATE INDEX exportjobs_schedule_runs_item ON exportjobs_schedule_runs (schedule, item);
     CREATE INDEX exportjobs_follow_ups_due ON exportjobs_follow_ups (due) WHERE due IS NOT NULL;
     CREATE INDEX exportjobs_follow_ups_worker ON exportjobs_follow_ups (worker) WHERE worker IS NOT NULL;
     CREATE INDEX exportjobs_follow_ups_failing ON exportjobs_follow_ups ((job_id || '')) WHERE error IS NOT NULL;

@@ -80,12 +80,13 @@ def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record
 def _audited(call: Call, job: Record, name: str | None) -> Reply | Response:
     response: Reply | Response
     if job.files and name == zipped_parts.name(job.files):
-        response = _send_zip(call, job, name)
+        file, response = None, _send_zip(call, job, name)
     else:
         file = job.available_file(name)
         name, response = file.name, _send(call, file)
     if call.request.method == "GET" and response.status_code in (200, 206, 302):
         call.jobs.audit("download", job, file=name, range=call.request.headers.get("Range"))
+        call.jobs.note_taken(job, file)
     return response
 
 

@@ -37,10 +37,14 @@ class Lane(msgspec.Struct):
 
 
 class Service(msgspec.Struct):
-    """The whole service at one moment. `activity` leaves out the minutes in which no process ran."""
+    """The whole service at one moment. `activity` leaves out the minutes in which no process ran.
+
+    Of the jobs that are `queued`, those that are `queued_by_schedules` do not count against `queue_size`.
+    """
 
     now: datetime
     queued: int
+    queued_by_schedules: int
     queue_size: int
     running: int
     oldest_wait_seconds: float
@@ -70,6 +74,7 @@ def show_service(call: Call) -> Reply:
     service = Service(
         now=to_datetime(now),
         queued=counters.waiting(store),
+        queued_by_schedules=counters.waiting(store, counters.BY_SCHEDULES),
         queue_size=call.jobs.settings.queue_size,
         running=sum(running.values()),
         oldest_wait_seconds=activity.oldest_wait(store, now),

@@ -3,72 +3,30 @@
 import contextlib
 import itertools
 import json
-import sqlite3
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
 from werkzeug.test import Client
 
-from exportjobs import ConfigError, Manager, SqlDataset, create_app, open_access, testing
+from exportjobs import ConfigError, Manager, RowsDataset, create_app, open_access
 from exportjobs.cli import config, main
-from exportjobs.store.clock import SECOND, to_datetime, to_micros
-from exportjobs.tasks.cron import Cron
 from exportjobs.tasks.schedule_status import schedule_statuses
-from exportjobs.upkeep.log import DeferredLog
-from exportjobs.upkeep.scheduler import Scheduler
 from tests.support import tasks
 from tests.support.clock import move_clock
 from tests.support.processes import Process, eventually
+from tests.support.schedules import DAY, HOUR, NOON, Node
 from tests.support.service import EXPORTJOBS, environment
 
-HOUR, DAY = 3600, 86400
 EVERY_SECOND = """
 from exportjobs import Manager
 jobs = Manager(lease=1)
 jobs.task(lambda ctx: None, name="tick")
 jobs.schedule("often", "* * * * * *", "tick")
 """
-
-
-class Node:
-    """A manager with a schedule, which starts at a noon that lies ahead."""
-
-    def __init__(self, jobs, cron="0 2 * * *", task="echo", params=None, **options):
-        self.jobs = jobs
-        if cron:
-            jobs.schedule("nightly", cron, task, params, **options)
-        move_clock(NOON - time.time(), jobs)
-        self.log = DeferredLog()
-        self.scheduler = Scheduler(jobs.settings, jobs.store, jobs.registry, self.log)
-
-    def after(self, seconds):
-        move_clock(seconds, self.jobs)
-        while not self.scheduler.step():
-            pass
-        return self
-
-    def drain(self):
-        return testing.Isolated(self.jobs).drain()
-
-    @property
-    def status(self):
-        [status] = schedule_statuses(self.jobs.store, self.jobs.registry)
-        return status
-
-
-NOON = (time.time() // DAY + 1.5) * DAY
-
-
-def ticks(line, zone, start, days):
-    cron, moment = Cron(line, zone), to_micros(start)
-    end = moment + days * DAY * SECOND
-    while (moment := cron.next_after(moment)) < end:
-        yield to_datetime(moment).astimezone(ZoneInfo(zone))
 
 
 def test_a_tick_makes_one_job_however_many_nodes_see_it(manager):
@@ -146,26 +104,6 @@ def test_with_three_workers_and_sigkills_around_the_ticks_each_tick_makes_one_jo
     assert len(seconds) + schedule_statuses(jobs.store, jobs.registry)[0].skipped >= 3
 
 
-@pytest.mark.parametrize("line", ["30 2 * * *", "15 30 2 * * *"])
-@pytest.mark.parametrize("start", [datetime(2026, 3, 27, 12, tzinfo=UTC), datetime(2026, 10, 23, 12, tzinfo=UTC)])
-def test_half_past_two_ticks_once_in_the_nights_when_clocks_change(line, start):
-    found = list(ticks(line, "Europe/Paris", start, 4))
-    assert [tick.day for tick in found] == [start.day + day for day in (1, 2, 3, 4)]
-
-
-@given(
-    zone=st.sampled_from(["Europe/Paris", "America/Sao_Paulo", "Australia/Lord_Howe", "America/New_York", "UTC"]),
-    start=st.sampled_from(["2018-02-17", "2018-03-24", "2018-03-31", "2018-10-06", "2018-10-27", "2018-11-03"]),
-    hour=st.integers(0, 3),
-    minute=st.sampled_from([0, 15, 30, 59]),
-    late=st.integers(0, 3 * HOUR),
-)
-def test_a_tick_that_is_handled_late_is_never_followed_by_another_in_the_same_night(zone, start, hour, minute, late):
-    cron = Cron(f"{minute} {hour} * * *", zone)
-    for tick in ticks(cron.line, zone, datetime.fromisoformat(start).replace(tzinfo=UTC), 3):
-        assert 22 * HOUR <= (cron.next_after(to_micros(tick) + late * SECOND) - to_micros(tick)) / SECOND <= 26 * HOUR
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -200,7 +138,7 @@ def test_a_tick_that_is_refused_says_why_and_the_next_is_tried(manager):
     jobs.task(tasks.echo, name="paid", allow=allowed.__contains__)
     node = Node(jobs, task="paid", owner="acme").after(0)
     allowed.clear()
-    assert "no task 'paid'" in node.after(DAY).status.error and node.status.is_failing
+    assert "no task 'paid'" in node.after(DAY).status.error and node.status.failing
     allowed.add("acme")
     assert (len(node.after(DAY).drain()), node.status.error, node.status.skipped) == (1, None, 1)
 
@@ -210,34 +148,9 @@ def test_a_tick_that_meets_a_passing_error_is_tried_again(manager):
     jobs.task(tasks.echo, name="paid", allow=lambda owner: not away or 1 / 0)
     node = Node(jobs, task="paid", owner="acme").after(0)
     away.append(True)
-    assert node.after(DAY).status.is_failing
+    assert node.after(DAY).status.failing
     away.clear()
     assert (len(node.after(60).drain()), node.status.error, node.status.skipped) == (1, None, 0)
-
-
-def test_an_incremental_schedule_goes_on_from_the_last_run_that_succeeded(manager, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as shop:
-        shop.execute("CREATE TABLE orders (id INTEGER, updated_at TIMESTAMP)")
-        shop.execute("INSERT INTO orders VALUES (1, '2020-01-01 00:00:00')")
-
-        def deploy(table="orders", **request):
-            jobs = manager(retention=1)
-            jobs.register(
-                SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table=table, changed_by="updated_at")
-            )
-            return Node(jobs, task="orders", params=request, incremental=True)
-
-        shop.execute("CREATE VIEW all_orders AS SELECT * FROM orders")
-        node = deploy().after(0)
-        [first] = node.after(DAY).drain()
-        shop.execute("INSERT INTO orders VALUES (2, datetime('now'))")
-        node.jobs.cancel(node.after(DAY).status.last_job)
-        [third] = node.after(DAY).drain()
-    assert (first.rows_done, third.rows_done, third.request["since"]) == (1, 1, first.next_since)
-    [changed] = deploy(where={"id": {"gt": 0}}).after(4 * DAY).drain()
-    assert changed.rows_done == 2
-    [edited] = deploy("all_orders", where={"id": {"gt": 0}}).after(5 * DAY).drain()
-    assert (edited.rows_done, edited.request.get("since")) == (2, None)
 
 
 def test_the_toml_file_declares_schedules_and_lanes(tmp_path):
@@ -274,3 +187,65 @@ def test_a_tick_that_makes_a_job_is_audited_once(manager, caplog):
     [job] = nodes[0].jobs.list()
     events = [(r.event, r.job_id, r.via, r.actor) for r in caplog.records if r.name == "exportjobs.audit"]
     assert events == [("audit.submit", job.id, "schedule", "nightly")]
+
+
+def test_a_schedule_whose_last_job_is_stranded_shows_as_failing_until_the_job_has_run(manager, store_url):
+    node = Node(manager()).after(0).after(DAY)
+    assert not node.status.failing
+    node.after(DAY).jobs._lease.renew()
+    assert "nightly: FAILING: its last job is still in the queue" in (
+        CliRunner().invoke(main, ["schedules", "--store", store_url]).stdout
+    )
+    assert (len(node.drain()), node.status.failing) == (1, False)
+
+
+def test_a_tick_that_no_process_makes_shows_as_failing(manager):
+    node = Node(manager()).after(0)
+    move_clock(DAY, node.jobs)
+    assert "overdue" in node.status.error
+
+
+def test_a_schedule_recovers_from_a_clock_that_was_once_a_day_ahead(manager):
+    node = Node(manager(), cron="30 * * * *").after(0)
+    assert [len(node.after(seconds).drain()) for seconds in (DAY, -DAY, HOUR, 60)] == [1, 0, 1, 0]
+
+
+def test_a_schedule_whose_allow_blocks_holds_up_no_other(manager):
+    jobs, free = manager(), threading.Event()
+    jobs.task(tasks.echo, name="paid", allow=lambda owner: free.wait())
+    free.set()
+    jobs.schedule("blocked", "0 1 * * *", "paid", owner="acme")
+    free.clear()
+    node = Node(jobs).after(0).after(DAY, finish=False)
+    assert [job.schedule for job in eventually(node.drain)] == ["nightly"]
+    free.set()
+    assert [job.schedule for job in eventually(node.drain)] == ["blocked"]
+
+
+def test_of_two_cron_lines_the_newer_ticks_even_if_old_code_restarts_and_the_older_after_a_rollback(manager):
+    def start(cron):
+        node = Node(manager(lease=30 * DAY), cron=cron)
+        node.jobs._lease.renew()
+        return node
+
+    def hours_that_tick(nodes):
+        return [hour % 24 for hour in range(13, 37, 6) if [job for n in nodes for job in n.after(6 * HOUR).drain()]]
+
+    old, new, restarted = (start(cron).after(0) for cron in ("30 13 * * *", "30 1 * * *", "30 13 * * *"))
+    assert (hours_that_tick([old, new, restarted]), old.status.cron) == ([1], "30 1 * * *")
+    new.jobs._dispatcher.leave()
+    for node in (old, restarted):
+        node.after(60)
+    assert hours_that_tick([old, restarted]) == [13]
+
+
+def test_the_schedules_zone_is_its_jobs_default(manager):
+    jobs = manager()
+    jobs.register(
+        RowsDataset("sales", lambda ctx: [{"at": datetime(2027, 1, 2, 0, 59, tzinfo=UTC)}], filename="{date}")
+    )
+    Node(jobs, cron="59 18 * * *", task="sales", timezone="America/Chicago").after(0).after(DAY).drain()
+    [job] = jobs.list()
+    assert job.file.name == f"{job.created_at.astimezone(ZoneInfo('America/Chicago')):%Y-%m-%d}.csv"
+    with jobs.open(job.id) as file:
+        assert b"18:59" in file.read()

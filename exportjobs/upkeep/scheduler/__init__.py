@@ -1,0 +1,5 @@
+"""Making one job for each item at each tick of each schedule, however many processes run."""
+
+from exportjobs.upkeep.scheduler.clockwork import Scheduler
+
+__all__ = ["Scheduler"]
