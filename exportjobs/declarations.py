@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
+from exportjobs.deliveries.destination import Destination, Url
 from exportjobs.errors import ConfigError, InvalidRequest
+from exportjobs.results.files import Files
 from exportjobs.settings import Settings
+from exportjobs.store import Store
 from exportjobs.tasks.follow_up import Hook
 from exportjobs.tasks.registry import Around, Registry
 from exportjobs.tasks.schedule import ForEach, Schedule
@@ -19,6 +22,8 @@ Function = Callable[..., Any]
 class Declarations:
     settings: Settings
     registry: Registry
+    store: Store
+    files: Files
     _upkeep: Upkeep
 
     def register(self, task: T) -> T:
@@ -55,6 +60,17 @@ class Declarations:
         """Call `hook(job)` after any job ends: at least once, and again with back-off if it raises."""
         self.registry.add_hook(hook)
         return hook
+
+    def destination(self, name: str, /, url: Url, **options: Any) -> None:
+        """Name a place that `deliver_to` can send a job's files to. The URL and each option may be a function of `ctx`.
+
+        `s3://` takes `credentials`, and `mailto:` takes `attach`. `file://` takes no option.
+        `sftp://` takes `key_file`, `passphrase`, `password` and `known_hosts`.
+        """
+        try:
+            self.registry.add_handler(Destination(self, name, url, options))
+        except ConfigError as error:
+            raise ConfigError(f"destination {name!r}: {error}") from None
 
     def schedule(
         self,

@@ -140,8 +140,14 @@ class Job(Struct, frozen=True, omit_defaults=True):
     result: str | None = None  # the signed link to the file, over HTTP only
     zip: str | None = None  # the signed link to one ZIP of all the parts, over HTTP only
     can_retry: bool = False  # this caller may retry it, over HTTP only
+    can_notify: bool = False  # this caller may ask for a mail at its end, over HTTP only
     replayed: bool = False  # from `Manager.submit` only: the idempotency key was known
 
     @property
     def finished(self) -> bool:
         return self.status in FINAL
+
+    @property
+    def all_files(self) -> tuple[JobFile, ...]:
+        """Its file or its parts, and then its file of keys."""
+        return tuple(file for file in (self.file, *self.files, self.keys) if file)

@@ -14,6 +14,7 @@ from typing import Any, Self, Unpack
 from exportjobs import follow_ups, hosts, webhooks
 from exportjobs.access import JobAccess
 from exportjobs.declarations import Declarations
+from exportjobs.deliveries.notify import NotifyHandler
 from exportjobs.errors import ConfigError, InvalidRequest, OwnerLimit, QueueFull, Unavailable, WrongState
 from exportjobs.forks import on_fork
 from exportjobs.job import DELIVERY, UNSUCCESSFUL, Job
@@ -52,6 +53,7 @@ class Manager(Declarations, JobAccess):
         self.started = False
         self._guard = webhooks.Guard(self.settings.webhook_allow)
         self.registry.add_handler(webhooks.WebhookHandler(self._guard, self.webhook_secret))
+        self.registry.add_handler(NotifyHandler(self.settings))
         self.test_store = host_tests.TestStore(self)
         self.relocate(self.settings.store, self.settings.results)
         on_fork(in_child=self._reset)

@@ -1,5 +1,6 @@
 """The manifest of a finished job: what a loader needs to know to check its files and to read them."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -49,6 +50,16 @@ def of(job: Job) -> Manifest:
         files=tuple(files),
         keys=keys and entry(keys.name, keys.rows, keys.bytes, keys.sha256, keys.columns),
     )
+
+
+def stem(job: Job) -> str:
+    """What the names of a job's files start with: `orders` for `orders.csv.gz`, and for `orders-00001.csv`."""
+    name = without_extension(job.all_files[0].name)
+    return re.sub(r"-[0-9]{5,}$", "", name) if job.files else name
+
+
+def without_extension(name: str) -> str:
+    return re.sub(r"(?<=.)\.\w+(\.gz|\.zst)?$", "", name)
 
 
 def entry(

@@ -45,6 +45,12 @@ class Settings(Struct, frozen=True):
     trusted_origins: tuple[str, ...] = ()
     min_free_mb: _Count = 200
     webhook_allow: tuple[str, ...] = ()
+    smtp_url: str | None = None
+    mail_from: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.smtp_url and not self.mail_from:
+            raise ConfigError("the setting smtp_url needs mail_from, the address that mail is sent from")
 
     @classmethod
     def load(cls, arguments: Mapping[str, Any], file: Mapping[str, Any] = {}, folder: Path | None = None) -> Self:
@@ -87,6 +93,8 @@ class SettingArguments(TypedDict, total=False):
     trusted_origins: Sequence[str]
     min_free_mb: int
     webhook_allow: Sequence[str]
+    smtp_url: str | None
+    mail_from: str | None
 
 
 _TYPES = get_type_hints(Settings, include_extras=True)
@@ -141,6 +149,8 @@ def _check(name: str, value: Any, folder: Path) -> Any:
         raise ConfigError(f"the setting {name} is wrong: {wrong}") from None
     if name == "public_url":
         return urls.public_url(value) if value else None
+    if name == "smtp_url":
+        return urls.smtp_url(value) if value else None
     if name == "trusted_origins":
         return tuple(map(urls.origin, value))
     if name == "store":

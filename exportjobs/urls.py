@@ -17,6 +17,15 @@ def public_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def smtp_url(text: str) -> str:
+    if not re.fullmatch(rf"smtps?://(?:[^/?#@\s]+@)?{_HOST}/?(?:\?tls=(?:on|off))?", text, re.IGNORECASE | re.ASCII):
+        raise ConfigError(
+            "the setting smtp_url is wrong: give smtp://USER:PASSWORD@HOST:587 or smtps://…,"
+            " with percent escapes in the user and the password"
+        )
+    return text
+
+
 def origin(text: str) -> str:
     """Return an origin as browsers write it in the `Origin` header."""
     if not (match := re.fullmatch(rf"([a-z][a-z0-9+.-]*)://({_HOST})/?", text.strip().lower())):

@@ -8,6 +8,8 @@ import click
 from exportjobs.cli import Failure, one_line
 from exportjobs.cli.tables import print_table
 from exportjobs.cli.target import on_store
+from exportjobs.deliveries import mail
+from exportjobs.deliveries.destination import Destination
 from exportjobs.errors import ExportJobsError
 from exportjobs.exports import Bundle, Dataset
 from exportjobs.manager import Manager
@@ -20,13 +22,18 @@ Finding = tuple[str, list[tuple[str, str]]]  # a summary, and a dataset's column
 @click.command()
 @on_store
 def check(manager: Manager) -> None:
-    """Open the store, the results and every dataset. Print the datasets' columns, and what is wrong."""
+    """Try the store, the results, each dataset and each destination. Print the columns, and what is wrong."""
     checks: dict[str, Callable[[], Finding]] = {
         "store": partial(_store, manager),
         "results": partial(_results, manager),
     }
     for name, task in manager.tasks.items():
         checks[f"{'dataset' if isinstance(task, Dataset) else 'task'} {name}"] = partial(_task, task)
+    for handler in manager.registry.handlers.values():
+        if isinstance(handler, Destination):
+            checks[f"destination {handler.name}"] = partial(_destination, handler)
+    if manager.settings.smtp_url:
+        checks["mail"] = partial(_mail, manager)
     faults = 0
     for title, run in checks.items():
         try:
@@ -54,6 +61,18 @@ def _results(manager: Manager) -> Finding:
     if results.path and not results.path.exists():
         return "not there yet; the first file makes it", []
     results.check()
+    return "ok", []
+
+
+def _destination(destination: Destination) -> Finding:
+    if destination.varies:
+        return "not tried; it is a function of each job's context", []
+    destination.check()
+    return "ok", []
+
+
+def _mail(manager: Manager) -> Finding:
+    mail.check(manager.settings)
     return "ok", []
 
 

@@ -1,4 +1,4 @@
-"""The TOML file: settings, the kind of auth, and datasets."""
+"""The TOML file: settings, the kind of auth, datasets, destinations and schedules."""
 
 import os
 import re
@@ -95,21 +95,24 @@ def load(path: Path) -> tuple[Manager, bool]:
 
 
 def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
-    _refuse_unknown("setting", values, (*Settings.__struct_fields__, "auth", "schedules", "datasets"))
-    auth, datasets = str(values.pop("auth", "keys")).strip().lower(), values.pop("datasets", {})
+    _refuse_unknown("setting", values, (*Settings.__struct_fields__, "auth", "schedules", "datasets", "destinations"))
+    auth = str(values.pop("auth", "keys")).strip().lower()
     if auth not in ("keys", "none"):
         raise ConfigError('the setting auth is wrong: use "keys" or "none"')
-    if not (isinstance(datasets, dict) and all(isinstance(table, dict) for table in datasets.values())):
-        raise ConfigError("each dataset must be a table of its own, such as [datasets.orders]")
-    schedules = values.pop("schedules", {})
-    if not (isinstance(schedules, dict) and all(isinstance(table, dict) for table in schedules.values())):
-        raise ConfigError("each schedule must be a table of its own, such as [schedules.nightly]")
+    datasets, schedules = _tables(values, "dataset", "orders"), _tables(values, "schedule", "nightly")
+    destinations = _tables(values, "destination", "acme")
     jobs = Manager(**msgspec.structs.asdict(Settings.load({}, values, folder)))
     for name, table in sorted(datasets.items(), key=lambda item: "datasets" in item[1]):  # Bundles come last.
         try:
             jobs.register(_any_dataset(name, table, folder))
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[datasets.{name}] {str(error).removeprefix(f'{name}: ')}") from None
+    for name, table in destinations.items():
+        files = {key: folder / Path(str(table[key])).expanduser() for key in table.keys() & {"key_file", "known_hosts"}}
+        try:
+            jobs.destination(name, table.pop("url", ""), **table | files)
+        except ConfigError as error:
+            raise ConfigError(f"[destinations.{name}] {str(error).removeprefix(f'destination {name!r}: ')}") from None
     for name, table in schedules.items():
         try:
             _refuse_unknown("option", table, _Schedule.__struct_fields__)
@@ -117,6 +120,13 @@ def _build(values: dict[str, Any], folder: Path) -> tuple[Manager, bool]:
         except (msgspec.ValidationError, ConfigError) as error:
             raise ConfigError(f"[schedules.{name}] {str(error).removeprefix(f'schedule {name!r}: ')}") from None
     return jobs, auth == "none"
+
+
+def _tables(values: dict[str, Any], what: str, example: str) -> dict[str, dict[str, Any]]:
+    tables = values.pop(f"{what}s", {})
+    if not (isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())):
+        raise ConfigError(f"each {what} must be a table of its own, such as [{what}s.{example}]")
+    return tables
 
 
 def _any_dataset(name: str, table: dict[str, Any], folder: Path) -> Dataset:

@@ -11,6 +11,7 @@ from exportjobs.client.parts import holder, name_of_set, path_of_keys
 from exportjobs.disk import sync_to_disk
 from exportjobs.errors import ConfigError
 from exportjobs.job import Job
+from exportjobs.manifest import without_extension
 
 MOST_CHARACTERS = 1 << 20  # A cursor grows with the number of transactions that it waits for.
 
@@ -38,14 +39,13 @@ class CursorFile:
                 raise ConfigError(f"{output} may hold an earlier increment; move it away, or give -o a folder")
             yield state
 
-    def advance(self, job: Job, saved: Path) -> None:
+    def advance(self, job: Job, saved: Path | str) -> None:
         """Store the job's cursor. The export reaches the disk first, so that no power cut can skip its rows."""
         if job.next_since is None:
             raise ConfigError(f"saved every row in {saved}, since the dataset has no changed_by for --incremental")
-        sync_to_disk(saved)
-        if job.keys:
-            sync_to_disk(path_of_keys(saved, job.keys))
-        sync_to_disk(saved.parent)
+        if isinstance(saved, Path):  # Otherwise it is the URL of a delivery, which is whole.
+            for path in (saved, *([path_of_keys(saved, job.keys)] if job.keys else []), saved.parent):
+                sync_to_disk(path)
         draft = self._path.with_name(f".{self._path.name}.new")
         draft.unlink(missing_ok=True)
         with draft.open("x") as file:
@@ -59,6 +59,6 @@ def unused_path(target: Path, job: Job) -> Path:
     if holder(target) != target:
         return target
     name = plain_name(job.file.name) if job.file else name_of_set(job.files)
-    stem = re.sub(r"\.\w+(\.gz|\.zst)?$", "", name) if job.file else name
+    stem = without_extension(name) if job.file else name
     names = itertools.chain([name], (f"{stem}_{number:04}{name[len(stem) :]}" for number in itertools.count(2)))
     return next(path for path in map(target.joinpath, names) if not path.exists())

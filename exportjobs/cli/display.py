@@ -42,9 +42,9 @@ class Display(logging.Handler):
         self._bar.set_postfix_str(f"{job.rows_done:,} rows" if job.rows_done else "", refresh=False)
         self._bar.set_description(one_line(f"{job.task} {job.status}"))
 
-    def show_bytes(self, done: int, total: int) -> None:
-        if self._bar is None or self._bar.unit != "B":
-            self._begin_bar(desc="downloading", initial=done, total=total, unit="B", unit_scale=True)
+    def show_bytes(self, done: int, total: int, doing: str = "downloading") -> None:
+        if self._bar is None or self._bar.desc != doing:
+            self._begin_bar(desc=doing, initial=done, total=total, unit="B", unit_scale=True)
         self._bar.update(done - self._bar.n)
 
     def _begin_bar(self, **options: Any) -> None:

@@ -32,6 +32,7 @@ from exportjobs.job import Job
 
 if TYPE_CHECKING:
     from exportjobs.cli.local import LocalRun
+    from exportjobs.cli.upload import Upload
 
 OTHER, MISUSE, FAILED, CANCELED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 4, 5, 130
 
@@ -61,7 +62,15 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--all-tables", is_flag=True, help="With --source: every table and view, as a ZIP or a workbook.")
 @click.option("--config", type=Path, metavar="FILE", help="With no service: a TOML file that declares DATASET.")
 @click.option("--owner", metavar="NAME", help="With no service: the job's owner, for :owner and allow.")
-@click.option("-o", "--output", default=".", metavar="FILE", help="A file or a folder.  [default: this folder]")
+@click.option(
+    "-o",
+    "--output",
+    default=".",
+    metavar="FILE",
+    help="A file or folder, or s3://… or sftp://….",
+)
+@click.option("--key-file", type=Path, metavar="FILE", help="For sftp://: the private key.  [default: as for ssh]")
+@click.option("--known-hosts", type=Path, metavar="FILE", help="For sftp://.  [default: ~/.ssh/known_hosts]")
 @click.option("-p", "--param", multiple=True, metavar="NAME=VALUE", help="A param. Repeat a name to make a list.")
 @click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
 @click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
@@ -90,28 +99,14 @@ def export(
     cancels the job. In place of DATASET, a path such as /orders.csv names a view that runs in the background.
     """
     place = {name: words.pop(name) for name in ("url", "token", "source", "query", "all_tables", "config", "owner")}
-    run = _run(time.monotonic() + timeout, **place)
+    key_file, known_hosts = words.pop("key_file"), words.pop("known_hosts")
+    run = _run(deadline := time.monotonic() + timeout, **place)
     try:
         if not timeout > 0:
             raise ConfigError("--timeout must be more than 0 seconds")
-        if output == "-":
-            raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
-        target = destination(Path(output) if words["part_mb"] else output)
-        if words["part_mb"] and not target.is_dir():
-            check_replaceable(target)
-        if isinstance(run, RemoteRun) and (words["dataset"] or "").startswith("/"):
-            request = _view_request(incremental=incremental, **words)
-        else:
-            request = _request(Path("" if holder(target) == target else output), **words)
-        if incremental is not None and words["rows"] is not None:
-            raise ConfigError("--rows would leave changes out, so it does not go with --incremental")
-        with (
-            nullcontext() if incremental is None else CursorFile.held(incremental, target) as cursor,
-            Display(sys.stderr.isatty() if progress is None else progress) as display,
-        ):
-            saved = run.export(request | {"since": cursor.since} if cursor else request, target, display, not cursor)
-            if cursor and run.job:
-                cursor.advance(run.job, saved)
+        upload = _upload(output, deadline, key_file=key_file, known_hosts=known_hosts)
+        with upload.staged() if upload else nullcontext(output) as path:
+            saved = _save(run, path, upload, incremental, sys.stderr.isatty() if progress is None else progress, words)
     except (ExportJobsError, OSError) as error:
         if as_json:
             _print_json(run.job, error=one_line(error), error_code=getattr(error, "code", "local_error"))
@@ -122,6 +117,49 @@ def export(
     else:
         verified = ", SHA-256 verified" if isinstance(run, RemoteRun) else ""
         click.echo(f"Saved {click.format_filename(saved)} ({_summary(run.job)}{verified})")
+
+
+def _upload(output: str, deadline: float, **options: Path | None) -> "Upload | None":
+    given = {name: value for name, value in options.items() if value}
+    if given and not output.lower().startswith("sftp://"):
+        raise ConfigError("--key-file and --known-hosts go with -o sftp://…")
+    if output == "-":
+        raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
+    if "://" not in output:
+        return None
+    from exportjobs.cli.upload import Upload
+
+    return Upload(output, given, deadline)
+
+
+def _save(
+    run: "RemoteRun | LocalRun",
+    output: str,
+    upload: "Upload | None",
+    incremental: str | None,
+    watched: bool,
+    words: dict[str, Any],
+) -> Path | str:
+    """Run the export, and return its path or its URL. The cursor moves last, once the rows are safe."""
+    target = destination(Path(output) if words["part_mb"] else output)
+    if words["part_mb"] and not target.is_dir():
+        check_replaceable(target)
+    if isinstance(run, RemoteRun) and (words["dataset"] or "").startswith("/"):
+        request = _view_request(incremental=incremental, **words)
+    else:
+        request = _request(Path("" if holder(target) == target else output), **words)
+    if incremental is not None and words["rows"] is not None:
+        raise ConfigError("--rows would leave changes out, so it does not go with --incremental")
+    with (
+        nullcontext() if incremental is None else CursorFile.held(incremental, target) as cursor,
+        Display(watched) as display,
+    ):
+        path = run.export(request | {"since": cursor.since} if cursor else request, target, display, not cursor)
+        assert run.job
+        saved = upload.send(run.job, path, display) if upload else path
+        if cursor:
+            cursor.advance(run.job, saved)
+        return saved
 
 
 def _summary(job: Job) -> str:

@@ -61,6 +61,7 @@ class Client:
         since: str | None = None,
         with_keys: bool | None = None,
         webhook_url: str | None = None,
+        notify: bool | None = None,
         idempotency_key: str | None = None,
     ) -> RemoteJob:
         """Start an export, and return as soon as it is accepted. What is left out takes the dataset's default."""
@@ -77,6 +78,7 @@ class Client:
             "since": since,
             "with_keys": with_keys,
             "webhook_url": webhook_url,
+            "notify": notify,
         }
         return self._transport.post("/v1/exports", request, RemoteJob, idempotency_key).on(self._transport)
 
@@ -86,10 +88,11 @@ class Client:
         params: Mapping[str, Any] | None = None,
         *,
         webhook_url: str | None = None,
+        notify: bool | None = None,
         idempotency_key: str | None = None,
     ) -> RemoteJob:
         """Start a custom task, and return as soon as it is accepted."""
-        request = {"task": task, "params": params, "webhook_url": webhook_url}
+        request = {"task": task, "params": params, "webhook_url": webhook_url, "notify": notify}
         return self._transport.post("/v1/jobs", request, RemoteJob, idempotency_key).on(self._transport)
 
     def view(

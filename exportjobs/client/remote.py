@@ -76,6 +76,10 @@ class RemoteJob(Job, frozen=True, dict=True):
         """Start a new job with this failed or canceled one's request."""
         return self._transport.post(f"{job_path(self.id)}/retry", {}, type(self)).on(self._transport)
 
+    def notify_me(self) -> Self:
+        """Have the service mail the caller when the job ends."""
+        return self._transport.call("POST", f"{job_path(self.id)}/notify", type(self))[0].on(self._transport)
+
     def erase(self) -> None:
         """Erase the job's file from the service."""
         self._transport.call("DELETE", f"{job_path(self.id)}/file", object)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 from urllib.parse import quote
@@ -32,6 +32,26 @@ def is_tenants(context: Mapping[str, Any]) -> bool:
 
 def tests_are_running() -> bool:
     return bool((support := _support()) and support.tests_are_running())
+
+
+def can_send_mail() -> bool:
+    return bool((support := _support()) and support.is_set_up())
+
+
+def send_mail(
+    sender: str | None,
+    to: Sequence[str],
+    subject: str,
+    body: str,
+    attachments: Sequence[tuple[str, bytes]],
+    headers: Mapping[str, str],
+) -> None:
+    """Send a mail by Django's back end. With no `sender`, it comes from `DEFAULT_FROM_EMAIL`."""
+    import_module("exportjobs.contrib.django.mail").send(sender, to, subject, body, attachments, headers)
+
+
+def check_mail() -> None:
+    import_module("exportjobs.contrib.django.mail").check()
 
 
 def with_schema(owner: str, schema: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from werkzeug.exceptions import Unauthorized
 from werkzeug.wrappers import Request
 
+from exportjobs.deliveries.mail import is_address
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.manager import Manager
 from exportjobs.store import credentials
@@ -17,12 +18,14 @@ class Caller:
     """What `auth` returns to say more than the owner's name.
 
     An admin may list, read, cancel and erase anyone's job, but not fetch their file.
-    `context` goes to the caller's jobs, as `ctx.context`.
+    `context` goes to the caller's jobs, as `ctx.context`. A caller with an `email` may ask for a mail.
     """
 
-    __slots__ = ("admin", "context", "owner")
+    __slots__ = ("admin", "context", "email", "owner")
 
-    def __init__(self, owner: str | int, admin: bool = False, context: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, owner: str | int, admin: bool = False, context: Mapping[str, Any] | None = None, email: str | None = None
+    ) -> None:
         try:
             self.owner: str | None = owner_name(owner)
         except InvalidRequest as error:
@@ -31,7 +34,10 @@ class Caller:
             raise ConfigError(f"auth must return an owner, a Caller or None: {error}") from None
         if not isinstance(admin, bool):
             raise ConfigError(f"admin must be True or False, not {type(admin).__name__}")
+        if not isinstance(email, str | None):
+            raise ConfigError(f"email must be text or None, not {type(email).__name__}")
         self.admin, self.context = admin, trusted_context(context)
+        self.email = email.strip() if email and is_address(email.strip()) else None  # A user may have typed anything.
 
     def __repr__(self) -> str:
         return f"Caller({self.owner!r}, admin={self.admin})"

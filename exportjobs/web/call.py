@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from werkzeug.exceptions import Forbidden
 from werkzeug.wrappers import Request
 
+from exportjobs.deliveries import mail
 from exportjobs.errors import JobNotFound
 from exportjobs.job import UNSUCCESSFUL, Canceler, Job
 from exportjobs.manager import Manager
@@ -87,6 +88,8 @@ class Call:
             return replace(job, files=parts, zip=self._signed(job, zipped_parts.name(parts)))
         if job.status in UNSUCCESSFUL and self._may_start(job.task):
             return replace(job, can_retry=True)
+        if self.caller.email and not job.finished and mail.is_set_up(self.jobs.settings):
+            return replace(job, can_notify=True)
         return job
 
     def _may_start(self, name: str) -> bool:

@@ -57,18 +57,18 @@ def eventually(condition, timeout=30, every=0.01):
     return result
 
 
-def unprivileged():
+def unprivileged(name="nobody"):
     """Arguments for `subprocess` that drop root, as which database servers refuse to run."""
     if os.geteuid():
         return {}
-    nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    account = pwd.getpwnam(name)
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
 
 
-def server_folder(prefix):
+def server_folder(prefix, user="nobody"):
     """A new folder that an `unprivileged` server can write."""
     folder = Path(tempfile.mkdtemp(prefix=f"exportjobs-{prefix}-"))
-    if account := unprivileged():
+    if account := unprivileged(user):
         os.chown(folder, account["user"], account["group"])
     return folder
 

@@ -8,7 +8,7 @@ from urllib3.exceptions import HTTPError
 
 from exportjobs.errors import Outage, Unavailable
 
-_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
+NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
 _BUSY = (408, 429, 500, 502, 503, 504)
 
 
@@ -16,7 +16,7 @@ _BUSY = (408, 429, 500, 502, 503, 504)
 def translated() -> Iterator[None]:
     try:
         yield
-    except _NETWORK_ERRORS as error:
+    except NETWORK_ERRORS as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise Unavailable("the certificate of the results bucket is not trusted") from error
         raise Outage("the results bucket cannot be reached") from error

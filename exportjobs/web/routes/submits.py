@@ -12,6 +12,7 @@ from exportjobs.job import Job
 from exportjobs.web.bodies import read_object
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
+from exportjobs.web.routes.notices import mail_to_caller
 from exportjobs.web.routes.status import job_reply
 
 
@@ -20,12 +21,14 @@ class DatasetRequest(ExportRequest, frozen=True, kw_only=True):
 
     dataset: str | None = None
     webhook_url: str | None = None
+    notify: bool | None = None
 
 
 class JobRequest(msgspec.Struct, forbid_unknown_fields=True):
     task: str
     params: dict[str, Any] | None = None
     webhook_url: str | None = None
+    notify: bool | None = None
 
 
 class Datasets(msgspec.Struct):
@@ -34,16 +37,16 @@ class Datasets(msgspec.Struct):
 
 def submit_export(call: Call) -> Reply:
     """Start an export."""
-    dataset, body, webhook_url = read_export(call)
-    return _submit(call, {"task": dataset.name, "params": body, "webhook_url": webhook_url})
+    dataset, body, follow_ups = read_export(call)
+    return _submit(call, {"task": dataset.name, "params": body, **follow_ups})
 
 
-def read_export(call: Call) -> tuple[Dataset, dict[str, Any], Any]:
-    """Return the dataset that the body names, if the caller may use it, its export request and its webhook URL."""
+def read_export(call: Call) -> tuple[Dataset, dict[str, Any], dict[str, Any]]:
+    """Return the dataset that the body names, if the caller may use it, its export request and what follows it."""
     for field in call.request.args.keys() & DatasetRequest.__struct_fields__:
         raise InvalidRequest(f"{field} goes in the JSON body, not in the URL")
     body = read_object(call.request)
-    name, webhook_url = body.pop("dataset", None), body.pop("webhook_url", None)
+    name, follow_ups = body.pop("dataset", None), {field: body.pop(field, None) for field in ("webhook_url", "notify")}
     caller = call.caller
     task = call.jobs.tasks.get(name) if isinstance(name, str) else None
     if not (isinstance(task, Dataset) and task.allows(caller.owner, caller.admin)):
@@ -54,7 +57,7 @@ def read_export(call: Call) -> tuple[Dataset, dict[str, Any], Any]:
         if len(names) != 1:
             raise InvalidRequest(f"dataset is required; {one_of(names)}", field="dataset")
         task = datasets[0]
-    return task, body, webhook_url
+    return task, body, follow_ups
 
 
 def submit_job(call: Call) -> Reply:
@@ -94,6 +97,7 @@ def _submit(call: Call, body: dict[str, Any]) -> Reply:
         raise InvalidRequest(f"the body is wrong: {error}") from None
     owner, admin = call.caller.owner, call.caller.admin
     task = call.jobs.registry.find(asked.task, owner, admin, http=True)
+    planned = [mail_to_caller(call)] if asked.notify else []
     job = call.jobs.submit(
         task,
         asked.params,
@@ -102,7 +106,10 @@ def _submit(call: Call, body: dict[str, Any]) -> Reply:
         context=call.caller.context,
         idempotency_key=idempotency_key(call),
         webhook_url=asked.webhook_url,
+        planned=planned,
     )
+    if planned and job.replayed:  # The first request with this key may not have asked for it.
+        job = msgspec.structs.replace(call.jobs.add_follow_up(job.id, *planned), replayed=True)
     return accepted(call, job)
 
 

@@ -7,7 +7,18 @@ from werkzeug.wrappers import Response
 from exportjobs.web import job_page, openapi
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
-from exportjobs.web.routes import downloads, pages, previews, probes, secrets, service, status, submits, waiting
+from exportjobs.web.routes import (
+    downloads,
+    notices,
+    pages,
+    previews,
+    probes,
+    secrets,
+    service,
+    status,
+    submits,
+    waiting,
+)
 from exportjobs.web.routes.route import FILE, Access, Route
 
 
@@ -38,6 +49,7 @@ API = [
     Route("GET", "/v1/jobs/<job_id>", status.show_job, takes=("Prefer",)),
     Route("DELETE", "/v1/jobs/<job_id>", status.cancel_job, statuses=(202,)),
     Route("POST", "/v1/jobs/<job_id>/retry", submits.retry_job, takes=_KEY, statuses=(*_SUBMITTED, 409)),
+    Route("POST", "/v1/jobs/<job_id>/notify", notices.notify_me, statuses=(200, 422)),
     Route(
         "POST",
         "/v1/jobs/<job_id>/follow-ups/retry",

@@ -1,0 +1,1 @@
+from tests.support.receivers import receiver, service, sftp  # noqa: F401
