@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from exportjobs import manifest
 from exportjobs.deliveries import mail
+from exportjobs.deliveries.message import Mail, as_text, is_address
 from exportjobs.deliveries.parcel import Parcel
 from exportjobs.errors import ConfigError
 from exportjobs.job import Job, JobFile
@@ -22,7 +23,7 @@ Linker = Callable[[JobFile, float], str]  # It makes a link to the file that las
 class Inbox:
     def __init__(self, url: str, settings: Settings, *, attach: bool = False) -> None:
         self._to = [unquote(address).strip() for address in url.strip()[len(SCHEME) :].split(",")]
-        if "?" in url or not all(map(mail.is_address, self._to)):
+        if "?" in url or not all(map(is_address, self._to)):
             raise ConfigError("the URL must look like mailto:ADDRESS, with commas between several addresses")
         if not isinstance(attach, bool):
             raise ConfigError("attach must be True or False")
@@ -34,12 +35,12 @@ class Inbox:
         lines = [_described(file) for file in job.all_files]
         attachments = []
         if self._attach and sum(file.bytes for file in job.all_files) <= MOST_ATTACHED:
-            attachments = [(mail.as_text(item.name), b"".join(item.blocks(1 << 20))) for item in parcel.items()[:-1]]
+            attachments = [(as_text(item.name), b"".join(item.blocks(1 << 20))) for item in parcel.items()[:-1]]
         else:
             lines = self._with_links(job, lines, link)
-        subject = mail.as_text(job.file.name if job.file else manifest.stem(job))
+        subject = as_text(job.file.name if job.file else manifest.stem(job))
         identity = f"{job.id}.{hashlib.sha256(destination.encode()).hexdigest()[:8]}"
-        mail.send(self._settings, mail.Mail(self._to, subject, "\n\n".join(lines), identity, attachments))
+        mail.send(self._settings, Mail(self._to, subject, "\n\n".join(lines), identity, attachments))
 
     def _with_links(self, job: Job, lines: list[str], link: Linker) -> list[str]:
         too_large = f"larger than the {MOST_ATTACHED >> 20} MiB that can be attached"
@@ -60,4 +61,4 @@ class Inbox:
 
 def _described(file: JobFile) -> str:
     rows = "" if file.rows is None else f"{file.rows:,} row{'' if file.rows == 1 else 's'}, "
-    return f"{mail.as_text(file.name)}\n{rows}{file.bytes:,} bytes, SHA-256 {file.sha256}"
+    return f"{as_text(file.name)}\n{rows}{file.bytes:,} bytes, SHA-256 {file.sha256}"

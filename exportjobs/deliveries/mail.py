@@ -1,41 +1,15 @@
 """Sending a mail: by the setting `smtp_url`, or else by Django's own back end."""
 
 import contextlib
-import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
+from exportjobs.deliveries.message import Mail
 from exportjobs.errors import ConfigError
 from exportjobs.settings import Settings
 from exportjobs.tasks import django
 from exportjobs.tasks.follow_up import FollowUpError
 
 NOT_SET_UP = "the service cannot send mail: it needs the settings smtp_url and mail_from"
-
-_PART = r'[^\s\x00-\x1f\x7f@,;:<>"()\[\]\\]+'
-_ADDRESS = re.compile(rf"{_PART}@{_PART}")
-
-
-class Mail(NamedTuple):
-    to: Sequence[str]
-    subject: str
-    body: str
-    identity: str  # It is the same in every attempt, so that an inbox shows a repeated mail only once.
-    attachments: Sequence[tuple[str, bytes]] = ()
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"Message-ID": f"<{self.identity}@exportjobs.invalid>", "Auto-Submitted": "auto-generated"}
-
-
-def is_address(text: str) -> bool:
-    """Whether this is one bare address, which no mail program could read as another one or as several."""
-    return len(text) <= 254 and "=?" not in text and bool(_ADDRESS.fullmatch(text))
-
-
-def as_text(name: str) -> str:
-    """Return a name that stays as it is in a header. Mail programs decode what follows `=?`."""
-    return "".join(char if char.isprintable() else " " for char in name).replace("=?", "= ?")
 
 
 def is_set_up(settings: Settings) -> bool:

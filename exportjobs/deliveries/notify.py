@@ -3,6 +3,7 @@
 import msgspec
 
 from exportjobs.deliveries import mail
+from exportjobs.deliveries.message import Mail, as_text
 from exportjobs.job import EMAIL, Job, State
 from exportjobs.settings import Settings
 from exportjobs.store.rows import Planned
@@ -32,12 +33,12 @@ class NotifyHandler(Handler):
         job, target = attempt.job, msgspec.json.decode(attempt.target or "", type=_Target)
         subject = _news(job)
         body = "\n\n".join(filter(None, [f"{subject}.", job.error, target.page.replace(JOB_ID, job.id)]))
-        mail.send(self._settings, mail.Mail([target.address], subject, body, job.id))
+        mail.send(self._settings, Mail([target.address], subject, body, job.id))
 
 
 def _news(job: Job) -> str:
     if job.status is not State.SUCCEEDED:
         return "Your job has failed" if job.status is State.FAILED else "Your job was canceled"
     if job.file:
-        return f"Your file {mail.as_text(job.file.name)} is ready"
+        return f"Your file {as_text(job.file.name)} is ready"
     return "Your files are ready" if job.files else "Your job has finished"

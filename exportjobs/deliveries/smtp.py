@@ -7,14 +7,11 @@ import ssl
 from collections.abc import Iterator
 from email.message import EmailMessage
 from email.utils import formatdate
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from exportjobs.deliveries.message import Mail
 from exportjobs.settings import Settings
 from exportjobs.tasks.follow_up import FollowUpError
-
-if TYPE_CHECKING:
-    from exportjobs.deliveries.mail import Mail
 
 _TIMEOUT = 60  # seconds
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
@@ -41,7 +38,7 @@ def connected(url: str) -> Iterator[smtplib.SMTP]:
             server.quit()
 
 
-def send(settings: Settings, mail: "Mail") -> None:
+def send(settings: Settings, mail: Mail) -> None:
     assert settings.smtp_url
     message = EmailMessage()
     headers = {"From": settings.mail_from, "To": ", ".join(mail.to), "Subject": mail.subject, "Date": formatdate()}

@@ -7,7 +7,7 @@ from typing import Any
 from werkzeug.exceptions import Unauthorized
 from werkzeug.wrappers import Request
 
-from exportjobs.deliveries.mail import is_address
+from exportjobs.deliveries.message import is_address
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.manager import Manager
 from exportjobs.store import credentials
