@@ -48,7 +48,7 @@ def test_the_description_is_valid_and_names_every_route_but_the_consoles(documen
 def test_the_schemas_are_those_of_the_types_that_check_requests(document):
     schemas = document["components"]["schemas"]
     request = schemas["DatasetRequest"]
-    assert set(request["properties"]) == {*ExportRequest.__struct_fields__, "dataset", "webhook_url"}
+    assert set(request["properties"]) == {*ExportRequest.__struct_fields__, "dataset", "webhook_url", "notify"}
     assert request["additionalProperties"] is False
     assert "parquet" in request["properties"]["format"]["enum"]
     assert "replayed" not in schemas["Job"]["properties"]
