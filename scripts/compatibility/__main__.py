@@ -8,12 +8,13 @@ import click
 from scripts.compatibility import programs, suites
 from scripts.compatibility.django import django
 from scripts.compatibility.flights import flights
+from scripts.compatibility.packages import packages
 from scripts.compatibility.restarts import restarts
 from scripts.compatibility.workbook import workbook
 
 # A part installs what it needs, raises if it fails, and returns the versions that it ran.
 SUITES = (suites.mysql, suites.minio, suites.postgres, suites.sqlite)
-PARTS = {part.__name__: part for part in (*SUITES, django, workbook, flights, restarts)}
+PARTS = {part.__name__: part for part in (*SUITES, django, packages, workbook, flights, restarts)}
 
 
 @click.command(epilog="\b\n" + "\n".join(f"{name:10}{part.__doc__}" for name, part in PARTS.items()))

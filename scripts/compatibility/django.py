@@ -9,7 +9,7 @@ from tests.support.service import ROOT
 
 # Each has its Python and its packages. The newest also has the MySQL driver that Django recommends, built from source.
 ENVIRONMENTS = {"django-oldest": ("3.11", ["django==4.2.*"]), "django-newest": ("3.13", ["django", "mysqlclient"])}
-TESTS = ["django_*", "queryset*", "admin_action"]
+TESTS = ["django_*", "queryset*"]
 LIBRARIES = ["django-tenants", "openpyxl", "playwright", "psycopg-pool", "pyarrow"]
 
 
@@ -26,6 +26,7 @@ def django():
         install = [python, "-m", "pip", "install", "-q", "--editable", f"{ROOT}[smoke]"]
         subprocess.run([*install, *packages, *LIBRARIES], check=True)
         tests = [path for name in TESTS for path in sorted(ROOT.glob(f"tests/contrib/test_{name}.py"))]
+        tests += [ROOT / f"tests/replay/test_{name}.py" for name in ("admin", "django")]
         subprocess.run([python, "-m", "pytest", "-q", *tests], check=True, env=os.environ | {"CI": "true"})
         versions.append(subprocess.check_output([python, "-m", "django", "--version"], text=True).strip())
     return f"Django {' and '.join(versions)}"
