@@ -19,6 +19,8 @@ SECTIONS = {
     "rows": "exports:python_rows",
     "streams": "streams:streams",
     "querysets": "querysets:querysets",
+    "background": "views:background",
+    "admin": "views:admin",
     "together": "exports:together",
     "memory": "limits:memory",
     "worst-memory": "limits:worst_memory",
