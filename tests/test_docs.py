@@ -254,53 +254,33 @@ def test_the_client_saves_an_export_and_waits_for_a_task(text, then, jobs, url, 
 
 @example("embedding.md", "register_blueprint")
 @example("embedding.md", "before_request", "wall")
-def test_the_flask_mount_serves_a_tenant_and_its_link_passes_the_login_wall(text, wall):
+def test_the_flask_view_is_a_job_whose_link_passes_the_login_wall(text, wall):
     app = flask.Flask("shop")
     app.secret_key = "for this test"
     app.add_url_rule("/login", "login", lambda: flask.session.update(tenant="acme") or "Welcome")
-    names = python(text + wall, app=app, request=flask.request, redirect=flask.redirect, url_for=flask.url_for)
+    flasks = {name: getattr(flask, name) for name in ("request", "redirect", "url_for")}
+    names = python(text + wall, app=app, build_pdf=lambda tenant: io.BytesIO(tenant.encode()), **flasks)
     member, visitor = app.test_client(), app.test_client()
     member.get("/login")
     with names["jobs"]:
-        assert ids("csv", export_through(member, "/exports")) == [1, 2, 3]
-        [job] = member.get("/exports/v1/jobs").json["jobs"]
+        job = member.get("/statement").location
+        link = eventually(lambda: member.get(job).json.get("result"))
         assert visitor.get("/exports/v1/jobs").location == "/login"
-        assert visitor.head(job["result"]).status_code == 200
+        with visitor.get(link) as file:
+            assert file.data == b"acme"
 
 
-DJANGO = """
-import django
-from django.conf import settings
-from django.core.wsgi import get_wsgi_application
-from django.db import models
-from django.urls import include, path
-
-settings.configure(
-    ROOT_URLCONF="shop", MIDDLEWARE=["shop.sign_in"], ALLOWED_HOSTS=["127.0.0.1"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}},
-)
-django.setup()
-
-class Order(models.Model):
-    tenant, status = models.TextField(), models.TextField()
-    placed, total = models.DateField(), models.DecimalField(max_digits=10, decimal_places=2)
-
-    class Meta:
-        app_label, db_table = "shop", "orders"
-
-def sign_in(view):
-    return lambda request: setattr(request, "user", Order(pk="acme")) or view(request)
-
-application = get_wsgi_application()
-"""
+@example("embedding.md", "Background(")
+def test_background_wraps_a_plain_app(text, jobs):
+    names = python(text, jobs=jobs, old_app=flask.Response("a,b"), user_of=lambda request: "acme", SECRET="for tests")
+    names["old_app"].mimetype = "text/csv"
+    job = jobs.wait(Browser(names["application"]).get("/report.csv").json["id"], 30)
+    assert (job.file.name, job.file.bytes) == ("report.csv", 3)
 
 
-@example("README.md", "urlpatterns")
-def test_the_django_mount_serves_a_tenant(text, tmp_path):
-    Path("shop.py").write_text(DJANGO + "urlpatterns = []\n" + local(text, {"customer=": "tenant="}))
-    with Service([sys.executable, "-m", "waitress", "--listen=127.0.0.1:{port}", "shop:application"], tmp_path) as site:
-        shell(f"exportjobs export --url {site.url}/exports")
-    assert ids("csv", Path("orders.csv").read_bytes()) == [1, 2, 3]
+# tests/replay/test_examples.py runs these.
+COVERED.update(pages.blocks("README.md", "background"), pages.blocks("django.md", "background"))
+COVERED.update(pages.blocks("guides/slow-view.md", ""), pages.blocks("guides/admin.md", ""))
 
 
 def save(page):
@@ -337,11 +317,12 @@ browser = Client(SERVER_NAME="localhost")
 assert browser.get("/").url == "/admin/login/?next=/"
 browser.force_login(ann)
 assert b"<export-button" in browser.get("/").content
+browser.get("/statement")
 browser.post("/exports/v1/exports", {"dataset": "orders", "format": "xlsx"}, "application/json")
 listed = browser.get("/admin/shop/order/").content.decode()
 action = listed.partition('<option value="export')[2].partition('"')[0]
 browser.post("/admin/shop/order/", {"action": "export" + action, "_selected_action": [2]})
-for name, job in zip(("admin.xlsx", "button.xlsx"), jobs.list(), strict=True):
+for name, job in zip(("admin.xlsx", "button.xlsx", "view.txt"), jobs.list(), strict=True):
     with jobs.open(jobs.wait(job.id, 60).id) as file, open(name, "wb") as saved:
         saved.write(file.read())
 """
@@ -353,6 +334,7 @@ def test_the_django_guide_makes_a_project_that_exports(page, steps):
     save(page)
     Path("visit.py").write_text(VISIT)
     shell("python visit.py")
+    assert Path("view.txt").read_text() == "2026-01-31: 9.50\n" * 2
     assert read("xlsx", Path("button.xlsx").read_bytes())[0] == ["ID", "Order date", "Total"]
     assert [ids("xlsx", Path(name).read_bytes()) for name in ("button.xlsx", "admin.xlsx")] == [[1, 3], [2]]
 

@@ -7,6 +7,8 @@
 Open http://127.0.0.1:8000 and sign in as acme or globex. Each one's password is its name.
 """
 
+import csv
+import io
 import os
 import sqlite3
 from contextlib import closing
@@ -16,7 +18,7 @@ from flask_wtf import CSRFProtect
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from exportjobs import Manager, SqlDataset
-from exportjobs.contrib.flask import blueprint
+from exportjobs.contrib.flask import background, blueprint
 
 app = Flask(__name__)
 app.secret_key = os.environ["SECRET_KEY"]
@@ -39,6 +41,7 @@ FORM = """<form method="post"><input type="hidden" name="csrf_token" value="{{ c
 
 # And this is the button.
 PAGE = """<!doctype html><title>Orders</title><h1>Orders of {{ session.tenant }}</h1>
+<p><a href="/statement.csv">Statement</a>
 <script type="module" src="/exports/console/button.js"></script>
 <export-button dataset="orders" format="xlsx">Export orders</export-button>
 <p><a href="{{ url_for('exportjobs.console') }}">More options, and earlier exports</a>"""
@@ -47,6 +50,17 @@ PAGE = """<!doctype html><title>Orders</title><h1>Orders of {{ session.tenant }}
 @app.get("/")
 def orders():
     return render_template_string(PAGE) if "tenant" in session else redirect(url_for("login"))
+
+
+# A slow view of the shop's own needs only this decorator.
+@app.get("/statement.csv")
+@background(jobs)
+def statement():
+    text = io.StringIO()
+    with closing(sqlite3.connect("shop.db")) as db:
+        query = "select item, quantity from orders where tenant = ? order by id"
+        csv.writer(text).writerows(db.execute(query, [session["tenant"]]))
+    return text.getvalue(), {"Content-Type": "text/csv"}
 
 
 @app.route("/login", methods=["GET", "POST"])

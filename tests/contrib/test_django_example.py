@@ -1,4 +1,4 @@
-"""The example Django app under gunicorn, in Chromium: its button and its admin action, for two tenants."""
+"""The example Django app under gunicorn, in Chromium: its view, its button and its admin action, for two tenants."""
 
 import shutil
 import subprocess
@@ -29,7 +29,7 @@ def shop(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("tenant", "item", "first"), [("acme", "anvil", 1), ("globex", "globe", 4)])
-def test_the_button_and_the_admin_action_each_end_in_the_tenants_file(shop, browser, tenant, item, first):
+def test_the_view_the_button_and_the_admin_action_each_end_in_the_tenants_file(shop, browser, tenant, item, first):
     orders = [[first + n, item, n + 1, status, PLACED] for n, status in enumerate(["Paid", "Paid", "Open"])]
     with browser.new_context() as context:
         tab = Tab(context.new_page())
@@ -37,6 +37,10 @@ def test_the_button_and_the_admin_action_each_end_in_the_tenants_file(shop, brow
         for field in ("username", "password"):
             tab.page.fill(f"[name={field}]", tenant)
         tab.press("Sign in")
+        name, file = tab.saved(tab.page.get_by_role("link", name="Statement").click)
+        assert (name, read("csv", file)) == ("statement.csv", [[item, "1"], [item, "2"], [item, "3"]])
+        tab.page.get_by_role("link", name="Back").click()
+
         expect(tab.page.locator("export-button")).to_have_attribute("state", "idle")
         name, file = tab.saved(lambda: tab.press("Export orders"))
         assert (name, read("xlsx", file)) == ("orders.xlsx", [HEADINGS, *orders])

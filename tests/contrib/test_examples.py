@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 from exportjobs import Manager
 from tests.support import tasks
 from tests.support.browser import Tab
-from tests.support.processes import eventually
-from tests.support.service import ROOT, Service, environment
+from tests.support.processes import Process, eventually
+from tests.support.service import EXPORTJOBS, ROOT, Service, environment
 
 GUNICORN = "-m gunicorn --no-control-socket --threads 8 --bind 127.0.0.1:{port}"
 
@@ -24,13 +24,20 @@ class Example(NamedTuple):
     set_up: str
     serve: str
     develop: str
+    manager: str
 
 
 EXAMPLES = {
     "flask": Example(
-        "", "-m flask --app flask_app seed", "flask_app:app", "-m flask --app flask_app run --reload --port {port}"
+        "",
+        "-m flask --app flask_app seed",
+        "flask_app:app",
+        "-m flask --app flask_app run --reload --port {port}",
+        "flask_app:jobs",
     ),
-    "django": Example("django_app", "manage.py migrate", "shop.wsgi", "manage.py runserver 127.0.0.1:{port}"),
+    "django": Example(
+        "django_app", "manage.py migrate", "shop.wsgi", "manage.py runserver 127.0.0.1:{port}", "shop.exports:jobs"
+    ),
 }
 
 
@@ -131,6 +138,17 @@ def test_under_gunicorn_a_job_from_before_a_restart_runs_with_no_request(example
     jobs, settings = waiting_job(tmp_path)
     with Service([sys.executable, *GUNICORN.split(), "--preload", example.serve], folder, **settings):
         eventually(lambda: jobs.list(status="succeeded"))
+
+
+def test_a_worker_apart_runs_a_view_after_the_web_process_has_gone(example, folder, tmp_path):
+    settings = {"store": f"sqlite:///{tmp_path}/jobs.db", "results": tmp_path / "results"}
+    with Service([sys.executable, *GUNICORN.split(), example.serve], folder, workers=0, **settings) as service:
+        job_id = http_client(service, "globex")("GET", "/statement.csv").json()["id"]
+    jobs, worker = Manager(**settings), [*EXPORTJOBS, "worker", "--app", example.manager]
+    with Process(worker, tmp_path / "log", cwd=folder, env=environment(**settings)) as process:
+        process.until(lambda: jobs.get(job_id).finished_at)
+    with jobs.open(job_id) as file:
+        assert file.read().split() == [b"globe,1", b"globe,2", b"globe,3"]
 
 
 def test_under_the_reloader_only_the_child_has_workers(example, folder, tmp_path):

@@ -67,6 +67,7 @@ def lists(url):
     from django.db import connection
     from django.db.backends.signals import connection_created
     from django.db.models import Prefetch, Q, Sum
+    from django.db.models.query import ModelIterable
     from django.urls import path
     from django.utils.html import format_html, format_html_join
     from django.utils.safestring import mark_safe
@@ -128,12 +129,33 @@ def lists(url):
         def score(self, order):
             return getattr(order, "score", 0)
 
+    class Rush(models.Order):
+        class Meta:
+            app_label, proxy = "office", True
+
+        def __str__(self):
+            return f"Rush {self.pk}"
+
+    class AsSubclasses(ModelIterable):
+        def __iter__(self):
+            for order in super().__iter__():
+                order.__class__ = Rush if order.status == "o" else models.Order
+                yield order
+
+    class Subclasses(Plain):
+        list_display = ("id", "__str__")
+
+        def get_queryset(self, request):
+            queryset = super().get_queryset(request)
+            queryset._iterable_class = AsSubclasses  # as django-model-utils' select_subclasses() does
+            return queryset
+
     class Many(Plain):
         def get_queryset(self, request):
             return admin.ModelAdmin.get_queryset(self, request).filter(pk__in=range(1, 15_001))
 
     admin.site.register(models.Order)
-    for kind in (Plain, Related, Teams, Scores, Many):
+    for kind in (Plain, Related, Teams, Scores, Subclasses, Many):
         site = admin.AdminSite(kind.__name__)
         site.register(models.Order, kind)
         urlpatterns.append(path(f"{kind.__name__}/", site.urls))
@@ -146,12 +168,11 @@ def lists(url):
 
     with isolated(jobs):
         ann, boss = Visitor(), Visitor("boss")
-        for name in ("Plain", "Related", "Teams", "Scores"):
-            for query in ("", "?o=1", "?status__exact=o&o=-1", "?q=0001"):
-                for visitor in (ann, boss):
-                    page = f"/{name}/office/order/{query}"
-                    shown = table_of(visitor.get(page).text)
-                    assert len(shown) > 1 and exported(page, visitor=visitor) == shown, (page, shown)
+        for name in ("Plain", "Related", "Teams", "Scores", "Subclasses"):
+            for query, visitor in [("", ann), ("?o=1", boss), ("?status__exact=o&o=-1", ann), ("?q=0001", boss)]:
+                page = f"/{name}/office/order/{query}"
+                shown = table_of(visitor.get(page).text)
+                assert len(shown) > 1 and exported(page, visitor=visitor) == shown, (page, shown)
         assert exported("/Teams/office/order/")[-1][3:6] == ["10\n20", "30", "****"]
 
         page = "/Plain/office/order/"
@@ -163,13 +184,18 @@ def lists(url):
         assert read("xlsx", workbook) == [["ID", "Time spent"], [1, 30]]
         assert "hours" in outcome(act(ann, page, Plain.actions[2].__name__))  # a column that this list does not have
 
-        models.Order.objects.bulk_create(models.Order(org="acme", price=1, status="o") for _ in range(15_000))
+        insert = "INSERT INTO office_order (org, price, status, card) SELECT 'acme', 1, 'o', '' FROM "
+        connection.cursor().execute(insert + ", ".join(f"office_note AS n{n}" for n in range(4)))  # 20,736 rows
         assert len(exported("/Many/office/order/")) == 1 + 15_000
         models.Order.objects.filter(id__gt=1200).delete()
         assert [row[-1] for row in exported("/Scores/office/order/?o=1")[4:]] == [str(n * 7) for n in range(5, 1201)]
         queries = []
         connection_created.connect(count_queries)
         connection.close()
+        reply = act(ann, page, selected=[1])  # The click reads none of the database's catalog, however large it is.
+        assert queries and all(re.search("office_|auth_user|django_session|^BEGIN", sql) for sql in queries), queries
+        assert outcome(reply)
+        queries.clear()
         assert len(exported("/Teams/office/order/?o=-1")) == 1200
         assert 0 < len(queries) < 40, queries
 

@@ -4,6 +4,7 @@ import io
 
 import pytest
 
+from exportjobs import Canceled, JobError
 from exportjobs.testing import isolated
 from tests.support.django import in_own_process
 
@@ -20,6 +21,7 @@ def views(sessions):
     from django.contrib.auth.decorators import login_required
     from django.contrib.auth.models import User
     from django.contrib.sessions.models import Session
+    from django.core.signals import got_request_exception, request_finished
     from django.http import HttpResponse, StreamingHttpResponse
     from django.test import Client as TestClient
     from django.urls import path
@@ -47,14 +49,22 @@ def views(sessions):
             return export(jobs, request, found.values("id"), format="jsonl")
         return export(jobs, request, found, columns=["id", "customer__name"], format="csv")
 
+    def stopped(request):
+        def rows():
+            models.Order.objects.update(card="sent")
+            yield {"id": 1}
+            raise Canceled if "cancel" in request.GET else JobError("no such month")
+
+        return export(jobs, request, rows())
+
     def once(request):
         request.session["once"] = "globex"
         return HttpResponse()
 
     urlpatterns.extend([path("é/<year>", statement), path("stream", Stream.as_view())])
-    urlpatterns.extend([path("orders", orders), path("once", once)])
+    urlpatterns.extend([path("orders", orders), path("once", once), path("stopped", stopped)])
 
-    with isolated(jobs):
+    with isolated(jobs) as queue:
         ann = Visitor()
         reply = ann.get("/é/2026", headers={"Accept-Encoding": "gzip"})
         ann.switch("globex")
@@ -80,6 +90,17 @@ def views(sessions):
 
         reply = ann.get("/é/1", base_url="http://localhost/shop")
         assert reply.location.startswith("/shop/exports/v1/") and outcome(reply).startswith(b"acme 1")
+
+        # The host rolls back and finishes the request, and reports no crash.
+        signals = []
+        got_request_exception.connect(lambda **_: signals.append("crash"), weak=False)
+        request_finished.connect(lambda **_: signals.append("finished"), weak=False)
+        assert outcome(ann.get("/stopped")) == "no such month"
+        ann.get("/stopped?cancel")
+        signals.clear()
+        assert not queue.drain()[0].file and signals == ["finished"]
+        assert not models.Order.objects.filter(card="sent")
+        jobs.cancel(jobs.list()[0].id)
 
         tester = TestClient()  # which sends no CSRF token
         tester.force_login(User.objects.get())

@@ -105,7 +105,7 @@ class Visitor(Client):
         return self.post(path, data={"csrfmiddlewaretoken": self.token, **form}, **options)
 
 
-def outcome(reply):
+def outcome(reply, jobs=jobs):
     """Run the job that a reply leads to, and return its file or its error."""
     from exportjobs.testing import Isolated
 
