@@ -48,7 +48,7 @@ def of(job: Job) -> Manifest:
         since=(job.request or {}).get("since"),
         next_since=job.next_since,
         files=tuple(files),
-        keys=keys and entry(keys.name, keys.rows, keys.bytes, keys.sha256, keys.columns),
+        keys=entry(keys.name, keys.rows, keys.bytes, keys.sha256, keys.columns) if keys else None,
     )
 
 

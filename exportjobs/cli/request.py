@@ -9,12 +9,14 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import ConfigError
+from exportjobs.exports import formats
 
-FORMATS = {"csv": "csv", "tsv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet", "xlsx": "xlsx"}
-COMPRESSIONS = {"gz": "gzip", "zst": "zstd"}
+# These two go from a file's extension to its name in a request.
+FORMATS = {format.extension: name for name, format in formats.FORMATS.items()} | {"tsv": "csv", "ndjson": "jsonl"}
+COMPRESSIONS = {extension: name for name, extension in formats.COMPRESSIONS.items()}
 UNCOMPRESSED = "none"
 # These extensions name formats that we cannot write, so they are refused. Neutral ones, such as .txt, are allowed.
-MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "bz2", "xz"})
+MISLEADING = frozenset({"json", "xls", "ods", "xml", "pdf", "bz2", "xz"} - FORMATS.keys())
 
 _SIGNS = {"=": "eq", "==": "eq", "!=": "ne", "<>": "ne", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
 _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""

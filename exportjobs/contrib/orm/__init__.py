@@ -1,8 +1,9 @@
 """What Django's querysets and SQLAlchemy's selects share. Nothing here imports either library."""
 
+from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.model.declared import Column
 
-FOR_PEOPLE = ("csv", "xlsx")  # These formats show labels. The others are for programs, and keep names and values.
+FOR_PEOPLE = tuple(name for name, format in FORMATS.items() if format.for_people)
 
 
 class RelatedColumn(Column):

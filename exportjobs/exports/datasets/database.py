@@ -133,14 +133,14 @@ class DatabaseDataset(Dataset):
             def present_keys(keys: Select) -> Iterator[Rows]:
                 reading.close()
                 with self.fetch(ctx, source, session, streams if source.shares_snapshots else 1, keys) as rows:
-                    yield zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
+                    yield zoned_rows(ctx, rows, self.source_timezone, request)
 
             session.prepare(select)
             fetch = partial(self.fetch, ctx, source, session, streams)
             rows = reading.enter_context(
                 read_by_key(session, fetch, select, source.dialect, start) if self.resume_by else fetch(select)
             )
-            rows = zoned_rows(ctx, rows, self.source_timezone, request.options.timezone)
+            rows = zoned_rows(ctx, rows, self.source_timezone, request)
             yield rows._replace(source_identity=digest, present_keys=keys and partial(present_keys, keys))
 
     @contextmanager
@@ -198,6 +198,7 @@ class DatabaseDataset(Dataset):
 
     def _in_best_form(self, select: Select, request: ExportRequest) -> Select:
         """Return the statement with the hints by which a database sends its values as this export needs them."""
+        select = self._for_loader(select, request.dialect) if request.dialect else select
         keys = [column for column, _ in select.order] if self.resume_by else []
         return replace(
             select,
@@ -205,6 +206,13 @@ class DatabaseDataset(Dataset):
             csv_timezone=request.options.timezone,
             native_times=wants_native_times(request, self.source_timezone),
         )
+
+    def _for_loader(self, select: Select, dialect: str) -> Select:
+        def converted(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
+            return tuple(column if column.name in fixed else column.for_loader(dialect) for column in columns)
+
+        fixed = {*self.types, *self.compared_columns}
+        return replace(select, available=converted(select.available), columns=converted(select.columns))
 
     def _offered(self, available: Sequence[SourceColumn]) -> dict[str, SourceColumn]:
         """Return the columns that requests may use: the declared ones, or all if none are declared."""

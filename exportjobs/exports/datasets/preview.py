@@ -47,7 +47,7 @@ def _table(dataset: Dataset, ctx: Context, plan: Plan) -> Table:
 
 
 def _as_text(frame: "Frame", request: ExportRequest) -> list[tuple[str | None, ...]]:
-    from exportjobs.exports.formats.csv import localized  # These load polars.
+    from exportjobs.exports.formats.csv.writer import localized  # These load polars.
     from exportjobs.exports.model.fields import unpack
 
     table, fields = unpack(frame)

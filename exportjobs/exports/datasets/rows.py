@@ -95,7 +95,7 @@ def reading(
             choice = Choice([positions[name] for name in request.columns or positions], tests, ctx.check)
         estimate = None if request.where else count_of(given)
         rows = Rows(*read_rows(given, keys, limit, choice), estimate)
-        yield zoned_rows(ctx, rows, source_timezone, request.options.timezone)
+        yield zoned_rows(ctx, rows, source_timezone, request)
     finally:
         # A generator or a cursor may hold a transaction, which must end now and on this thread.
         if callable(close := getattr(given, "close", None)):

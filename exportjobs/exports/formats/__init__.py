@@ -10,17 +10,32 @@ from dataclasses import dataclass
 class Format:
     writer: str  # Its `Writer` class, as `module:name` within this package.
     extension: str
+    media_type: str
     compressible: bool = False  # A request may ask for gzip or zstd around it.
     resumable: bool = True  # Its writer has `checkpoint`.
     typed: bool = False  # A column has one type in the whole file, so a late value can make a second pass necessary.
+    for_people: bool = False  # A queryset gives it labels, and not the names and values that programs want.
     writes_times_as_text: bool = True
 
 
 FORMATS = {
-    "csv": Format("csv:CsvWriter", "csv", compressible=True),
-    "jsonl": Format("jsonl:JsonLinesWriter", "jsonl", compressible=True),
-    "parquet": Format("parquet.writer:ParquetWriter", "parquet", typed=True, writes_times_as_text=False),
-    "xlsx": Format("xlsx.writer:XlsxWriter", "xlsx", resumable=False, writes_times_as_text=False),
+    "csv": Format("csv.writer:CsvWriter", "csv", "text/csv", compressible=True, for_people=True),
+    "jsonl": Format("jsonl:JsonLinesWriter", "jsonl", "application/jsonl", compressible=True),
+    "parquet": Format(
+        "parquet.writer:ParquetWriter",
+        "parquet",
+        "application/vnd.apache.parquet",
+        typed=True,
+        writes_times_as_text=False,
+    ),
+    "xlsx": Format(
+        "xlsx.writer:XlsxWriter",
+        "xlsx",
+        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+        resumable=False,
+        for_people=True,
+        writes_times_as_text=False,
+    ),
 }
 COMPRESSIONS = {"gzip": "gz", "zstd": "zst"}
 

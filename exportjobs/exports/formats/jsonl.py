@@ -12,11 +12,10 @@ from exportjobs.exports.formats.base import Target
 from exportjobs.exports.formats.lines import CELL_BYTES, LineWriter, Piece, lines
 from exportjobs.exports.formats.long_values import completed, shortened
 from exportjobs.exports.model.columns import Kind, SourceColumn
-from exportjobs.exports.model.fields import Field, holding, unpack
+from exportjobs.exports.model.fields import NOT_FINITE, Field, holding, unpack
 from exportjobs.exports.model.frames import Frame
 
 ESCAPED = [*map(chr, range(32)), '"', "\\"]
-NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 
 
 class JsonLinesWriter(LineWriter):

@@ -36,6 +36,10 @@ class SourceColumn:
     scale: int | None = None
     unsigned: bool = False  # an integer that may need all 64 bits
 
+    def for_loader(self, dialect: str) -> "SourceColumn":
+        """Return the column as it must be read for CSV in that `options.dialect`."""
+        return self
+
 
 @dataclass(frozen=True)
 class EnumColumn(SourceColumn):

@@ -12,6 +12,7 @@ from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import Frame
 
 UTC_SUFFIX = "+00:00"
+NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 EXACT_FLOAT = 2**53  # a float holds every integer up to this
 LAST_KNOWN_YEAR = 2099  # polars knows no summer time after this year.
 

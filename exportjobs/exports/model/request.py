@@ -67,6 +67,11 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     since: _Since | None = None
     with_keys: Annotated[bool, Meta(description="Add a file of every present key, to find deleted rows.")] = False
 
+    @property
+    def dialect(self) -> str | None:
+        """The database whose loader the file is for."""
+        return self.options.dialect if self.format == "csv" else None
+
 
 def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:
     fields = {name: value for name, value in body.items() if value is not None}

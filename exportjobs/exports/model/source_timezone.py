@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.zones import check_zone
 from exportjobs.tasks.context import Context
@@ -39,8 +40,11 @@ def zoned_columns(columns: Sequence[SourceColumn], source_timezone: str | None) 
     )
 
 
-def zoned_rows(ctx: Context, rows: Rows, source_timezone: str | None, timezone: str) -> Rows:
+def zoned_rows(ctx: Context, rows: Rows, source_timezone: str | None, request: ExportRequest) -> Rows:
     """Make the rows' timestamps zoned. With no `source_timezone`, warn of those that `timezone` cannot move."""
+    timezone = request.options.timezone
+    if request.dialect:  # A loader gets zoned times in UTC, and a time with no zone must keep its clock.
+        timezone, source_timezone = "UTC", "UTC" if source_timezone == "UTC" else None
 
     def frames() -> Iterator["Frame"]:
         for frame in rows.frames:

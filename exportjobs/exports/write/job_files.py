@@ -64,7 +64,7 @@ class JobFiles:
                 file = FileInProgress(writer, saved.rows)
                 yield file
             self._last_file_was_saved = outputs.unfinished is not None
-        outputs.put_last(index, file.rows)
+        outputs.put_last(index, file.rows, content_type=self._plan.content_type)
         self.checkpoint.columns = writer.describe()
         self.checkpoint.type_versions[index : index + 1] = [None if writer.is_draft else self.types.changes]
 

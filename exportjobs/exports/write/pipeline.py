@@ -34,6 +34,14 @@ class Plan:
         return formats.file_name(self.stem, self.request.format, self.request.compression)
 
     @property
+    def content_type(self) -> str | None:
+        """None for a compressed file, whose extension says what it is."""
+        if self.request.compression:
+            return None
+        media_type = formats.FORMATS[self.request.format].media_type
+        return f"{media_type}; charset={self.request.options.charset}" if self.request.format == "csv" else media_type
+
+    @property
     def limit(self) -> int | None:
         """The most rows to read. One more than `max_rows` tells a result that is too large from one that just fits."""
         return self.request.rows or (self.max_rows and self.max_rows + 1)

@@ -104,7 +104,7 @@ class Bucket(Results):
                 if error_code(error) not in ("InvalidRequest", "MissingContentMD5"):
                     raise
         body.seek(0)
-        md5 = hashlib.file_digest(body, partial(hashlib.md5, usedforsecurity=False))  # type: ignore[arg-type]
+        md5 = hashlib.file_digest(body, partial(hashlib.md5, usedforsecurity=False))  # type: ignore[call-overload]
         body.seek(0)
         reply = request(Body=body, ContentMD5=base64.b64encode(md5.digest()).decode())
         self._needs_md5 = True

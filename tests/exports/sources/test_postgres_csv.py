@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from exportjobs import Column, Context, SqlDataset, testing
 from exportjobs.exports.datasets import database
-from exportjobs.exports.formats import csv
 from exportjobs.exports.formats.base import Target
+from exportjobs.exports.formats.csv import writer as csv
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.options import Options
 from exportjobs.exports.model.request import parse_request

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from exportjobs import ConfigError, InvalidRequest, JobError, Manager, SqlDataset, Unavailable, testing
 from exportjobs.exports import formats, tables_of
+from exportjobs.exports.formats.csv.writer import CsvWriter
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.select import Relation, Select
@@ -300,9 +301,7 @@ def test_blocks_are_bounded_in_bytes(db, monkeypatch):
     cell = db.pick(sqlite="hex(zeroblob(500000))", other="repeat('x', 1000000)")
     query = f"select case when n > 1000 then {cell} else '' end as v from ({db.numbers(1064)}) as numbers"
     sizes = []
-    monkeypatch.setattr(
-        formats, "write", lambda *given: sizes.extend(f.values["v"].str.len_bytes().sum() for f in given[2]) or True
-    )
+    monkeypatch.setattr(CsvWriter, "write", lambda _, frame: sizes.append(frame.values["v"].str.len_bytes().sum()))
     testing.run(dataset(db, query))
     assert sum(sizes) == 64_000_000
     assert max(sizes) < 32_000_000

@@ -47,6 +47,13 @@ class MysqlColumn(SourceColumn):
     is_single: bool = False  # a float of 32 bits
     is_year: bool = False
     is_long: bool = False  # text or bytes that may be longer than `SORTED_BYTES`
+    is_bits: bool = False
+
+    def for_loader(self, dialect: str) -> SourceColumn:
+        """`LOAD DATA` reads a `BIT` only as bytes, and takes the year `0` for 2000, but not `0000`."""
+        if dialect == "mysql" and (self.is_bits or self.is_year):
+            return MysqlColumn(self.name, Kind.BYTES if self.is_bits else Kind.TEXT)
+        return self
 
 
 def column_of(field: Field, is_json: bool) -> SourceColumn:
@@ -58,10 +65,11 @@ def column_of(field: Field, is_json: bool) -> SourceColumn:
         case Kind.INTEGER if code == FIELD_TYPE.TINY and field.length == 1:  # BOOLEAN is another name for TINYINT(1).
             return FlagColumn(name, kind)
         case Kind.INTEGER if code == FIELD_TYPE.BIT and field.length == 1:
-            return MysqlColumn(name, Kind.BOOLEAN, plus=plus)
+            return MysqlColumn(name, Kind.BOOLEAN, plus=plus, is_bits=True)
         case Kind.INTEGER:
             is_wide = (is_unsigned and code == FIELD_TYPE.LONGLONG) or (code == FIELD_TYPE.BIT and field.length == 64)
-            return MysqlColumn(name, kind, unsigned=is_wide, plus=plus, is_year=code == FIELD_TYPE.YEAR)
+            is_year, is_bits = code == FIELD_TYPE.YEAR, code == FIELD_TYPE.BIT
+            return MysqlColumn(name, kind, unsigned=is_wide, plus=plus, is_year=is_year, is_bits=is_bits)
         case Kind.TEXT if field.flags & CHOICES:
             return ChoiceColumn(name, kind)
         case Kind.TEXT if (code, field.length) == (FIELD_TYPE.STRING, 32 * 4):

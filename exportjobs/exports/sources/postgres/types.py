@@ -54,6 +54,11 @@ class CastColumn(SourceColumn):
 
     template: str = "{}"
 
+    def for_loader(self, dialect: str) -> SourceColumn:
+        """`COPY` reads an array only in PostgreSQL's own spelling."""
+        is_array = self.kind is Kind.JSON
+        return OpaqueColumn(self.name, Kind.TEXT) if is_array and dialect == "postgres" else self
+
 
 class RealColumn(SourceColumn):
     """A float of 32 bits."""

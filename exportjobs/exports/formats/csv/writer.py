@@ -1,21 +1,22 @@
 """CSV, in which NULL is nothing and empty text is `""`, and text cannot pass for a formula."""
 
-import codecs
 import io
 import re
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
 from exportjobs.exports.formats.base import Target
+from exportjobs.exports.formats.csv.dialects import mysql_lines, postgres_text
+from exportjobs.exports.formats.csv.encodings import encoded, not_encodable
 from exportjobs.exports.formats.lines import CELL_BYTES, LineWriter
 from exportjobs.exports.formats.long_values import completed, shortened
-from exportjobs.exports.model.columns import CLOCK_KINDS, Kind
+from exportjobs.exports.model.columns import CLOCK_KINDS, Kind, SourceColumn
 from exportjobs.exports.model.csv_frames import CsvFrame, Lines
 from exportjobs.exports.model.fields import Field, flagged, header, unpack
 from exportjobs.exports.model.frames import Frame
-from exportjobs.exports.model.options import Options
+from exportjobs.exports.model.options import LINE_ENDS, Options
 
 SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))  # cheaper than FORMULA
 FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
@@ -25,26 +26,40 @@ NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date 
 
 
 class CsvWriter(LineWriter):
+    def __init__(self, target: Target, columns: tuple[SourceColumn, ...], state: Any = None) -> None:
+        super().__init__(target, columns, state)
+        self._options, self._next_row = target.options, target.rows_before + 1
+
     def begin(self) -> None:
-        if self.target.options.has_bom:
-            self.stream.write(codecs.BOM_UTF8)
-        self.stream.write(_encode(header(self.columns, self.target.layout.labels), self.target))
+        if self._options.has_bom:
+            self.stream.write("\N{ZERO WIDTH NO-BREAK SPACE}".encode(self._options.codec))
+        if self._options.header:
+            self._write(header(self.columns, self.target.layout.labels), None)
 
     def write(self, frame: Frame) -> None:
-        if isinstance(frame, CsvFrame) and frame.lines and _needs_no_escapes(frame.lines, self.target.options):
+        first_row, self._next_row = self._next_row, self._next_row + frame.height
+        if isinstance(frame, CsvFrame) and frame.lines and _needs_no_escapes(frame.lines, self._options):
             self.stream.write(frame.lines.data)
-            return
-        frame, tails = shortened(frame, "\n")  # The line break gets the value its quotes.
-        for block in completed(_encode(frame, self.target), tails, _escaped_chunk, "\n"):
-            self.stream.write(block)
+        else:
+            self._write(frame, first_row)
+
+    def _write(self, frame: Frame, first_row: int | None) -> None:
+        codec = self._options.codec
+        # The line break gets a shortened value its quotes. A dialect has escapes of its own, and needs whole values.
+        short, tails = (frame, []) if self._options.dialect else shortened(frame, "\n")
+        for block in completed(_encode(short, self.target), tails, _escaped_chunk, "\n"):
+            if (data := block if codec == "utf-8" else encoded(block.decode(), codec)) is None:
+                raise not_encodable(block.decode(), codec, frame, first_row)
+            self.stream.write(data)
 
     def most_bytes(self, frame: Frame) -> float:
-        """Each quote is doubled."""
-        return 2 * frame.size + CELL_BYTES * frame.height * len(frame.columns)
+        """An escape, a byte in hex and a character in UTF-16 each take twice the room."""
+        most = 2 * frame.size + CELL_BYTES * frame.height * len(frame.columns)
+        return most if self._options.codec == "utf-8" else 2 * most
 
 
 def _needs_no_escapes(lines: Lines, options: Options) -> bool:
-    if not options.escape_formulas:
+    if not options.escapes_formulas:
         return True
     first_line = lines.data[: lines.data.index(b"\n") + 1].decode()
     return not (re.match(MAYBE_FORMULA, first_line) or lines.text.str.contains(rf"[\n,](?:{MAYBE_FORMULA})").item())
@@ -58,7 +73,10 @@ def _encode(frame: Frame, target: Target) -> bytes:
     table, fields = unpack(frame)
     if not fields:
         return b""
-    if target.options.escape_formulas:
+    separator, line_end = target.options.separator, LINE_ENDS[target.options.line_end]
+    if target.options.dialect == "mysql":
+        return mysql_lines(table, fields, separator, line_end, target.warn)
+    if target.options.escapes_formulas:
         table = _escape_formulas(table, fields, target)
     if target.options.locale:
         _note_fractions(table, fields, target)
@@ -67,7 +85,12 @@ def _encode(frame: Frame, target: Target) -> bytes:
     quoting: Literal["non_numeric", "necessary"] = "non_numeric" if _could_end_copy(table) else "necessary"
     buffer = io.BytesIO()
     table.write_csv(
-        buffer, include_header=False, separator=target.options.separator, quote_style=quoting, batch_size=4096
+        buffer,
+        include_header=False,
+        separator=separator,
+        line_terminator=line_end,
+        quote_style=quoting,
+        batch_size=4096,
     )
     return buffer.getvalue()
 
@@ -78,7 +101,10 @@ def _text(field: Field, options: Options) -> pl.Expr | None:
     # polars writes integers faster than it casts them, but would not quote a sign that is also the delimiter.
     if field.column.kind is Kind.INTEGER and not field.has_misfits and options.separator != "-":
         return None
-    text = localized(field, options) if options.locale else field.text(options.timezone)
+    if options.dialect:
+        text = postgres_text(field)
+    else:
+        text = localized(field, options) if options.locale else field.text(options.timezone)
     return None if text.meta.is_column() else text.alias(field.key)
 
 
