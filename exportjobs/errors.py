@@ -89,6 +89,11 @@ class Canceled(BaseException):
     """Raised by `Context.check` once the job must stop. Like KeyboardInterrupt, it passes `except Exception`."""
 
 
+def invalid(field: str, complaint: str) -> InvalidRequest:
+    """Return the error for a field, whose message begins with the field's path."""
+    return InvalidRequest(f"{field} {complaint}", field=field)
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     """Word the error for a name that is not among the choices: "no column 'totl'; did you mean 'total'?"."""
     names = list(choices)

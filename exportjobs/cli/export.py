@@ -21,6 +21,7 @@ from exportjobs.cli.request import (
     UNCOMPRESSED,
     file_kind,
     parse_list,
+    parse_order,
     parse_params,
     parse_where,
 )
@@ -72,7 +73,8 @@ def _choice(names: dict[str, str], *more: str) -> "click.Choice[str]":
 @click.option("--key-file", type=Path, metavar="FILE", help="For sftp://: the private key.  [default: as for ssh]")
 @click.option("--known-hosts", type=Path, metavar="FILE", help="For sftp://.  [default: ~/.ssh/known_hosts]")
 @click.option("-p", "--param", multiple=True, metavar="NAME=VALUE", help="A param. Repeat a name to make a list.")
-@click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'status in paid,sent'. Repeatable.")
+@click.option("--where", multiple=True, metavar="TEST", help="Like 'total>=100' or 'name contains ann'. Repeatable.")
+@click.option("--order-by", multiple=True, metavar="'A desc,B'", help="Sort by these columns, with NULLs last.")
 @click.option("--columns", multiple=True, metavar="A,B", help="Only these columns, in this order.")
 @click.option("--rows", type=int, metavar="N", help="At most this many rows.")
 @click.option("--incremental", metavar="STATEFILE", help="Only what changed since the last run with this file.")
@@ -217,6 +219,7 @@ def _request(
     dataset: str | None,
     param: tuple[str, ...],
     where: tuple[str, ...],
+    order_by: tuple[str, ...],
     columns: tuple[str, ...],
     rows: int | None,
     part_mb: int | None,
@@ -241,6 +244,7 @@ def _request(
         "params": parse_params(param) or None,
         "columns": parse_list(",".join(columns)) if columns else None,
         "where": parse_where(where) or None,
+        "order_by": parse_order(order_by) or None,
         "options": {option: value for option, value in options.items() if value is not None} or None,
         "webhook_url": webhook_url,
     }

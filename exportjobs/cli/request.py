@@ -23,11 +23,13 @@ _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
 _CONDITION = re.compile(
     rf"""(?P<column>{_QUOTED}|[^=!<>]+?)
         (?: \s*(?P<sign>[=!<>]+)\s*(?P<value>.*)
+          | \s+(?P<search>contains|starts[ _]with)\s+(?P<text>(?:{_QUOTED}|[^=<>])++)
           | \s+is\s+(?P<negated>not\s+)?null
           | (?P<excluded>\s+not)?\s+in(?:\s*[(\[](?P<enclosed>.*)[)\]]|\s+(?P<bare>(?:{_QUOTED}|[^=<>])++)) )""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
-_JOINED = re.compile(r"\sor\s|&&|\|\||\sand\s.*([=<>]|\s(is|in)\b)", re.IGNORECASE)
+_JOINED = re.compile(r"\sor\s|&&|\|\||\sand\s.*([=<>]|\s(is|in|contains|starts[ _]with)\b)", re.IGNORECASE)
+_OR_NULL = re.compile(r"\s+or(_|\s+(is\s+)?)null$", re.IGNORECASE)
 
 
 def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[str | None, str | None, bool]:
@@ -77,12 +79,24 @@ def parse_list(text: str) -> list[str]:
     return [_unquote(item.strip()) for item in items if item.strip()]
 
 
+def parse_order(options: Iterable[str]) -> list[str]:
+    """A name in quotes may hold a comma, or end in `desc`."""
+    terms = []
+    for item in re.findall(rf"(?:\s*(?:{_QUOTED}))?[^,]*", ",".join(options)):
+        name, direction = re.findall(r"(?is)^(.*?)(?:\s+(asc|desc))?$", item.strip())[0]
+        if name:
+            terms.append(f"{_unquote(name)} {direction.lower() or 'asc'}")
+    return terms
+
+
 def parse_where(conditions: Iterable[str]) -> dict[str, dict[str, Any]]:
     where: dict[str, dict[str, Any]] = {}
     for condition in conditions:
         try:
             for column, tests in _parse_condition(condition.strip()).items():
-                if repeated := tests.keys() & where.setdefault(column, {}):
+                if column in where and bool(tests.get("or_null")) != bool(where[column].get("or_null")):
+                    raise ValueError(f"write 'or null' after every test of {column}, or after none")
+                if repeated := (tests.keys() - {"or_null"}) & where.setdefault(column, {}).keys():
                     raise ValueError(f"{column} already has a test of that kind ({min(repeated)}); 'in' takes several")
                 where[column] |= tests
         except ValueError as error:
@@ -94,14 +108,18 @@ def _parse_condition(text: str) -> dict[str, dict[str, Any]]:
     """Parse one condition. Unsupported SQL is refused, since as a value it would silently match no row."""
     if text.startswith("{"):
         return msgspec.json.Decoder(dict[str, dict[str, Any]], float_hook=Decimal).decode(text)
+    if or_null := _OR_NULL.search(text):
+        return {name: tests | {"or_null": True} for name, tests in _parse_condition(text[: or_null.start()]).items()}
     match = _CONDITION.fullmatch(text)
     if not match or (match["sign"] and match["sign"] not in _SIGNS):
-        raise ValueError("write it like 'total>=100', 'status in paid,sent' or 'note is not null'")
+        raise ValueError("write it like 'total>=100', 'status in paid,sent', 'name contains ann' or 'note is not null'")
     if _JOINED.search(re.sub(rf"(?<!\w)(?:{_QUOTED})", "''", text)):
         raise ValueError("give each condition its own --where, list choices with 'in', or put the value in quotes")
     if re.search(r"\snot$", match["column"], re.IGNORECASE):
         raise ValueError("'not' may only stand before 'in' or 'null'")
     column = _unquote(match["column"])
+    if match["search"]:
+        return {column: {match["search"].lower().replace(" ", "_"): _unquote(match["text"])}}
     if match["sign"]:
         if match["value"].lower() in ("", "null"):
             raise ValueError("write 'is null' or 'is not null', or put the value in quotes")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exportjobs import ConfigError
-from exportjobs.cli.request import file_kind, parse_list, parse_params, parse_where
+from exportjobs.cli.request import file_kind, parse_list, parse_order, parse_params, parse_where
 
 
 @pytest.mark.parametrize(
@@ -34,12 +34,25 @@ from exportjobs.cli.request import file_kind, parse_list, parse_params, parse_wh
         ("city IN ('Paris, TX', \"Rome\", '')", "city", {"in": ["Paris, TX", "Rome", ""]}),
         ("status in [paid, 'sent']", "status", {"in": ["paid", "sent"]}),
         ("note is null", "note", {"null": True}),
+        ("name CONTAINS o'Brien & 50%", "name", {"contains": "o'Brien & 50%"}),
+        ("name starts with 'a=b or null'", "name", {"starts_with": "a=b or null"}),
+        ("box contains nuts = true", "box contains nuts", {"eq": "true"}),
+        ("status != paid or null", "status", {"ne": "paid", "or_null": True}),
         ("note IS NOT NULL", "note", {"null": False}),
         ('{"total": {"gt": 0.10000000000000000001}}', "total", {"gt": Decimal("0.10000000000000000001")}),
     ],
 )
 def test_a_condition_means_what_it_looks_like(typed, column, test):
     assert parse_where([typed]) == {column: test}
+
+
+def test_sort_keys_are_listed_or_repeated():
+    assert parse_order(["total DESC, id", "'a, b' desc,'x desc'"]) == [
+        "total desc",
+        "id asc",
+        "a, b desc",
+        "x desc asc",
+    ]
 
 
 def test_conditions_on_one_column_add_up():
@@ -61,6 +74,9 @@ def test_conditions_on_one_column_add_up():
         ["status=paid && total>5"],
         ["status=paid||status=sent"],
         ["status not = a"],
+        ["name not contains a"],
+        ["name contains a and city contains b"],
+        ["total>1 or null", "total<5"],
         ["status=paid", "status=sent"],
         ['{"total": 5}'],
     ],

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
+from exportjobs.errors import ConfigError, InvalidRequest, JobError, invalid, unknown
 from exportjobs.exports.model import declared
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.model.defaults import Defaults, as_given, with_host_zone
@@ -57,10 +57,12 @@ class DatasetInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     defaults: dict[str, Any] = {}
     members: list[str] | None = None  # The datasets of a bundle, which has no columns of its own.
     preview: bool = True
+    sortable: bool = True  # Whether a request may have `order_by`.
 
 
 class Dataset(Task):
     changed_by: str | None = None
+    resume_by: Sequence[str] = ()
     members: Sequence["Dataset"] = ()  # Only a bundle has any.
     reads_objects = False  # Whether its columns may have `value` and `join`.
 
@@ -110,7 +112,10 @@ class Dataset(Task):
             params.append(ParamInfo(name, param.type_name, default is msgspec.UNSET, default))
         columns = [self._as_declared(column) for column in self.known_columns() or ()] or None
         defaults = dict(with_host_zone(self.defaults, context))
-        return DatasetInfo(self.name, params, columns, self.max_rows, defaults, preview=self.has_preview)
+        sortable = not (self.resume_by or self.members)
+        return DatasetInfo(
+            self.name, params, columns, self.max_rows, defaults, preview=self.has_preview, sortable=sortable
+        )
 
     def _as_declared(self, column: ColumnInfo) -> ColumnInfo:
         own, typed = self.declared.get(column.name), self.types.get(column.name)
@@ -126,7 +131,9 @@ class Dataset(Task):
         if (parsed.since is not None or parsed.with_keys) and not self.changed_by:
             field = "with_keys" if parsed.since is None else "since"
             raise InvalidRequest(f"{field} needs a dataset with changed_by, and {self.name!r} has none", field=field)
-        if parsed.columns or parsed.where:
+        if parsed.order_by and self.resume_by:
+            raise invalid("order_by", f"cannot be used: {self.name!r} has resume_by, which sets the order of its rows")
+        if parsed.names_columns:
             self.check_choice(parsed)
         return as_given(msgspec.structs.replace(parsed, params={name: values[name] for name in parsed.params}), filled)
 
@@ -168,7 +175,7 @@ class Dataset(Task):
 
     @abstractmethod
     def check_choice(self, request: ExportRequest) -> None:
-        """Raise `InvalidRequest` for what can quickly be seen to be wrong in `columns` and `where`."""
+        """Raise `InvalidRequest` for what can quickly be seen to be wrong in `columns`, `where` and `order_by`."""
 
     @abstractmethod
     def read(
@@ -184,6 +191,7 @@ class Dataset(Task):
 
 def check_names(request: ExportRequest, names: Collection[str]) -> None:
     fields = {f"columns[{index}]": name for index, name in enumerate(request.columns or ())}
+    fields |= {f"order_by[{index}]": name for index, (name, _) in enumerate(request.sort_keys)}
     for field, name in (fields | {f"where.{name}": name for name in request.where}).items():
         if name not in names:
             raise InvalidRequest(unknown("column", name, names), field=field)

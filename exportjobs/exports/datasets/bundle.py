@@ -127,7 +127,7 @@ class Bundle(Dataset):
         """A bundle has no columns of its own."""
 
     def check_choice(self, request: ExportRequest) -> None:
-        """`validate` refuses `columns` and `where` altogether."""
+        """`validate` refuses `columns`, `where` and `order_by` altogether."""
 
     def read(self, ctx: Context, request: ExportRequest, limit: int | None, *_: object, **__: object) -> NoReturn:
         raise InvalidRequest(f"{self.name!r} is a bundle of datasets, and has no rows of its own", field="dataset")
@@ -149,7 +149,7 @@ def _other_fields(request: Mapping[str, Any]) -> list[str]:
 def _request_for(member: Dataset, request: Mapping[str, Any]) -> dict[str, Any]:
     """The bundle's request as one member gets it. The member's defaults fill the rest, but for the kind of file."""
     params = {name: value for name, value in (request.get("params") or {}).items() if name in member.params}
-    off = dict.fromkeys(member.defaults.keys() - {*FIELDS, "columns", "where"})
+    off = dict.fromkeys(member.defaults.keys() - {*FIELDS, "columns", "where", "order_by"})
     shared = {field: request[field] for field in FIELDS if field in request}
     return {**off, **shared, "format": request.get("format", "csv"), "params": params}
 

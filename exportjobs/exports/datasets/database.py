@@ -9,13 +9,14 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
-from exportjobs.errors import ConfigError, JobError, unknown
+from exportjobs.errors import ConfigError, JobError, invalid, unknown
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
-from exportjobs.exports.model.columns import SourceColumn, column_named, unique_names
+from exportjobs.exports.model.columns import Kind, SourceColumn, column_named, unique_names
+from exportjobs.exports.model.conditions import Zones
 from exportjobs.exports.model.defaults import with_host_zone
-from exportjobs.exports.model.operands import condition
+from exportjobs.exports.model.filters import conditions
 from exportjobs.exports.model.passthrough import can_pass_through, wants_native_times
-from exportjobs.exports.model.request import ExportRequest, parse_request
+from exportjobs.exports.model.request import UNSORTABLE, ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
 from exportjobs.exports.read.changes import Changes
@@ -61,7 +62,7 @@ class DatabaseDataset(Dataset):
         self._changes = None if self.changed_by is None else Changes(name, self.changed_by, overlap)
         self._order_by = list(order_by)
         if self.resume_by:
-            if self._order_by not in ([], list(self.resume_by)):
+            if self._order_by not in ([], list(self.resume_by)) or self.defaults.get("order_by"):
                 raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
             self._order_by = list(self.resume_by)
 
@@ -160,7 +161,8 @@ class DatabaseDataset(Dataset):
         if not (columns := named(self.describe_relation(session, relation))):
             raise bad_query("the dataset has no columns, so there is nothing to export")
         dialect = self.dialect_of(relation)
-        select = replace(self._choice(relation, columns, request), order=self._order(columns, dialect), limit=limit)
+        select = self._choice(relation, columns, request)
+        select = replace(select, order=(*select.order, *self._order(columns, dialect)), limit=limit)
         select = self._in_best_form(select, request)
         if self._changes:
             self._changes.column(columns, dialect)
@@ -185,16 +187,17 @@ class DatabaseDataset(Dataset):
         return Cursor(cursor.scope, source=source)
 
     def _choice(self, relation: Relation, available: tuple[SourceColumn, ...], request: ExportRequest) -> Select:
-        """Return the statement for the request's `columns` and `where`."""
+        """Return the statement for the request's `columns`, `where` and `order_by`."""
         offered = self._offered(available)
         check_names(request, offered)
-        where = tuple(
-            condition(offered[name], operator, operand, request, self.source_timezone)
-            for name, tests in request.where.items()
-            for operator, operand in tests.tests()
-        )
+        zones = Zones(request.options.timezone, self.source_timezone)
+        where = tuple(each for name, tests in request.where.items() for each in conditions(offered[name], tests, zones))
+        order = tuple((offered[name], descending) for name, descending in request.sort_keys)
+        for index, (column, _) in enumerate(order):
+            if column.kind is Kind.JSON:
+                raise invalid(f"order_by[{index}]", UNSORTABLE)
         chosen = tuple(offered[name] for name in request.columns or offered)
-        return Select(relation, available, chosen, where, timezone=self.source_timezone)
+        return Select(relation, available, chosen, where, order, timezone=zones.source, requested_keys=len(order))
 
     def _in_best_form(self, select: Select, request: ExportRequest) -> Select:
         """Return the statement with the hints by which a database sends its values as this export needs them."""

@@ -1,7 +1,8 @@
 """Rows that Python code yields, as a dataset: a generator, a cursor, an ORM's result or an Arrow stream."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryFile
 from typing import Any, Unpack
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
@@ -42,7 +43,7 @@ class RowsDataset(Dataset):
 
     def check_choice(self, request: ExportRequest) -> None:
         if not self._keys:
-            field = "columns" if request.columns else "where"
+            field = "columns" if request.columns else "where" if request.where else "order_by"
             raise InvalidRequest(f"{field} cannot be used: dataset {self.name!r} does not declare its columns")
         check_names(request, self.declared)
 
@@ -55,7 +56,7 @@ class RowsDataset(Dataset):
         start: Start | None = None,
         sessions: Mapping[str, Session] = {},
     ) -> Iterator[Rows]:
-        if request.columns or request.where:
+        if request.names_columns:
             self.check_choice(request)
         given = self._rows(ctx, **self.params.parse(request.params))
         self._refuse_spent(given)
@@ -80,23 +81,26 @@ def reading(
     ctx: Context, given: Any, keys: list[str], request: ExportRequest, limit: int | None, source_timezone: str | None
 ) -> Iterator[Rows]:
     """Apply a request to the rows that Python code has given, whose columns are `keys`, and then close them."""
-    try:
-        from exportjobs.exports.sources.python.blocks import Choice  # which loads polars
-        from exportjobs.exports.sources.python.rows import count_of, read_rows
-
-        choice = None
-        if request.columns or request.where:
-            positions = {name: position for position, name in enumerate(unique_names(keys))}
-            tests = [
-                (positions[name], value_test(name, operator, operand, request, source_timezone))
-                for name, tests in request.where.items()
-                for operator, operand in tests.tests()
-            ]
-            choice = Choice([positions[name] for name in request.columns or positions], tests, ctx.check)
-        estimate = None if request.where else count_of(given)
-        rows = Rows(*read_rows(given, keys, limit, choice), estimate)
-        yield zoned_rows(ctx, rows, source_timezone, request)
-    finally:
-        # A generator or a cursor may hold a transaction, which must end now and on this thread.
+    with ExitStack() as stack:
+        # A generator or a cursor may hold a transaction, which must end with the read and on this thread.
         if callable(close := getattr(given, "close", None)):
-            close()
+            stack.callback(close)
+        from exportjobs.exports.sources.python.blocks import Choice  # These load polars.
+        from exportjobs.exports.sources.python.rows import count_of, read_rows
+        from exportjobs.exports.sources.python.sorting import Sorter
+
+        positions = {name: position for position, name in enumerate(unique_names(keys))}
+        chosen = request.columns or list(positions)
+        names = list(dict.fromkeys([*chosen, *(name for name, _ in request.sort_keys)]))
+        tests = [
+            (positions[name], value_test(name, operator, operand, request, source_timezone))
+            for name, tests in request.where.items()
+            for operator, operand in tests.tests()
+        ]
+        choice = Choice([positions[name] for name in names], tests, ctx.check) if request.names_columns else None
+        estimate = None if request.where else count_of(given)
+        columns, frames = read_rows(given, keys, None if request.order_by else limit, choice)
+        if order := [(names.index(name), descending) for name, descending in request.sort_keys]:
+            sorter = Sorter(stack.enter_context(TemporaryFile()), order, len(chosen), limit)
+            columns, frames = sorter.sorted(columns, frames, ctx.check)
+        yield zoned_rows(ctx, Rows(columns, frames, estimate), source_timezone, request)

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 from uuid import UUID
 
 import msgspec
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import Meta
 
 from exportjobs.errors import InvalidRequest, one_of, unknown
+from exportjobs.errors import invalid as invalid
 from exportjobs.exports.formats import COMPRESSIONS, FORMATS
+from exportjobs.exports.model.filters import MAX_SEARCH, TESTS, Filter, Search, operands
 from exportjobs.exports.model.options import Options
 from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 
@@ -21,36 +23,20 @@ MOST_PART_MB = 100_000
 MAX_COLUMNS = 4096
 MAX_FILTERS = 100
 UNCOMPRESSED = "none"  # It turns off a dataset's default compression, for clients that cannot send a null.
-LIST_OPERATORS = ("in", "not_in")
+MAX_SORT_KEYS = 16
+UNSORTABLE = "cannot be used: a column of JSON or arrays has no order"
 
 # Our words for the types that msgspec's errors name.
 _WANTED = {"bool": "true or false", "str": "text", "str | null": "text", "array": "a list"}
 
 S = TypeVar("S", bound=msgspec.Struct)
-# The JSON Schema of a list's items, without which generators of clients drop the operation.
-Operands = Annotated[list[Any], Meta(extra_json_schema={"items": {}})]
 _PartSize = Annotated[
     int, Meta(ge=1, le=MOST_PART_MB, description="Split the result into files of about this many MiB.")
 ]
+_OrderBy = Annotated[
+    list[str], Meta(max_length=MAX_SORT_KEYS, description='Columns to sort by, such as "total desc". NULLs come last.')
+]
 _Since = Annotated[str, Meta(description="An earlier job's next_since, for only the rows changed since.")]
-
-
-class Filter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Tests of one column, all of which must hold. As in SQL, a NULL passes none but `null`."""
-
-    eq: Any = UNSET
-    ne: Any = UNSET
-    lt: Any = UNSET
-    lte: Any = UNSET
-    gt: Any = UNSET
-    gte: Any = UNSET
-    in_: Operands | UnsetType = msgspec.field(default=UNSET, name="in")
-    not_in: Operands | UnsetType = UNSET
-    null: bool | UnsetType = UNSET
-
-    def tests(self) -> Iterator[tuple[str, Any]]:
-        pairs = zip(self.__struct_encode_fields__, msgspec.structs.astuple(self), strict=True)
-        return ((operator, operand) for operator, operand in pairs if operand is not UNSET)
 
 
 class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -62,6 +48,7 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     params: dict[str, Any] = {}
     columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_COLUMNS)] | None = None
     where: Annotated[dict[str, Filter], Meta(max_length=MAX_FILTERS)] = {}
+    order_by: _OrderBy = []
     options: Options = Options()
     part_mb: _PartSize | None = None
     since: _Since | None = None
@@ -71,6 +58,21 @@ class ExportRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     def dialect(self) -> str | None:
         """The database whose loader the file is for."""
         return self.options.dialect if self.format == "csv" else None
+
+    @property
+    def sort_keys(self) -> list[tuple[str, bool]]:
+        """Each column of `order_by`, and whether it descends."""
+        return list(map(sort_key, self.order_by))
+
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.columns or self.where or self.order_by)
+
+
+def sort_key(term: str) -> tuple[str, bool]:
+    """Split a term such as `total desc` into its column and whether it descends."""
+    name, _, direction = term.rpartition(" ")
+    return (name, direction.lower() == "desc") if name and direction.lower() in ("asc", "desc") else (term, False)
 
 
 def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportRequest:
@@ -88,6 +90,8 @@ def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportReques
         _check_columns(fields["columns"])
     if "where" in fields:
         fields["where"] = _where(fields["where"])
+    if "order_by" in fields:
+        fields["order_by"] = _order_by(fields["order_by"])
     if "options" in fields:
         fields["options"] = _struct(Options, fields["options"], "options")
     request = _struct(ExportRequest, fields, "")
@@ -95,18 +99,6 @@ def parse_request(body: Mapping[str, Any], max_rows: int | None) -> ExportReques
         compressible = " and ".join(name for name, format in FORMATS.items() if format.compressible)
         raise invalid("compression", f"is for {compressible}; {request.format} is compressed already")
     return request
-
-
-def invalid(field: str, complaint: str) -> InvalidRequest:
-    """Return the error for a field, whose message begins with the field's path."""
-    return InvalidRequest(f"{field} {complaint}", field=field)
-
-
-def operands(field: str, operator: str, given: Any) -> list[tuple[str, Any]]:
-    """Return each value of a test, after its path in the request."""
-    if operator not in LIST_OPERATORS:
-        return [(field, given)]
-    return [(f"{field}[{index}]", item) for index, item in enumerate(given)]
 
 
 def _choice(field: str, given: object, choices: Collection[str]) -> str:
@@ -130,6 +122,17 @@ def _check_columns(names: object) -> None:
         raise invalid("columns", f"names {counts.most_common(1)[0][0][:100]!r} more than once")
 
 
+def _order_by(given: object) -> list[str]:
+    terms = [given] if isinstance(given, str) else given
+    if not (isinstance(terms, list | tuple) and len(terms) <= MAX_SORT_KEYS):
+        raise invalid("order_by", f'must be a list of at most {MAX_SORT_KEYS} columns, such as ["total desc", "id"]')
+    names = [sort_key(convert(term, str, f"order_by[{index}]"))[0] for index, term in enumerate(terms)]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise invalid(f"order_by[{index}]", f"names {name[:100]!r} a second time")
+    return list(terms)
+
+
 def _where(given: object) -> dict[str, Filter]:
     if not (isinstance(given, Mapping) and len(given) <= MAX_FILTERS):
         raise invalid("where", f"must be an object with at most {MAX_FILTERS} columns")
@@ -138,13 +141,16 @@ def _where(given: object) -> dict[str, Filter]:
         if not (isinstance(name, str) and is_plain_text(name)):
             raise InvalidRequest("a name in where must not hold a NUL or a lone surrogate", field="where")
         field = f"where.{name[:100]}"
-        if not (isinstance(tests, Mapping) and tests):
-            raise invalid(field, f"must be an object with any of {', '.join(Filter.__struct_encode_fields__)}")
+        if not (isinstance(tests, Mapping) and tests.keys() - {"or_null"}):
+            raise invalid(field, f"must be an object with any of {', '.join(TESTS)}")
         where[name] = _struct(Filter, tests, field)
         for operator, operand in where[name].tests():
-            if (count := count + (len(operand) if operator in LIST_OPERATORS else 1)) > MAX_LIST:
+            items = operands(f"{field}.{operator}", operator, operand)
+            if (count := count + len(items)) > MAX_LIST:
                 raise invalid("where", f"must have at most {MAX_LIST} values")
-            for path, item in operands(f"{field}.{operator}", operator, operand):
+            if TESTS[operator].operand is Search and not 1 <= len(operand) <= MAX_SEARCH:
+                raise invalid(f"{field}.{operator}", f"must be text of 1 to {MAX_SEARCH} characters")
+            for path, item in items:
                 _check_operand(item, path)
     return where
 

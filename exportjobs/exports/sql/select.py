@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.conditions import COMPARISONS, ORDERINGS, AnyOf, Condition, Owner, Value
-from exportjobs.exports.model.text_patterns import TextPattern
 from exportjobs.exports.sql.binding import Bind, among, bound_query
 from exportjobs.exports.sql.lexer import MYSQL, POSTGRES, SQLITE, Dialect
 from exportjobs.exports.sql.query import either
@@ -129,22 +128,21 @@ class Sql:
         return f"exportjobs_{select.positions[column.name]}"
 
     def order(self, select: Select) -> str:
-        """A request's keys put NULLs last in both directions, and text in the order of its code points."""
-        terms = []
-        for place, (column, descending) in enumerate(select.order):
-            key = self.sort_key(select, column)
-            if place < select.requested_keys:
-                terms.append(f"({self.condition(select, Condition(column, 'null', Value(True, bool)))})")
-                key = self.by_code_point(key) if column.kind is Kind.TEXT else key
-            terms.append(key + " DESC" * descending)
-        return ", ".join(terms)
+        requested, own = select.order[: select.requested_keys], select.order[select.requested_keys :]
+        terms = [self.requested_order(select, column, descending) for column, descending in requested]
+        return ", ".join(terms + [self.sort_key(select, column) + " DESC" * descending for column, descending in own])
+
+    def requested_order(self, select: Select, column: SourceColumn, descending: bool) -> str:
+        """Return the terms for a request's key, which put NULLs last in both directions."""
+        is_null = self.condition(select, Condition(column, "null", Value(True, bool)))
+        return f"({is_null}), {self.requested_key(select, column)}{' DESC' * descending}"
+
+    def requested_key(self, select: Select, column: SourceColumn) -> str:
+        key = self.sort_key(select, column)
+        return self.by_code_point(key) if column.kind is Kind.TEXT else key
 
     def by_code_point(self, expression: str) -> str:
         """Return a key that sorts text by its code points, whatever its collation."""
-        raise NotImplementedError
-
-    def matches(self, expression: str, pattern: TextPattern) -> str:
-        """Return a condition that compares code points with a pattern, whatever the collation."""
         raise NotImplementedError
 
     def sort_key(self, select: Select, column: SourceColumn) -> str:
@@ -155,8 +153,6 @@ class Sql:
 
     def test(self, select: Select, test: Condition | AnyOf) -> str:
         if isinstance(test, Condition):
-            if test.operator == "matches":
-                return self.matches(self.column(select, test.column), test.operand.value)
             return self.condition(select, test)
         passes = either([" AND ".join(self.test(select, each) for each in option) for option in test.options])
         if not test.negated:

@@ -41,8 +41,14 @@ ORDERS = RowsDataset("orders", orders, columns=["id", "total"], max_rows=1_000_0
         ({"columns": ["id", "id"]}, "columns names 'id' more than once"),
         ({"columns": ["totl"]}, "no column 'totl'; did you mean 'total'?"),
         ({"where": {"ID": {"eq": 1}}}, "no column 'ID'; did you mean 'id'?"),
-        ({"where": {"id": 1}}, "where.id must be an object with any of eq, ne, lt, lte, gt, gte, in, not_in, null"),
-        ({"where": {"id": {}}}, "where.id must be an object with any of eq, ne, lt, lte, gt, gte, in, not_in, null"),
+        (
+            {"where": {"id": 1}},
+            "where.id must be an object with any of eq, ne, lt, lte, gt, gte, in, not_in, null, contains, starts_with",
+        ),
+        (
+            {"where": {"id": {}}},
+            "where.id must be an object with any of eq, ne, lt, lte, gt, gte, in, not_in, null, contains, starts_with",
+        ),
         ({"where": {"id": {"ge": 1}}}, "where.id: no field 'ge'; did you mean 'gte'?"),
         ({"where": {"id": {"in": 1}}}, "where.id.in must be a list"),
         ({"where": {"id": {"in": [[1]]}}}, "where.id.in[0] must be text, a number, true or false"),

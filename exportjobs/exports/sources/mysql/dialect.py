@@ -53,7 +53,7 @@ class MysqlSql(Sql):
     def by_code_point(self, expression: str) -> str:
         return f"CAST(CONVERT({expression} USING utf8mb4) AS BINARY)"
 
-    def matches(self, expression: str, pattern: TextPattern) -> str:
+    def _matches(self, expression: str, pattern: TextPattern) -> str:
         """The flags undo any that the server has as its default."""
         return f"CONVERT({expression} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {_escaped('(?-imx)' + pattern.regex())}"
 
@@ -65,6 +65,8 @@ class MysqlSql(Sql):
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition
         cell = self.column(select, column)
+        if operator == "matches":
+            return self._matches(cell, operand.value)
         if operator == "no_such_day":
             return f"(MONTH({cell}) = 0 OR DAYOFMONTH({cell}) NOT BETWEEN 1 AND DAYOFMONTH(LAST_DAY({cell})))"
         if operator == "null":  # IS NULL also holds for a zero date

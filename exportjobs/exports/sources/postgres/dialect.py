@@ -37,17 +37,22 @@ class PostgresSql(Sql):
     def condition(self, select: Select, condition: Condition) -> str:
         column, operator, operand = condition
         cell = self.value(select, column)
+        if operator == "matches":
+            return self._matches(cell, operand.value)
         if isinstance(column, CustomColumn) and operator != "null":
             return self._custom(cell, column, operator, operand)
         if operand.kind is float:  # As text it takes the column's own width: 0.1 as a double equals no `real`.
             operand = operand._replace(kind=str)
         return self.compare(cell, operator, operand)
 
-    def by_code_point(self, expression: str) -> str:
-        """`concat` gives any type's text as the file has it."""
-        return f'concat({expression}) COLLATE "C"' if self._encoding == "UTF8" else self._utf8(expression)
+    def requested_order(self, select: Select, column: SourceColumn, descending: bool) -> str:
+        """In this form an index can still give the order."""
+        return f"{self.requested_key(select, column)}{' DESC' * descending} NULLS LAST"
 
-    def matches(self, expression: str, pattern: TextPattern) -> str:
+    def by_code_point(self, expression: str) -> str:
+        return f'{_text(expression)} COLLATE "C"' if self._encoding == "UTF8" else self._utf8(expression)
+
+    def _matches(self, expression: str, pattern: TextPattern) -> str:
         """Another encoding may lack some of a letter's forms, and then the server would refuse the pattern."""
         if self._encoding == "UTF8":
             return f"{self.by_code_point(expression)} ~ {self._quote(pattern.regex())}"
@@ -55,7 +60,7 @@ class PostgresSql(Sql):
 
     def _utf8(self, expression: str) -> str:
         """A database in SQL_ASCII does not know what its bytes mean, and they are exported as UTF-8."""
-        return f"convert_to(concat({expression}), '{'SQL_ASCII' if self._encoding == 'SQL_ASCII' else 'UTF8'}')"
+        return f"convert_to({_text(expression)}, '{'SQL_ASCII' if self._encoding == 'SQL_ASCII' else 'UTF8'}')"
 
     @cached_property
     def _encoding(self) -> str:
@@ -86,6 +91,11 @@ class PostgresSql(Sql):
         elif kind is Owner and any(item and (item.endswith(" ") or Owner.mimics_number(item)) for item in texts):
             name = "text"  # An integer or `char(n)` would take it for another owner.
         return f"CAST({literal} AS {name}{'[]' * many})" if name else f"({literal})"
+
+
+def _text(expression: str) -> str:
+    """`concat` gives any type's text as the file has it, but it makes empty text of a NULL."""
+    return f"(CASE WHEN num_nulls({expression}) = 0 THEN concat({expression}) END)"
 
 
 def _array(texts: Iterable[str | None]) -> str:

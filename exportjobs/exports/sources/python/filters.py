@@ -1,6 +1,7 @@
 """`where` on Python's values, which declare no types."""
 
 import operator
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -9,10 +10,10 @@ from typing import Any
 from uuid import UUID
 
 from exportjobs.exports.model.columns import DurationColumn, Kind, SourceColumn, UntypedColumn, UuidColumn
-from exportjobs.exports.model.operands import condition
+from exportjobs.exports.model.conditions import ORDERINGS, AnyOf, Condition, Zones
+from exportjobs.exports.model.filters import TESTS
 from exportjobs.exports.model.request import ExportRequest, invalid
 from exportjobs.exports.sources.python.plain import NESTED, PLAIN, Json, plain
-from exportjobs.exports.sql.select import ORDERINGS, AnyOf, Condition
 
 Test = Callable[[Any], bool]
 
@@ -42,22 +43,25 @@ def value_test(
     name: str, operator: str, given: Any, request: ExportRequest, source_timezone: str | None = None
 ) -> Test:
     """Return a test of one value, which reads the operand as that value's own type."""
+    or_null = name in request.where and request.where[name].or_null is True
     if operator == "null":
-        return lambda value: (not isinstance(value, NESTED) and plain(value) is None) is given
+        return lambda value: (given or or_null) if _is_null(value) else not given
 
     @cache
     def test_for(kind: type, zoned: bool = False, is_word: bool = False) -> Test:
         found = next((found for base, found in _KINDS.items() if issubclass(kind, base)), Kind.TEXT)
         own = next((own for base, own in _CLASSES.items() if issubclass(kind, base)), SourceColumn)
         column = (UntypedColumn if is_word else own)(name, Kind.TIMESTAMPTZ if zoned else found)
-        test = _compiled(condition(column, operator, given, request, source_timezone))
-        return (lambda value: test(str(value))) if own is UuidColumn else test
+        reduced = TESTS[operator].reduce(column, operator, given, Zones(request.options.timezone, source_timezone))
+        test = _compiled(reduced)
+        is_search = isinstance(reduced, Condition) and reduced.operator == "matches"
+        return (lambda value: test(str(value))) if own is UuidColumn or (is_search and kind is not str) else test
 
     def passes(value: Any) -> bool:
         if type(value) not in PLAIN:
             value = _comparable(value)
         if value is None:
-            return False
+            return or_null
         if value != value:  # NaN
             return operator in ("ne", "not_in")
         if type(value) is str:
@@ -69,7 +73,7 @@ def value_test(
         kind: type = type(value)
         return test_for(kind, offset is not None)(value)
 
-    return Ordering(name, passes, is_typed=not isinstance(given, str)) if operator in ORDERINGS else passes
+    return Ordering(name, passes, not isinstance(given, str), or_null) if operator in ORDERINGS else passes
 
 
 class Ordering:
@@ -79,8 +83,8 @@ class Ordering:
     depends on the order of the rows.
     """
 
-    def __init__(self, name: str, passes: Test, is_typed: bool) -> None:
-        self._name, self._passes = name, passes
+    def __init__(self, name: str, passes: Test, is_typed: bool, or_null: bool) -> None:
+        self._name, self._passes, self._or_null = name, passes, or_null
         self._skips_words = is_typed
         self._has_typed = self._has_text = False
 
@@ -101,9 +105,15 @@ class Ordering:
     def __call__(self, value: Any) -> bool:
         if self.learn(value):
             return self._passes(value)
+        if _is_null(value):
+            return self._or_null
         has_passed = not self._skips_words and self._passes(value)
         self._has_text |= has_passed
         return has_passed
+
+
+def _is_null(value: Any) -> bool:
+    return not isinstance(value, NESTED) and plain(value) is None
 
 
 def _is_word(text: str) -> bool:
@@ -115,6 +125,9 @@ def _compiled(test: Condition | AnyOf) -> Test:
     if isinstance(test, AnyOf):
         options, negated = [list(map(_compiled, option)) for option in test.options], test.negated
         return lambda value: any(all(passes(value) for passes in option) for option in options) is not negated
+    if test.operator == "matches":
+        search = re.compile(test.operand.value.regex()).search
+        return lambda value: search(value) is not None
     if test.operator == "in":
         return frozenset(test.operand.value).__contains__
     compare, operand = _OPERATORS[test.operator], test.operand.value

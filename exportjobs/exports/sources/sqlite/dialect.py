@@ -6,7 +6,6 @@ from decimal import Decimal
 from typing import Any
 
 from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn
-from exportjobs.exports.model.text_patterns import TextPattern
 from exportjobs.exports.sources.sqlite.fetch import FIRST_ROWID, LAST_ROWID
 from exportjobs.exports.sources.sqlite.filters import Filters
 from exportjobs.exports.sources.sqlite.owners import SqliteRules
@@ -49,11 +48,9 @@ class SqliteSql(Sql):
     def condition(self, select: Select, condition: Condition) -> str:
         return self.filters.template(condition, select.timezone).replace("@", self.column(select, condition.column))
 
-    def by_code_point(self, expression: str) -> str:
-        return f"{expression} COLLATE BINARY"
-
-    def matches(self, expression: str, pattern: TextPattern) -> str:
-        return f"(typeof({expression}) = 'text' AND {expression} GLOB {self.bind(Value(pattern.glob(), str))})"
+    def requested_key(self, select: Select, column: SourceColumn) -> str:
+        key = self.filters.requested_key(column, select.timezone)
+        return f"({key.replace('@', self.column(select, column))}) COLLATE BINARY"
 
     def sort_key(self, select: Select, column: SourceColumn) -> str:
         return self.filters.sort_key(column, select.timezone).replace("@", self.column(select, column))

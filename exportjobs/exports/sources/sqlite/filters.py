@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from exportjobs.errors import ExportJobsError
+from exportjobs.errors import ExportJobsError, invalid
 from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, StampColumn, UntypedColumn
-from exportjobs.exports.model.request import invalid
+from exportjobs.exports.model.filters import TEXT_ONLY
 from exportjobs.exports.sources.base import NUMBER, is_number_or_moment
 from exportjobs.exports.sources.changes import STAMP_CURE
 from exportjobs.exports.sql.select import ORDERINGS, Condition, Value
@@ -56,9 +56,13 @@ class Filters:
 
     def sort_key(self, column: SourceColumn, timezone: str | None) -> str:
         """Return the SQL, with `@` for the cell, that sorts timestamps as a filter compares them."""
-        if column.kind is not Kind.TIMESTAMP:
-            return "@"
-        return f"CASE {MOMENTS[column.kind]} ELSE coalesce({self._unusual(column.kind, timezone)}, @) END"
+        return self.requested_key(column, timezone) if column.kind is Kind.TIMESTAMP else "@"
+
+    def requested_key(self, column: SourceColumn, timezone: str | None) -> str:
+        """The same for a request's `order_by`, which also reads every spelling of a boolean, a date and a time."""
+        if column.kind in MOMENTS:
+            return f"CASE {MOMENTS[column.kind]} ELSE coalesce({self._unusual(column.kind, timezone)}, @) END"
+        return BOOLEAN if column.kind is Kind.BOOLEAN else "@"
 
     def template(self, condition: Condition, timezone: str | None) -> str:
         """Return the SQL, with `@` for the cell. A bare cell beside a bound can use an index."""
@@ -67,6 +71,10 @@ class Filters:
             return self._stamp(condition, timezone)
         if operator == "null":
             return self._compare("@", operator, operand)
+        if operator == "matches":  # Only a column with no type can hold a number here.
+            refusal = self._refusing(f"where.{column.name}", TEXT_ONLY)
+            pattern = self._bind(Value(operand.value.glob(), str))
+            return f"CASE WHEN +@ < '' THEN {refusal} ELSE typeof(@) = 'text' AND @ GLOB {pattern} END"
         items = operand.value if operator == "in" else [operand.value]
 
         def test(expression: str, values: list[Any]) -> str:
