@@ -26,6 +26,7 @@ SECTIONS = {
     "worst-memory": "limits:worst_memory",
     "listing": "limits:listing",
     "big-streams": "big:streams",
+    "big-shapes": "big:far_shapes",
     "big-costs": "big:costs",
     "big-memory": "big:memory",
     "cancel": "limits:cancel",

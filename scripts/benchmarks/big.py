@@ -10,6 +10,8 @@ from tests.support.relay import Relay
 
 CAP = 15e6  # In bytes a second, for each connection.
 MOST_COST = 15  # In percent.
+MOST_BESIDE_PLAIN = 1.3  # times as long
+PARTITIONS = 12
 
 
 def streams(bench):
@@ -22,6 +24,45 @@ def streams(bench):
                 exporter.seconds("1", 10, rows=10)
                 four, one = bench.medians(*(partial(exporter.seconds, name, rows) for name in "41"), patience=20)
             bench.compare(f"four streams, {label}", four, "one stream", one, 3)
+
+
+def far_shapes(bench):
+    """Each dataset has the rows of `orders`. The tenant's are half of its table."""
+    rows, db = data.load(bench, "orders"), bench.sources["PostgreSQL"]
+    bench.title(f"Four streams of {CAP / 1e6:g} MB a second, beside the same rows in a plain table: {rows:,} rows")
+    with _other_shapes(db, rows), Relay(db.server.port, rate=CAP) as relay:
+        far = {"source": db.url.replace(f":{db.server.port}/", f":{relay.port}/"), "streams": 4}
+        columns = ", ".join(column.name for column in db.connection.execute("TABLE orders LIMIT 0").description)
+        shapes = {
+            "a plain table": {"table": "orders"},
+            "a partitioned table": {"table": "parted"},
+            "a query over one table": {"query": "select * from orders where quantity >= 0"},
+            "a tenant's query": {"query": f"select {columns} from tenants where tenant = 'acme'"},
+        }
+        with serving(bench, {str(at): far | options for at, options in enumerate(shapes.values())}) as exporter:
+            exporter.seconds("0", 10, rows=10)
+            plain, *others = bench.medians(*(partial(exporter.seconds, str(at), rows) for at in range(len(shapes))))
+    for label, seconds in zip(list(shapes)[1:], others, strict=True):
+        bench.compare(label, seconds, "a plain table", plain, 1 / MOST_BESIDE_PLAIN)
+
+
+@contextlib.contextmanager
+def _other_shapes(db, rows):
+    size = rows // PARTITIONS + 1
+    db.execute(
+        "CREATE TABLE parted (LIKE orders) PARTITION BY RANGE (id)",
+        *(
+            f"CREATE TABLE parted_{n} PARTITION OF parted FOR VALUES FROM ({n * size}) TO ({(n + 1) * size})"
+            for n in range(PARTITIONS)
+        ),
+        "INSERT INTO parted TABLE orders",
+        "CREATE TABLE tenants AS SELECT unnest(ARRAY['acme', 'other']) AS tenant, * FROM orders",
+        "CREATE INDEX ON tenants (tenant)",
+        "VACUUM ANALYZE parted, tenants",
+        "CHECKPOINT",
+    )
+    yield
+    db.execute("DROP TABLE parted, tenants")
 
 
 def costs(bench):

@@ -237,15 +237,18 @@ def test_a_new_partition_is_no_change_of_source(db):
 @only("sqlite")
 def test_a_cursor_that_version_2_wrote_exports_every_row_and_says_so(db, tmp_path):
     filled(db)
+    options = {"source": db.url, "query": "select * from t where v > :v", "params": {"v": "int"}, "changed_by": "at"}
+    request = {"params": {"v": 0}, "where": {"id": {"gt": 0, "not_in": [7]}}}
     script = (
-        "from exportjobs import SqlDataset, testing; import sys;"
-        "print(testing.run(SqlDataset('t', source=sys.argv[1], table='t', changed_by='at')).job.next_since)"
+        "from exportjobs import SqlDataset, testing;"
+        f"print(testing.run(SqlDataset('t', **{options}), {request}, owner='ann').job.next_since)"
     )
     folder = released.unpack(released.VERSION_2, tmp_path / "old")
-    follower = Follower(db.url)
-    follower.since = subprocess.check_output([sys.executable, "-c", script, db.url], cwd=folder, text=True).strip()
-    assert Cursor.parse(follower.since).source == b""
-    assert is_reset(follower)
+    since = subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True).strip()
+    for rows, warnings in [(2, ["cursor_reset"]), (1, [])]:
+        job = testing.run(SqlDataset("t", **options), {**request, "since": since}, owner="ann").job
+        assert (job.file.rows, [warning.code for warning in job.warnings]) == (rows, warnings)
+        since = job.next_since
 
 
 @only("postgres")
@@ -261,7 +264,7 @@ def test_a_replica_moves_its_cursor_only_if_the_overlap_is_declared(db):
 @only("postgres")
 def test_a_reader_that_cannot_tell_its_last_commit_as_on_aurora_follows_its_newest_row(db):
     filled(db)
-    db.execute("revoke execute on function pg_last_xact_replay_timestamp from public")
+    db.execute("revoke execute on function pg_last_xact_replay_timestamp, pg_control_system from public")
     db.server.standby.catch_up()
     follower = Follower(db.server.standby.url_for(db.url), overlap=OVERLAP)
     assert follower.pull() == [1, 2]
@@ -339,6 +342,22 @@ def test_a_mysql_replica_that_lags_past_the_overlap_loses_no_row(db, clock):
         assert follower.pull() == [0, 1]
         db.execute(f"insert into t values (2, 0, '{late}')")
         assert follower.pull() == [1, 2]
+    finally:
+        db.execute("set global read_only = 0")
+
+
+@only("mariadb")
+def test_a_row_that_is_missing_from_the_keys_of_a_replica_that_is_behind_comes_again(db):
+    late = [(3, 0, "2022-01-01"), (4, 0, "2023-01-01")]
+    db.create("t", "id integer primary key, v integer, at datetime", [(1, 0, "2020-01-01"), *late])
+    follower = Follower(db.url, source_timezone="UTC", overlap=OVERLAP)
+    db.execute("set global read_only = 1")
+    try:
+        follower.pull()
+        db.execute("delete from t where id > 1")  # The next export reads another replica, which is far behind.
+        follower.pull(with_keys=True)
+        db.execute(*(f"insert into t values {row}" for row in late))
+        assert follower.pull() == [1, 3, 4]
     finally:
         db.execute("set global read_only = 0")
 

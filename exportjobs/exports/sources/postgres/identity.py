@@ -1,12 +1,14 @@
 """Which database, role, tables and views a PostgreSQL transaction reads. Any role may ask this."""
 
+from contextlib import suppress
+
+from exportjobs.errors import JobError
 from exportjobs.exports.sources.changes import Identity, Run
 
 SESSION = """
-    SELECT system_identifier::text AS server, current_database()::text AS name, current_user::text AS role,
-        current_schemas(false)::text AS schemas
-    FROM pg_control_system()
+    SELECT current_database()::text AS name, current_user::text AS role, current_schemas(false)::text AS schemas
 """
+SERVER = "SELECT system_identifier::text FROM pg_control_system()"  # A standby has its primary's.
 # A transaction has a lock on each table and view that its statements name, even through other views. Partitions come
 # and go, so their parent stands for them. A row of the catalog gets a new `xmin` when it is changed: that of a column
 # when it is altered, and that of a materialized view when it is refreshed.
@@ -28,9 +30,11 @@ RELATIONS = """
 
 def find_identity(run: Run) -> Identity:
     """Call this in a transaction that has planned the relation's statement, and no other."""
-    relations = run(RELATIONS)
+    relations, session = run(RELATIONS), [*run(SESSION)]
+    with suppress(JobError):  # A hosted server may withhold this. The tables' ids still tell most servers apart.
+        session += run(SERVER)
     return Identity(
-        definition=[list(run(SESSION)[0]), [definition for _, _, definition in relations if definition]],
+        definition=[session, [definition for _, _, definition in relations if definition]],
         version=[refresh for _, refresh, _ in relations if refresh],
         has_remote_tables=any(is_foreign for is_foreign, _, _ in relations),
     )
