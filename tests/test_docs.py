@@ -348,10 +348,11 @@ def test_the_cron_guide_writes_its_files(page, steps):
     Path("out").mkdir()
     shell(by_hand.replace("postgresql://reporter@db/shop", "sqlite:///shop.db"))
     shell(crontab + changes, {"15 2 * * * cd /srv/exports && /srv/exports/venv/bin/": ""})
-    [paid], [changed] = Path("out").glob("paid-????-??-??.parquet"), Path("out").glob("changes-*.csv")
+    [paid], changed = Path("out").glob("paid-????-??-??.parquet"), Path("out/changes.csv")
     assert ids("parquet", paid.read_bytes()) == [1, 2, 4]
     assert ids("csv", Path("orders.csv.gz").read_bytes(), "gzip") == ids("csv", changed.read_bytes()) == [1, 2, 3, 4]
     assert Path("changes.cursor").exists()
+    assert ids("csv", Path("out/changes.keys.csv").read_bytes()) == [1, 2, 3, 4]
 
 
 @guide("guides/customer-api.md")
@@ -477,7 +478,7 @@ def test_the_second_export_holds_only_the_changed_row(text, jobs):
         shop.executescript("""ALTER TABLE orders ADD updated_at DATETIME DEFAULT '2020-01-01 00:00:00';
             UPDATE orders SET updated_at = current_timestamp WHERE id = 3""")
     names = python(text, jobs=jobs)
-    assert (names["first"].file.rows, names["later"].file.rows) == (4, 1)
+    assert (names["first"].file.rows, names["later"].file.rows, names["later"].keys.rows) == (4, 1, 4)
 
 
 COVERED.update(pages.blocks("tenants.md", ""))  # tests/test_docs_tenants.py runs them.
