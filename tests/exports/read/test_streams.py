@@ -66,7 +66,8 @@ TABLES = {
         create table late partition of parted default partition by list (v);
         create table late_1 partition of late for values in (1, 2);
         create table late_2 partition of late default;
-        insert into parted table t; analyze parted; revoke select on few, early, late_1 from {reader}""",
+        insert into parted table t; create index on parted (id); analyze parted;
+        revoke select on few, early, late_1 from {reader}""",
     "hashed": """
         create table hashed (like t) partition by hash (id);
         create table hashed_0 partition of hashed for values with (modulus 2, remainder 0);
@@ -159,6 +160,7 @@ def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
         ({"query": "select distinct v from t"}, {}),
         ({"query": "select * from t where v < (select max(v) from t)"}, {}),
         ({"query": "select * from t where v < (select v from t limit 1)"}, {}),
+        ({"query": "select * from parted where id < 5000 and v = (select v from parted where id = 19000)"}, {}),
         ({"query": "select id from t union all select -id from t"}, {}),
         ({"query": "select id from t union all select n from small"}, {}),
         ({"query": "select id from t union all select 1"}, {}),

@@ -76,7 +76,9 @@ def page_ranges(
     whole = replace(select, limit=None)
     plan = explain(whole)
     is_short = select.limit is not None and select.limit < plan["Plan Rows"] / fewest
-    if is_short or not (scans := _scans(plan)) or len(set(tables := _tables(scans))) < len(scans):
+    scans = _scans(plan)
+    tables = [(scan["Schema"], scan["Relation Name"]) for scan in scans]
+    if is_short or not tables or len(set(tables)) < len(tables):
         return None
     schemas, names = (f"ARRAY[{', '.join(map(wire.quote, texts))}]" for texts in zip(*tables, strict=True))
     leaves = [_Leaf(*row) for row in transaction.rows(LEAVES.format(schemas=schemas, names=names))]
@@ -143,13 +145,16 @@ def _scans(plan: Plan) -> list[Plan]:
     return [scan for scans in found for scan in scans] if all(found) else []
 
 
-def _tables(scans: Sequence[Plan]) -> list[tuple[str, str]]:
-    return [(scan["Schema"], scan["Relation Name"]) for scan in scans]
+def _tables(step: Plan) -> list[tuple[str, str]]:
+    """Return the table of each scan in this step and under it."""
+    own = [(step["Schema"], step["Relation Name"])] if "Relation Name" in step else []
+    return own + [table for inner in step.get("Plans", ()) for table in _tables(inner)]
 
 
 def _is_same_scan(plan: Plan, by_page: Plan) -> bool:
-    """Whether the second plan reads the tables of the first, each once, and each of them only by our condition."""
+    """Whether the second plan reads the same tables as the first, and gives only rows that meet our condition."""
     text, scans = text_of(plan), _scans(by_page)
     if "ctid" in text or ".*" in text:  # Under the WITH clause, a whole row would not have the table's type.
         return False
-    return sorted(_tables(scans)) == sorted(_tables(_scans(plan))) and all("ctid >=" in text_of(scan) for scan in scans)
+    is_by_page = bool(scans) and all("ctid >=" in text_of(scan) for scan in scans)
+    return is_by_page and sorted(_tables(by_page)) == sorted(_tables(plan))
