@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from exportjobs import Manager, create_app
+from exportjobs import Manager, RowsDataset, create_app, testing
 from exportjobs.cli import config, main
 from tests.support.databases import Database
 from tests.support.threaded import serving
@@ -45,3 +45,8 @@ def test_a_name_that_does_not_fit_starts_no_job(tmp_path, monkeypatch, has_servi
 
         assert [run(words).exit_code for words in ["a -o set --part-mb 1", "a -o set"]] == [0, 2]
         assert sorted(path.name for path in Path("set").iterdir()) == ["_SUCCESS", "_manifest.json", "a-00001.csv"]
+
+
+def test_a_filename_takes_the_time_and_the_id_of_its_job():
+    job = testing.run(RowsDataset("a", lambda ctx: [{"n": 1}], filename="a-{date:%Y%m%dT%H%M%S}-{job_id}")).job
+    assert job.file.name == f"a-{job.created_at:%Y%m%dT%H%M%S}-{job.id}.csv"

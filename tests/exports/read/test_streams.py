@@ -145,7 +145,7 @@ def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
     ("options", "request_"),
     [
         ({"table": "t", "order_by": "v"}, {}),
-        ({"table": "t"}, {"where": {"id": {"lt": 10}}}),
+        ({"table": "t"}, {"where": {"id": {"lt": 100}}}),
         ({"table": "t"}, {"rows": 10}),
         ({"table": "shown"}, {}),
         ({"query": "select id, v, now() from t", "resume_by": "id"}, {}),
@@ -156,6 +156,7 @@ def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
         ({"query": "select id, current_date from t"}, {}),
         ({"query": "select id from t where random() < 2"}, {}),
         ({"query": "select * from t order by id"}, {}),
+        ({"query": "select * from parted order by id"}, {}),
         ({"query": "select * from t limit 15000"}, {}),
         ({"query": "select distinct v from t"}, {}),
         ({"query": "select * from t where v < (select max(v) from t)"}, {}),

@@ -19,7 +19,7 @@ SPARSEST = 8  # Under a filter, a range has up to this many times the pages, so 
 SMALLEST_SHARE = 0.05  # An index is faster than a scan of every page for a smaller share of the rows than this.
 MOST_UNPRUNED = 32  # The server cannot skip hash partitions by their bounds, so each range looks into all of them.
 MOST_LOOKUP_COST = 1000  # What a plan does once, such as looking up a tenant's id, is done again for each range.
-SCANS = ("Seq Scan", "Bitmap Heap Scan", "Tid Range Scan")  # Each gives its rows in the order of their pages.
+SCANS = ("Seq Scan", "Bitmap Heap Scan", "Tid Range Scan", "Index Scan")
 PASSING_ON = ("Gather", "Append", "Subquery Scan", "Result")
 
 # The sizes include long values. Reading by page needs PostgreSQL 14.
@@ -72,7 +72,7 @@ class _Range(NamedTuple):
 def page_ranges(
     select: Select, fewest: int, explain: Callable[[Select], Plan], transaction: ReadTransaction, wire: Wire
 ) -> Iterator[Select] | None:
-    """Return statements that give this one's rows in the same order, if there would be at least `fewest` of them."""
+    """Return statements that together give this one's rows, if there would be at least `fewest` of them."""
     whole = replace(select, limit=None)
     plan = explain(whole)
     is_short = select.limit is not None and select.limit < plan["Plan Rows"] / fewest
@@ -93,8 +93,8 @@ def page_ranges(
 
     def reads_by_page(table: tuple[str, ...]) -> bool:
         """Whether each row comes through our condition and no other way, and a range does no more than its own work."""
-        every_page = explain(replace(whole, pages=Pages(table, _Range(leaves).test())))
-        if not _is_same_scan(plan, every_page):
+        first_pages = explain(replace(whole, pages=Pages(table, _Range(leaves, 0, 1).test())))
+        if not _is_same_scan(plan, first_pages):
             return False
         largest = max(leaves, key=lambda leaf: leaf.pages)
         sample = _scans(explain(replace(whole, pages=Pages(table, _Range([largest], 0, 1).test()))))
@@ -156,5 +156,6 @@ def _is_same_scan(plan: Plan, by_page: Plan) -> bool:
     text, scans = text_of(plan), _scans(by_page)
     if "ctid" in text or ".*" in text:  # Under the WITH clause, a whole row would not have the table's type.
         return False
-    is_by_page = bool(scans) and all("ctid >=" in text_of(scan) for scan in scans)
+    # An index may stand in for a sort, so only a plan with neither shows that the query asks for no order.
+    is_by_page = bool(scans) and all("ctid >=" in text_of(scan) and scan["Node Type"] != "Index Scan" for scan in scans)
     return is_by_page and sorted(_tables(by_page)) == sorted(_tables(plan))
