@@ -481,6 +481,7 @@ def test_the_second_export_holds_only_the_changed_row(text, jobs):
     assert (names["first"].file.rows, names["later"].file.rows, names["later"].keys.rows) == (4, 1, 4)
 
 
+COVERED.update(pages.blocks("button.md", "Site("))  # tests/web/test_job_page.py runs it.
 COVERED.update(pages.blocks("tenants.md", ""))  # tests/test_docs_tenants.py runs them.
 COVERED.update(pages.blocks("schedules.md", "nightly"))  # tests/timing/test_recipe.py runs them.
 COVERED.update(pages.blocks("testing.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.

@@ -1,6 +1,8 @@
 """Headless Chromium, and a tab in it that notes what a user should never meet."""
 
 import contextlib
+import re
+import sqlite3
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -20,11 +22,23 @@ _DOUBLE_CLICK = """async ([target, gap]) => {
     await between;
     document.elementFromPoint(...spot).click();
 }"""
+_SMALL_TARGETS = """[...document.querySelectorAll("a, button, input, select, textarea, summary")]
+    .filter((control) => control.checkVisibility() && !control.ariaHidden)
+    .map((control) => (control.matches("[type=checkbox], [type=radio]") ? control.closest("label") : control))
+    .filter((target) => Math.min(target.offsetWidth, target.offsetHeight) < 44)
+    .map((target) => target.outerHTML.slice(0, 100))"""
 
 BIG = 2**53 + 1  # which a JavaScript number cannot hold
 MARKUP = '<img src=x onerror="alert(1)"><b>&amp;'
 
 expect.set_options(timeout=30_000)
+
+
+def make_sales(path):
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("CREATE TABLE sales (id INTEGER, country TEXT, total DECIMAL(10, 2), at TIMESTAMP)")
+        rows = [(1, "FR", 5, "2026-01-01 00:00:00"), (2, "FR ", 5000, "2026-01-01 15:30:00"), (3, "DE", 7, None)]
+        connection.executemany("INSERT INTO sales VALUES (?, ?, ?, ?)", rows)
 
 
 @contextlib.contextmanager
@@ -94,14 +108,24 @@ class Tab:
         start = self.field("Start export", "button")
         expect(start).to_be_enabled()
         start.press("Enter")
-        expect(self.alert).to_contain_text(words)
         expect(field).to_be_focused()
-        expect(field).to_have_accessible_error_message(self.alert.inner_text())
-        assert abs(self.alert.bounding_box()["y"] - field.bounding_box()["y"]) < 160
+        self.has_error(field, words)
+
+    def has_error(self, field, words):
+        expect(field).to_have_accessible_error_message(re.compile(re.escape(words)))
+        note = self.page.locator(f"#{field.get_attribute('aria-errormessage')}")
+        assert abs(note.bounding_box()["y"] - field.bounding_box()["y"]) < 200
+
+    def small_targets(self):
+        """The controls that are smaller than a fingertip. A checkbox counts together with its label."""
+        return self.page.evaluate(_SMALL_TARGETS)
 
     def download(self):
         """The name and bytes of the newest job's file."""
         return self.saved(self.rows.first.get_by_role("link", name="Download").click)
+
+    def downloaded_ids(self):
+        return [int(line.split(",")[0]) for line in self.download()[1].decode().splitlines()[1:]]
 
     def saved(self, action):
         """The name and bytes of the file that the browser saves after `action`."""

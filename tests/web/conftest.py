@@ -9,7 +9,7 @@ from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from exportjobs import RowsDataset, SqlDataset, create_app, open_access
-from tests.support.browser import BIG, Tab
+from tests.support.browser import BIG, Tab, make_sales
 from tests.support.processes import eventually
 from tests.support.threaded import serving
 
@@ -58,6 +58,13 @@ def shop(jobs, tmp_path):
         connection.executemany("INSERT INTO orders VALUES (?, ?, ?)", rows)
     orders = jobs.register(SqlDataset("orders", source=f"sqlite:///{tmp_path}/shop.db", table="orders"))
     eventually(orders.known_columns)  # On a loaded machine, the first lookup may give up.
+
+
+@pytest.fixture
+def sales(jobs, tmp_path):
+    make_sales(tmp_path / "sales.db")
+    dataset = SqlDataset("sales", source=f"sqlite:///{tmp_path}/sales.db", table="sales", max_rows=9000)
+    eventually(jobs.register(dataset).known_columns)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.wrappers import Response
 
-from exportjobs import JobError, RowsDataset, api_keys, create_app
+from exportjobs import JobError, RowsDataset, Site, SqlDataset, api_keys, create_app
 from exportjobs.store import credentials
 from tests.support import pages
 from tests.support.browser import BIG, MARKUP
@@ -30,9 +30,10 @@ def store_url(tmp_path):
 def host(jobs, new_tab, stack):
     """Opens a host's page that holds this HTML, with the service mounted at /exports."""
 
-    def host(body, auth=lambda request: "acme"):
+    def host(body, auth=lambda request: "acme", site=None):
         page = Response(f"<!doctype html>{'' if '<script' in body else SCRIPT}{body}", mimetype="text/html")
-        url = stack.enter_context(serving(DispatcherMiddleware(page, {"/exports": create_app(jobs, auth=auth)})))
+        app = create_app(jobs, auth=auth, site=site)
+        url = stack.enter_context(serving(DispatcherMiddleware(page, {"/exports": app})))
         return new_tab(url)
 
     return host
@@ -138,11 +139,74 @@ def test_each_failure_is_told_as_text(host, jobs):
     tab.forgive("422", "404")
 
 
-def test_parts_are_left_as_links(host, jobs, large):
+def test_parts_are_downloaded_as_one_zip_and_each_has_a_link(host, jobs, large):
     tab = host('<export-button dataset="large" part-mb="1"></export-button>')
-    tab.press("Export")
+    assert tab.saved(lambda: tab.press("Export"))[0] == "large-parts.zip"
     links = tab.page.get_by_role("link")
-    name, data = tab.saved(links.nth(1).click)
+    name, data = tab.saved(links.nth(2).click)
     [job] = jobs.list()
-    expect(links).to_have_text([f"Download {part.name}" for part in job.files])
+    expect(links).to_have_text(["Download all parts as one ZIP", *(f"Download {part.name}" for part in job.files)])
     assert (name, len(data)) == (job.files[1].name, job.files[1].bytes)
+
+
+def test_a_reload_just_as_it_says_done_still_gives_the_file_and_the_link(host, jobs, shop):
+    tab = host('<export-button id="orders" dataset="orders"></export-button>')
+    tab.page.route("**/file/**", lambda route: None, times=1)  # On a slow link, the download has not begun yet.
+    with tab.page.expect_request("**/file/**"):
+        tab.press("Export")
+    expect(tab.page.get_by_text("Done.")).to_be_visible()
+    assert tab.saved(tab.page.reload)[0] == "orders.csv"
+    tab.page.reload()
+    expect(tab.field("Download orders.csv", "link")).to_be_visible()
+    assert len([request for request in tab.requests if request.method == "HEAD"]) == 2
+    tab.page.goto(f"{tab.page.url}?status=paid")  # This page may list other rows than the file has.
+    expect(tab.page.locator("export-button")).to_have_attribute("state", "idle")
+
+
+def test_after_the_session_ends_it_leads_to_the_login_and_then_has_its_job(host, jobs, gate):
+    user = ["acme"]
+    tab = host('<export-button dataset="slow"></export-button>', lambda request: user[0], Site(login_url="/in?a=1"))
+    home = tab.page.url
+    tab.press("Export")
+    expect(tab.field("Cancel", "button")).to_be_visible()
+    user[0] = None
+    expect(tab.alert).to_have_text("You are not signed in.")
+    tab.field("Sign in", "link").click()
+    expect(tab.page).to_have_url(f"{home}in?a=1&next=%2F")
+    user[0] = "acme"
+    tab.page.goto(home)
+    assert tab.saved(gate.set)[0] == "slow.csv"
+    assert len(jobs.list()) == 1
+    tab.forgive("401")
+
+
+def test_it_sends_text_filters_and_a_sort_order_once_for_a_held_key(host, jobs, shop):
+    tab = host(
+        """<export-button dataset="orders" columns='["customer"]' order-by='["id desc"]'
+        where='{"customer": {"contains": "O"}}'></export-button>"""
+    )
+    tab.field("Export", "button").focus()
+    assert tab.saved(lambda: tab.page.keyboard.down("Enter"))[1].decode().split("\n")[1:3] == ["Chloé", '"Ito, K"']
+    tab.page.keyboard.down("Enter")  # A second keydown with no keyup is a repeat.
+    expect(tab.page.locator("export-button")).to_have_attribute("state", "succeeded")
+    assert len([request for request in tab.requests if request.method == "POST"]) == 1
+
+
+def test_in_a_list_it_downloads_only_at_a_click_and_can_erase(host, jobs):
+    job = jobs.wait(jobs.submit("write", owner="acme").id)
+    tab = host(f'<export-button job="{job.id}" manual erasable></export-button>')
+    tab.page.on("dialog", lambda dialog: dialog.accept())
+    tab.press("Erase file")
+    expect(tab.page.get_by_text("Erased.", exact=True)).to_be_visible()
+    assert jobs.get(job.id).file_erased and "HEAD" not in [request.method for request in tab.requests]
+
+
+def test_the_keys_of_an_incremental_export_have_a_link_here_and_in_the_console(host, jobs, sales, tmp_path):
+    source = f"sqlite:///{tmp_path}/sales.db"
+    jobs.register(SqlDataset("feed", source=source, table="sales", changed_by="at", resume_by="id"))
+    job = jobs.wait(jobs.submit("feed", {"with_keys": True}, owner="acme").id)
+    tab = host(f'<export-button job="{job.id}" manual></export-button>')
+    keys = tab.saved(tab.field("Download feed.keys.csv", "link").click)
+    assert keys[1].split() == [b"id", b"1", b"2", b"3"]
+    tab.page.goto(f"{tab.page.url}exports/")
+    assert tab.saved(tab.field("Download keys", "link").click) == keys

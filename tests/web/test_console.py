@@ -2,12 +2,12 @@
 
 import gzip
 import re
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 from playwright.sync_api import expect
 
-from exportjobs import Caller, JobError, RowsDataset, api_keys
+from exportjobs import Caller, JobError, RowsDataset, Site, api_keys
 from exportjobs.store import activity, credentials
 from tests.support.browser import BIG, MARKUP
 
@@ -114,7 +114,6 @@ def test_markup_stays_text(visit, jobs):
     jobs.task(lambda ctx: ctx.warn("odd", MARKUP) or MARKUP, name="warns")
     jobs.wait(jobs.submit("warns", owner=MARKUP).id)
     tab = visit(lambda request: Caller(MARKUP, admin=True))
-    tab.choose("Whose jobs", "Everyone’s")
     expect(tab.field(MARKUP, "checkbox")).to_be_checked()
     tab.add_filter("__proto__", "is", MARKUP)
     assert tab.start()["where"] == {"__proto__": {"eq": MARKUP}}
@@ -168,14 +167,14 @@ def test_past_jobs_are_paged_and_narrowed_and_a_file_can_be_erased(visit, jobs):
     expect(tab.page.get_by_text("Nothing to export")).to_be_visible()
     expect(tab.rows).to_have_count(20)
     tab.press("Older")
-    tab.rows.filter(has_text="out.txt").locator("summary").click()
+    tab.rows.filter(has_text="out.txt").get_by_text("Details").click()
     expect(tab.page.get_by_text(made[0].file.sha256)).to_be_visible()
     tab.page.on("dialog", lambda dialog: dialog.accept())
     tab.press("Erase file")
     expect(tab.field("Download", "link")).to_be_hidden()
     assert jobs.get(made[0].id).file is None
     tab.choose("Status", "Failed")
-    expect(tab.page.get_by_text("No such jobs")).to_be_visible()
+    expect(tab.page.get_by_text("No jobs with this status")).to_be_visible()
 
 
 def test_an_admin_on_a_phone_sees_everyones_jobs_and_the_service(visit, jobs, shop):
@@ -183,13 +182,45 @@ def test_an_admin_on_a_phone_sees_everyones_jobs_and_the_service(visit, jobs, sh
     jobs.wait(jobs.submit("write", {"name": "x" * 100}, owner="acme").id)
     jobs.submit("sleep", owner="globex")
     tab = visit(lambda request: Caller("ops", admin=True), viewport={"width": 320, "height": 640})
-    expect(tab.page.get_by_text("No jobs yet")).to_be_visible()
-    tab.choose("Whose jobs", "Everyone’s")
     expect(tab.rows).to_contain_text([re.compile("Running.*globex"), "acme"])
     expect(tab.field("Download", "link")).to_be_hidden()
     assert tab.page.evaluate("document.documentElement.scrollWidth") == 320
+    tab.choose("Whose jobs", "Mine")
+    expect(tab.page.get_by_text("You have no jobs of your own")).to_be_visible()
 
     tab.field("Service", "link").click()
     expect(tab.field("1 of 2 busy", "cell")).to_be_visible()
     expect(tab.page.get_by_title("succeeded 1")).to_be_visible()
     assert tab.page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_it_names_the_user_leads_back_and_notices_a_login_in_another_tab(visit, jobs, shop):
+    user = ["1"]
+    names = {"1": "Ann", "2": "Bob", None: None}
+    jobs.submit("sleep", owner="1")
+    jobs.submit("echo", owner="2")
+    tab = visit(lambda request: user[0], site=lambda request: Site(url="/shop", login_url="/in", user=names[user[0]]))
+    expect(tab.page.get_by_role("banner")).to_contain_text("Ann")
+    expect(tab.field("Back to the site", "link")).to_have_attribute("href", "/shop")
+    tab.field("Row limit").fill("5")
+    user[0] = "2"
+    expect(tab.rows).to_contain_text(["echo"])
+    assert "Bob" in tab.page.get_by_role("banner").inner_text()
+    expect(tab.field("Row limit")).to_have_value("")
+    user[0] = None
+    tab.page.reload()
+    expect(tab.field("Sign in", "link")).to_have_attribute("href", re.compile(r"/in\?next=%2F$"))
+    tab.forgive("401")
+
+
+def test_an_older_page_that_has_emptied_says_so(visit, jobs):
+    oldest, *_ = [jobs.submit("echo", run_at=timedelta(days=1)) for _ in range(21)]
+    tab = visit()
+    tab.choose("Status", "In progress")
+    tab.press("Older")
+    expect(tab.rows).to_have_count(1)
+    jobs.cancel(oldest.id)
+    tab.page.reload()
+    expect(tab.page.get_by_text("No older jobs")).to_be_visible()
+    tab.press("Newer")
+    expect(tab.rows).to_have_count(20)

@@ -1,9 +1,7 @@
 """The console's form: what is typed stays, and is read rightly or questioned."""
 
-import contextlib
 import gzip
 import io
-import sqlite3
 import zipfile
 from datetime import date
 from uuid import UUID
@@ -14,31 +12,13 @@ from playwright.sync_api import expect
 from exportjobs import Bundle, Column, RowsDataset, SqlDataset, api_keys
 from exportjobs.exports.sources import catalog
 from exportjobs.store import credentials
-from tests.support.browser import MARKUP
+from tests.support.browser import MARKUP, make_sales
 from tests.support.processes import eventually
 
 
 @pytest.fixture
 def store_url(tmp_path):
     return f"sqlite:///{tmp_path}/jobs.db"
-
-
-def make_sales(path):
-    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("CREATE TABLE sales (id INTEGER, country TEXT, total DECIMAL(10, 2), at TIMESTAMP)")
-        rows = [(1, "FR", 5, "2026-01-01 00:00:00"), (2, "FR ", 5000, "2026-01-01 15:30:00"), (3, "DE", 7, None)]
-        connection.executemany("INSERT INTO sales VALUES (?, ?, ?, ?)", rows)
-
-
-@pytest.fixture
-def sales(jobs, tmp_path):
-    make_sales(tmp_path / "sales.db")
-    dataset = SqlDataset("sales", source=f"sqlite:///{tmp_path}/sales.db", table="sales", max_rows=9000)
-    eventually(jobs.register(dataset).known_columns)
-
-
-def ids(tab):
-    return [int(line.split(",")[0]) for line in tab.download()[1].decode().splitlines()[1:]]
 
 
 def test_a_number_that_is_unclear_is_questioned_beside_its_field(visit, jobs, sales):
@@ -53,10 +33,10 @@ def test_a_number_that_is_unclear_is_questioned_beside_its_field(visit, jobs, sa
         "9001": "9.000",
     }.items():
         limit.fill(typed)
-        expect(tab.alert).to_have_count(0)  # An edit clears the last error.
         tab.refused(limit, words)
         expect(limit).to_have_value(typed)
     limit.fill(" 2 ")
+    expect(tab.alert).to_have_count(0)
     limit.hover()
     tab.page.mouse.wheel(0, 100)
     tab.add_filter("total", "is at least", "5.000")
@@ -66,7 +46,7 @@ def test_a_number_that_is_unclear_is_questioned_beside_its_field(visit, jobs, sa
     assert jobs.list() == []
     tab.field("Value").fill("5000")
     assert tab.start()["rows"] == 2
-    assert ids(tab) == [2]
+    assert tab.downloaded_ids() == [2]
 
 
 def test_spaces_count_only_in_quotes_and_pasted_lines_become_a_list(visit, sales):
@@ -74,7 +54,7 @@ def test_spaces_count_only_in_quotes_and_pasted_lines_become_a_list(visit, sales
     tab.add_filter("country", "is", "FR ")
     assert tab.start()["where"] == {"country": {"eq": "FR"}}
     expect(tab.page.get_by_text("Spaces at the ends are ignored")).to_be_visible()
-    assert ids(tab) == [1]
+    assert tab.downloaded_ids() == [1]
     tab.page.evaluate("text => navigator.clipboard.writeText(text)", '"FR "\r\n DE\r\n')
     tab.field("Value").press("ControlOrMeta+v")
     assert tab.start()["where"] == {"country": {"in": ["FR ", "DE"]}}
@@ -145,11 +125,13 @@ def test_a_date_is_a_whole_day_and_values_can_be_left_out(visit, sales):
     tab = visit()
     tab.add_filter("at", "is", "2026-01-01")
     tab.add_filter("total", "is none of", "5\n7")
-    assert tab.start()["where"] == {"at": {"eq": "2026-01-01"}, "total": {"not_in": ["5", "7"]}}
-    assert ids(tab) == [2]
-    tab.page.get_by_label("Value: time, optional").fill("15:30")
+    assert tab.start()["where"] == {"at": {"eq": "2026-01-01"}, "total": {"not_in": ["5", "7"], "or_null": True}}
+    assert tab.downloaded_ids() == [2]
+    tab.field("Value").first.fill("2026-1-1 15:30")
     assert tab.start()["where"]["at"] == {"eq": "2026-01-01T15:30"}
-    expect(tab.rows).to_contain_text(["at is 2026-01-01T15:30 · total is none of 5, 7", "at is 2026-01-01 · "])
+    expect(tab.rows).to_contain_text(
+        ["at is 2026-01-01T15:30 · total is none of 5, 7 or has no value", "at is 2026-01-01 · "]
+    )
 
 
 def test_the_services_refusal_is_beside_its_field_in_the_forms_words(visit, jobs):
@@ -250,8 +232,6 @@ def test_labels_and_defaults_fill_the_form_and_each_can_be_turned_off(visit, job
     tab.press("Remove filter")
     tab.field("Row limit").fill("")
     tab.choose("Compression", "None")
-    tab.more_options()
-    expect(tab.field("Delimiter", "combobox")).to_be_hidden()
     tab.choose("Numbers and dates", "Standard, for programs")
     tab.start()
     expect(tab.rows).to_have_count(2)

@@ -1,18 +1,23 @@
 """The console's list: a click does one thing to the job that it was aimed at, and each row tells the truth."""
 
+import contextlib
 import hashlib
+import io
 import re
+import sqlite3
 import threading
+import zipfile
 from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
 
-from exportjobs import Caller, SqlDataset, Unavailable, create_app
-from exportjobs.store import schedules, workers
-from exportjobs.store.clock import SECOND
+from exportjobs import Caller, JobError, SqlDataset, Unavailable, create_app
+from exportjobs.store import workers
+from exportjobs.tasks.context import Context
 from tests.support.browser import MARKUP
 from tests.support.processes import eventually
+from tests.support.schedules import DAY, Node
 from tests.support.threaded import serving
 
 
@@ -193,30 +198,35 @@ def test_waits_restarts_lanes_schedules_and_the_queues_room_are_told(manager, ne
 
 
 def test_a_schedule_in_trouble_and_a_stuck_thread_are_told(manager, new_tab, stack, monkeypatch):
+    def report(ctx):
+        if ctx.owner == "globex":
+            raise JobError(f"no ledger {MARKUP}?")
+
+    node = Node(manager(), cron=None)
+    node.jobs.task(report)
+    node.jobs.schedule("nightly", "0 2 * * *", "report", for_each=[{"owner": "acme"}, {"owner": "globex"}])
+    node.jobs.schedule("unlisted", "0 2 * * *", "report", for_each=lambda: 1 / 0)
+    node.after(0).after(DAY).drain()
+
     monkeypatch.setattr("exportjobs.manager._SPARE_THREADS", 0)
     monkeypatch.setattr("exportjobs.upkeep.timeouts._GRACE", 0.05)
-    monkeypatch.setattr("exportjobs.upkeep.scheduler.Scheduler.step", lambda self: 600)
-    jobs, release = stack.enter_context(manager(workers=1, shutdown_deadline=0)), threading.Event()
-    stack.callback(release.set)
+    jobs, release = node.jobs, threading.Event()
     jobs.task(lambda ctx: release.wait(), name="deaf", timeout=0.01)
+    stack.enter_context(jobs)
+    stack.callback(release.set)
     jobs.wait(jobs.submit("deaf").id)
-    jobs.schedule("nightly", "15 2 * * *", "echo")
-
-    def trouble(tx):
-        schedules.add(tx, "nightly", "15 2 * * *", "UTC", "echo", tx.now - 3 * 86400 * SECOND)
-        [row] = schedules.read(tx, ["nightly"])
-        schedules.update(tx, row, error=f"no task {MARKUP}?", skipped=2, last_status="failed", last_run=tx.now)
-
-    jobs.store.write(trouble)
     eventually(lambda: any(process.stuck for process in workers.live(jobs.store)))
     tab = new_tab(stack.enter_context(serving(create_app(jobs, auth=admin))))
     tab.field("Service", "link").click()
-    expect(tab.field("1 thread stuck", "cell")).to_be_visible()
-    notes = f"Its latest run could not start. No task {MARKUP}? Last success: never. 2 runs skipped in all."
-    expect(tab.field("Schedules", "region").get_by_role("cell")).to_contain_text([notes, "overdue"])
+    expect(tab.field("Workers", "region")).to_contain_text("1 thread stuck")
+    rows = tab.field("Schedules", "region").get_by_role("row")
+    notes = f"Failing. 1 of its 2 items went wrong. globex: Its last job failed: no ledger {MARKUP}? See the job"
+    expect(rows).to_contain_text([notes, re.compile("unlisted.*Failing.*for_each", re.DOTALL)])
+    rows.get_by_role("link").click()
+    expect(tab.rows).to_contain_text([re.compile("Failed.*globex · schedule nightly")])
 
 
-def test_each_part_can_be_downloaded_and_all_are_erased_together(visit, jobs, large):
+def test_parts_are_downloaded_singly_or_as_one_zip_and_all_are_erased_together(visit, jobs, large):
     tab = visit()
     tab.more_options()
     tab.field("Part size in MB").fill("1")
@@ -227,8 +237,39 @@ def test_each_part_can_be_downloaded_and_all_are_erased_together(visit, jobs, la
     expect(tab.rows).to_contain_text([re.compile(f"parts of 1 MB.*{len(job.files)} parts")])
     name, data = tab.saved(links.last.click)
     assert (name, hashlib.sha256(data).hexdigest()) == (job.files[-1].name, job.files[-1].sha256)
-    tab.rows.locator("summary").click()
+    name, data = tab.saved(tab.field("Download all", "link").click)
+    names = [*(part.name for part in job.files), "_manifest.json"]
+    assert (name, zipfile.ZipFile(io.BytesIO(data)).namelist()) == ("large-parts.zip", names)
     tab.page.on("dialog", lambda dialog: dialog.accept())
     tab.press("Erase files")
     expect(tab.rows).to_contain_text(["Erased"])
     expect(links).to_have_count(0)
+
+
+def test_a_percentage_is_shown_only_if_it_is_near_the_truth(visit, jobs, tmp_path, monkeypatch):
+    with contextlib.closing(sqlite3.connect(tmp_path / "halves.db")) as connection, connection:
+        connection.execute("CREATE TABLE halves (tenant TEXT)")
+        connection.executemany("INSERT INTO halves VALUES (?)", [("ops",), ("acme",)] * 500)
+    query = "select * from halves where tenant = :owner"
+    jobs.register(SqlDataset("halves", source=f"sqlite:///{tmp_path}/halves.db", query=query))
+    report = Context.progress
+
+    def report_and_stay(ctx, percent=None, *, rows=None):
+        report(ctx, percent, rows=rows)
+        if rows and rows < 1000:
+            ctx.sleep(600)
+
+    @jobs.task
+    def restarted(ctx):
+        if ctx.attempt == 1:
+            ctx.progress(27, rows=270_000)
+            eventually(lambda: jobs.get(ctx.job_id).progress_percent)
+            raise Unavailable("the source is away")
+        ctx.progress(rows=255)
+
+    monkeypatch.setattr(Context, "progress", report_and_stay)
+    for task in ("restarted", "halves"):
+        jobs.submit(task, owner="ops")
+    tab = visit(admin)
+    expect(tab.rows.locator(".facts summary")).to_have_text([re.compile(r"^\d+ rows")] * 2)
+    expect(tab.page.locator("progress[value]")).to_have_count(0)

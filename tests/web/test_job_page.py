@@ -14,6 +14,7 @@ from werkzeug.wrappers import Response
 from exportjobs import Site, api_keys, create_app
 from exportjobs.store import credentials
 from exportjobs.web import job_page
+from tests.support import pages
 from tests.support.browser import MARKUP
 from tests.support.django import in_own_process, set_up
 from tests.support.processes import program
@@ -32,6 +33,9 @@ msgstr "Twój plik"
 
 msgid "Done"
 msgstr "Gotowe <b>"
+
+msgid "Something went wrong."
+msgstr "Coś poszło nie tak."
 
 msgid "Download {name}"
 msgstr "Pobierz {name}"
@@ -132,6 +136,16 @@ def test_the_host_translates_the_words_with_their_plurals(visit, jobs, locale_fo
     expect(tab.page.locator("[lang=pl-PL] h1")).to_have_text("Twój plik")
     expect(tab.page.locator("export-button")).to_contain_text("Gotowe <b>. 10 022 wiersze")
     expect(tab.field("Pobierz a.txt", "link")).to_be_visible()
+    tab.page.goto(tab.page.url.replace(job.id, jobs.submit("fail", owner="acme").id))
+    expect(tab.alert).to_contain_text("Coś poszło nie tak.")
+
+
+def test_the_docs_site_translates_the_page(jobs, locale_folder, monkeypatch):
+    (locale_folder / "pl/LC_MESSAGES/django.mo").rename(locale_folder / "pl/LC_MESSAGES/exportjobs.mo")
+    monkeypatch.chdir(locale_folder.parent)
+    [example] = pages.blocks("button.md", "Site(")
+    exec(example.text.replace('"de"', '"pl"'), names := {"jobs": jobs, "auth": acme})
+    assert "<h1>Twój plik</h1>" in Client(names["app"]).get(job_page.path(NO_JOB)).text
 
 
 def test_the_template_has_every_message_that_xgettext_finds(jobs):

@@ -5,6 +5,7 @@ import { sentence } from "./words.js";
 
 const root = new URL("..", import.meta.url);
 const TIMEOUT = 30_000;
+const EXACT_DIGITS = 15;
 
 let skew = 0;
 
@@ -74,9 +75,10 @@ export class Api {
 
 export const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
 
-/** An integer that a JavaScript number cannot hold is read as text, so that it loses no digit. */
-function parseJson(text) {
-  return JSON.parse(text, (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) ? (context?.source ?? value) : value,
-  );
+/** A number that has more digits than JavaScript can hold is read as text, so that it loses none. */
+export function parseJson(text) {
+  return JSON.parse(text, (_, value, context) => {
+    const written = typeof value === "number" && context?.source;
+    return written?.length > EXACT_DIGITS && written !== String(value) ? written : value;
+  });
 }

@@ -11,7 +11,7 @@ import { forget, recall, remember } from "./storage.js";
 configure({}); // The service fills this in as it sends the script.
 
 const TEXT_FIELDS = ["dataset", "format", "compression"];
-const JSON_FIELDS = ["params", "where", "columns", "options", "rows", "part-mb"];
+const JSON_FIELDS = ["params", "where", "columns", "order-by", "options", "rows", "part-mb"];
 const PROPERTIES = [...TEXT_FIELDS, ...JSON_FIELDS, "job"];
 const FIRST_POLL = 200;
 const SLOWEST_POLL = 2000;
@@ -24,10 +24,10 @@ class ExportButton extends HTMLElement {
 
   #api = new Api(() => this.#token());
   #view = null;
-  #firstName = null;
-  #following = null; // an object that stands for the present call of #follow; an earlier call stops when it sees this
+  #firstName = null; // the value of #name before any script changed an attribute
+  #following = null; // Each call of #follow puts a new object here, and stops once that has been replaced.
   #job = null;
-  #unanswered = null;
+  #unanswered = null; // a request whose reply was lost, and whose idempotency key the next click must use again
 
   connectedCallback() {
     if (!this.#view) this.#setUp();
@@ -50,10 +50,11 @@ class ExportButton extends HTMLElement {
       delete this[name];
       this[name] = value;
     }
-    this.#view = new ButtonView(this, (link, job, index) => this.#act(link, () => download(this.#api, job.id, index)));
-    const { start, cancel, retry, erase } = this.#view;
+    this.#view = new ButtonView(this, (link, job, name) => this.#act(link, () => download(this.#api, job.id, name)));
+    const { start, cancel, email, retry, erase } = this.#view;
     start.addEventListener("click", () => this.#start());
     cancel.onclick = () => this.#act(cancel, () => this.#api.request("DELETE", jobPath(this.#job.id)));
+    email.onclick = () => this.#act(email, () => this.#api.request("POST", `${jobPath(this.#job.id)}/notify`));
     retry.onclick = () => this.#submit(`${jobPath(this.#job.id)}/retry`, "{}");
     erase.onclick = () => this.#act(erase, () => this.#erase());
     this.#firstName = this.#name;
@@ -134,7 +135,7 @@ class ExportButton extends HTMLElement {
    * It also has the `names` to remember it under, the `query` of the page that started it, and whether it has `finished`.
    */
   async #follow(pending) {
-    const call = (this.#following = {});
+    const call = (this.#following = { isNew: !pending.id });
     save(pending);
     this.#show(null);
     for (let delay = FIRST_POLL; call === this.#following; delay = Math.min(delay * 1.3, SLOWEST_POLL)) {
@@ -180,19 +181,30 @@ class ExportButton extends HTMLElement {
     else pending.names.forEach(forget);
     // A page hears of the end only once. Otherwise one that reloads itself at that event would never stop.
     this.#show(job, !pending.finished);
-    // Browsers block a run of downloads that nobody clicked for, so several parts are left as links.
-    if (files.length !== 1 || !files[0].result || this.hasAttribute("manual") || recall(`downloaded ${job.id}`)) return;
+    this.#followDeliveries(job);
+    const hasLink = files.length && (job.result ?? job.zip);
+    if (!hasLink || this.hasAttribute("manual") || recall(`downloaded ${job.id}`)) return;
     try {
-      await download(this.#api, job.id, 0);
+      await download(this.#api, job.id);
       remember(`downloaded ${job.id}`, true);
     } catch (error) {
       this.#showNotice(error);
     }
   }
 
+  /** Deliveries go on after the job has ended. The button is free for another job meanwhile. */
+  async #followDeliveries(job) {
+    for (let delay = SLOWEST_POLL; job.deliveries?.some(({ status }) => status === "pending"); delay *= 1.3) {
+      await pause(delay);
+      if (this.#job !== job || !this.isConnected) return;
+      const latest = await this.#api.request("GET", jobPath(job.id)).catch(() => job);
+      if (this.#job === job) this.#show((job = latest), false);
+    }
+  }
+
   #show(job, isNews = true) {
     this.#job = job;
-    this.#view.show(job, Boolean(this.#following));
+    this.#view.show(job, Boolean(this.#following), this.#following?.isNew);
     if (job && isNews) this.dispatchEvent(new CustomEvent("export-update", { detail: job, bubbles: true }));
   }
 

@@ -1,17 +1,27 @@
 // The form's choice of columns.
 
 import { $, make, say } from "./dom.js";
-import { FieldError } from "./typed.js";
+import { BlankField } from "./field-errors.js";
 import { number } from "./words.js";
 
 const SEARCH_FROM = 13; // columns
 
 export const labelOf = (column) => column.label ?? column.name;
 
+/**
+ * A list to choose one column from, and the columns that are in it. The chosen one is there even if the dataset does not
+ * list it now, so that no filter or sort is changed unseen.
+ */
+export function columnChoice(columns, chosen = columns[0].name, label = "") {
+  const offered = columns.some(({ name }) => name === chosen) ? columns : [...columns, { name: chosen }];
+  const choices = offered.map((column) => new Option(labelOf(column), column.name, false, column.name === chosen));
+  return [make("select", { ariaLabel: label }, ...choices), offered];
+}
+
 export class Columns {
   #columns = [];
   #boxes = [];
-  #defaults = null;
+  #order = []; // A default or a link may give the columns an order of their own.
   #unlisted = null; // the choice, while the dataset's columns are not known
 
   constructor() {
@@ -27,7 +37,7 @@ export class Columns {
   show({ columns, defaults }, draft = defaults?.columns ?? null) {
     const chosen = draft && new Set(draft);
     this.#columns = columns ?? [];
-    this.#defaults = defaults?.columns;
+    this.#order = draft ?? [];
     this.#unlisted = columns ? null : draft;
     this.#boxes = this.#columns.map(({ name }) =>
       make("input", { type: "checkbox", checked: chosen?.has(name) ?? true }),
@@ -42,8 +52,14 @@ export class Columns {
     return this.#columns.filter((_, index) => this.#boxes[index].checked);
   }
 
+  /** The chosen names, or null for all in the dataset's order. They keep their own order until another is added. */
   get draft() {
-    return this.chosen.length < this.#columns.length ? this.chosen.map(({ name }) => name) : this.#unlisted;
+    if (!this.#columns.length) return this.#unlisted;
+    const names = this.chosen.map(({ name }) => name);
+    const isChosen = new Set(names);
+    const ordered = this.#order.filter((name) => isChosen.has(name));
+    if (ordered.length === names.length && ordered.some((name, index) => name !== names[index])) return ordered;
+    return names.length < this.#columns.length ? names : null;
   }
 
   get fields() {
@@ -64,14 +80,16 @@ export class Columns {
     say($("all-columns"), this.#matches.length ? words[Number(all)] : "");
     say($("column-count"), `${number(this.chosen.length)} of ${number(this.#columns.length)}`);
     $("no-matches").hidden = this.#matches.length > 0;
+    const { chosen, draft } = this;
+    const labels = new Map(chosen.map((column) => [column.name, labelOf(column)]));
+    const hasOwnOrder = chosen.some(({ name }, index) => draft && draft[index] !== name);
+    say($("column-order"), hasOwnOrder && `In this order: ${draft.map((name) => labels.get(name)).join(", ")}.`);
   }
 
-  read() {
-    const names = this.#columns.length ? this.chosen.map(({ name }) => name) : this.#unlisted;
-    if (this.#columns.length && !names.length) throw new FieldError(this.fields[0][1], "Choose at least one column.");
-    // The dataset's default choice has an order of its own.
-    const isDefault = this.#defaults?.length === names?.length && names?.every((name) => this.#defaults.includes(name));
-    return isDefault ? this.#defaults : this.draft;
+  read(errors) {
+    const isEmpty = this.#columns.length && !this.chosen.length;
+    if (isEmpty) errors.push(new BlankField(this.fields[0][1], "Choose at least one column."));
+    return this.draft;
   }
 }
 

@@ -50,6 +50,13 @@ export function ignoreSecondClicks(element) {
   element.addEventListener("click", ignore, { capture: true });
 }
 
+/** A key that is held down repeats, and each repeat of Enter would press a button or submit a form again. */
+export function ignoreHeldEnter(element) {
+  const ignore = (event) =>
+    event.repeat && event.key === "Enter" && !event.target.matches("textarea") && event.preventDefault();
+  element.addEventListener("keydown", ignore);
+}
+
 /**
  * Run a button's action once, however fast it is pressed again. `showError` is called with nothing as the action
  * starts, and with the error if it fails. The button is not `disabled`, which would lose the keyboard's focus.

@@ -7,13 +7,20 @@ import { t } from "./host.js";
 /** The job's one file or its parts. `result` is each one's link, which only the job's owner is given. */
 export const filesOf = (job) => job.files ?? (job.file ? [{ ...job.file, result: job.result }] : []);
 
-/** A browser does not tell a page that a download failed, so this first gets a fresh link and checks that it works. */
-export async function download(api, jobId, index) {
+/** Those files, and the file of present keys that an incremental export may have beside them. */
+export const allFilesOf = (job) => [...filesOf(job), job.keys ?? []].flat();
+
+/**
+ * Save a job's whole result, or only the file with this name. A browser does not tell a page that a download failed, so
+ * this first gets a fresh link and checks that it works.
+ */
+export async function download(api, jobId, name = null) {
   const failed = (reason, status) => new ApiError(`${t("The download failed.")} ${reason}`, status);
   const gone = t("The file has expired or was erased.");
   let link;
   try {
-    link = filesOf(await api.request("GET", jobPath(jobId)))[index]?.result;
+    const job = await api.request("GET", jobPath(jobId));
+    link = name === null ? (job.result ?? job.zip) : allFilesOf(job).find((file) => file.name === name)?.result;
     if (link) await api.request("HEAD", link);
   } catch (error) {
     throw failed([404, 410].includes(error.status) ? gone : error.message, error.status);

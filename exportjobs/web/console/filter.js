@@ -1,56 +1,69 @@
 // One filter of the form: a column, a test and a value.
 
-import { labelOf } from "./columns.js";
+import { columnChoice } from "./columns.js";
+import { isTimestamp } from "./dates.js";
 import { make, say } from "./dom.js";
-import { ValueInput, isTimestamp } from "./inputs.js";
-import { FieldError, lines } from "./typed.js";
+import { BlankField, FieldError } from "./field-errors.js";
+import { ValueInput, isText } from "./inputs.js";
+import { lines } from "./typed.js";
 
 const SAME = { eq: "is", ne: "is not" };
+const TEXTUAL = { contains: "contains", starts_with: "starts with" };
 const LISTS = { in: "is one of", not_in: "is none of" };
 const ORDERED = { gte: "is at least", lte: "is at most", gt: "is more than", lt: "is less than" };
 const IN_TIME = { gte: "is from", lte: "is up to", gt: "is after", lt: "is before" };
 const NULLS = { null: "has no value", notNull: "has a value" };
+const NEGATIVE = ["ne", "not_in"]; // People expect these to keep the rows that have no value, which SQL does not.
 
-/** The words for every test of a type. */
+/** The words for every test, as they read with a column of this type. */
 export const testWords = (type) => ({
   ...SAME,
+  ...TEXTUAL,
   ...LISTS,
   ...(/^(date|time)/.test(type) ? IN_TIME : ORDERED),
   ...NULLS,
 });
 
+function suits(test, type) {
+  if (test in NULLS) return true;
+  if (test in TEXTUAL) return isText(type);
+  return type === "boolean" ? test in SAME || test in LISTS : type !== "json";
+}
+
 /** The tests in a request's `where`, in the form's terms. */
 export function testsIn(where) {
-  return Object.entries(where ?? {}).flatMap(([column, tests]) =>
-    Object.entries(tests).map(([test, value]) =>
-      test === "null" ? { column, test: value ? "null" : "notNull" } : { column, test, value },
-    ),
+  return Object.entries(where ?? {}).flatMap(([column, { or_null: orNull = false, ...tests }]) =>
+    Object.entries(tests).flatMap(([test, value]) => {
+      if (test !== "null") return { column, test, value, orNull };
+      return value || !orNull ? { column, test: value ? "null" : "notNull" } : []; // Every row has a value or has none.
+    }),
   );
 }
 
 export class Filter {
   #columns;
-  #typed; // It comes back after a column whose picker could not show it.
+  #chosenTest; // A test that the person chose is never changed for them, whatever the column.
+  #chosenOrNull;
+  #typed; // It comes back after a boolean column, whose control cannot show it.
+  #orNull = make("input", { type: "checkbox" });
+  #orNullLabel = make("label", { className: "check" }, this.#orNull, "Include rows with no value");
   #hint = make("p", { className: "hint" });
 
-  /** A draft's column is offered even if the dataset does not list it now, so that no filter is dropped unseen. */
   constructor(columns, draft, onRemove) {
-    const { column = columns[0].name, test = "eq", text = "" } = draft;
-    this.#columns = columns.some(({ name }) => name === column) ? columns : [...columns, { name: column }];
-    const choices = this.#columns.map((each) => new Option(labelOf(each), each.name, false, each.name === column));
-    this.column = make("select", { ariaLabel: "Column" }, ...choices);
+    [this.column, this.#columns] = columnChoice(columns, draft.column, "Column");
     this.test = make("select", { ariaLabel: "Test" });
     const remove = make("button", { type: "button", className: "quiet", ariaLabel: "Remove filter" }, "×");
-    this.element = make("div", { className: "filter" }, this.column, this.test, remove, this.#hint);
-    this.#offerTests(test, true);
-    this.#offerValue((this.#typed = text));
+    const parts = [this.column, this.test, remove, this.#orNullLabel, this.#hint];
+    this.element = make("div", { className: "filter" }, ...parts);
+    [this.#chosenTest, this.#chosenOrNull, this.#typed] = [draft.test, draft.orNull, draft.text ?? ""];
+    this.#rebuild();
 
-    this.column.oninput = () => {
-      this.#offerTests(this.test.value);
-      this.#offerValue(this.#typed);
-      if (!this.value.fits && !(this.test.value in LISTS)) this.#offerValue("");
+    this.column.oninput = () => this.#rebuild();
+    this.test.oninput = () => {
+      this.#chosenTest = this.test.value;
+      this.#rebuild();
     };
-    this.test.oninput = () => this.#offerValue(this.value.text);
+    this.#orNull.oninput = () => (this.#chosenOrNull = this.#orNull.checked);
     this.element.onpaste = (event) => this.#pasteLines(event);
     remove.onclick = onRemove;
   }
@@ -64,7 +77,7 @@ export class Filter {
   }
 
   get draft() {
-    return { column: this.column.value, test: this.test.value, text: this.value.text };
+    return { column: this.column.value, test: this.#chosenTest, orNull: this.#chosenOrNull, text: this.#typed };
   }
 
   get operator() {
@@ -75,32 +88,41 @@ export class Filter {
     return !(this.test.value in NULLS);
   }
 
-  showZone(zone) {
+  /** Whether a row with no value passes this filter. */
+  get keepsNulls() {
+    return this.takesValue ? this.#orNull.checked : this.test.value === "null";
+  }
+
+  showHint(zone) {
     const days = "With no time, a date means the whole day.";
-    const hint = this.type === "timestamptz" ? `${days} The time zone is ${zone}; see More options.` : days;
-    say(this.#hint, this.takesValue && isTimestamp(this.type) && hint);
+    const zoned = this.type === "timestamptz" ? ` The time zone is ${zone}; see More options.` : "";
+    const forText = this.test.value in TEXTUAL && "Letter case is ignored.";
+    say(this.#hint, this.takesValue && (isTimestamp(this.type) ? days + zoned : forText));
   }
 
   /** The API's operand. */
   read() {
+    if (!suits(this.test.value, this.type)) {
+      const words = this.test.selectedOptions[0].text;
+      throw new FieldError(this.test, `“${words}” does not apply to ${this.label}. Choose another test or column.`);
+    }
     const operand = this.takesValue ? this.value.read() : this.test.value === "null";
-    if (operand === undefined) throw new FieldError(this.value.control, "Enter a value, or remove this filter.");
+    if (operand === undefined) throw new BlankField(this.value.control, "Enter a value, or remove this filter.");
     return operand;
   }
 
-  #offerTests(chosen, keep = false) {
-    const only = { json: Object.keys(NULLS), boolean: ["eq", ...Object.keys(NULLS)] }[this.type];
-    const isOffered = ([test]) => !only || only.includes(test) || (keep && test === chosen);
-    const tests = Object.entries(testWords(this.type)).filter(isOffered);
-    this.test.replaceChildren(...tests.map(([test, words]) => new Option(words, test, false, test === chosen)));
-  }
-
-  #offerValue(text) {
+  #rebuild() {
+    const chosen = this.#chosenTest;
+    const words = testWords(this.type);
+    const tests = Object.keys(words).filter((test) => suits(test, this.type) || test === chosen);
+    if (chosen && !tests.includes(chosen)) tests.push(chosen); // It is from a link, and the service will judge it.
+    this.test.replaceChildren(...tests.map((test) => new Option(words[test] ?? test, test, false, test === chosen)));
     this.value?.element.remove();
-    this.value = new ValueInput(this.type, this.test.value in LISTS, "Value", text);
-    this.value.element.hidden = !this.takesValue;
+    this.value = new ValueInput(this.type, this.test.value in LISTS, "Value", this.#typed);
     this.value.element.oninput = () => (this.#typed = this.value.text);
-    this.#hint.before(this.value.element);
+    this.value.element.hidden = this.#orNullLabel.hidden = !this.takesValue;
+    this.#orNullLabel.before(this.value.element);
+    this.#orNull.checked = this.#chosenOrNull ?? NEGATIVE.includes(this.test.value);
   }
 
   /** A box of one line would join pasted lines into one value, which no row has. */
@@ -108,8 +130,9 @@ export class Filter {
     const text = event.clipboardData.getData("text");
     if (event.target.type !== "text" || lines(text).length < 2) return;
     event.preventDefault();
-    this.test.value = { eq: "in", ne: "not_in" }[this.test.value] ?? this.test.value;
-    this.#offerValue(text);
+    this.#chosenTest = { eq: "in", ne: "not_in" }[this.test.value] ?? this.test.value;
+    this.#typed = text;
+    this.#rebuild();
     this.value.control.focus();
     this.value.element.dispatchEvent(new Event("input", { bubbles: true }));
   }

@@ -1,13 +1,18 @@
 // The form's list of filters, which becomes the request's `where`.
 
 import { $, settle } from "./dom.js";
+import { FieldError, collect } from "./field-errors.js";
 import { Filter, testsIn } from "./filter.js";
-import { FieldError, asTyped } from "./typed.js";
+import { asTyped } from "./typed.js";
 
 const ADVICE = {
   eq: "To match several values, use “is one of”.",
   ne: "To leave out several values, use “is none of”.",
 };
+
+/** The filters that show a request's `where`. */
+export const filterDrafts = (where) =>
+  testsIn(where).map(({ value = [], ...rest }) => ({ ...rest, text: asTyped(value) }));
 
 export class Filters {
   #columns = [];
@@ -25,8 +30,7 @@ export class Filters {
     this.#columns = columns ?? [];
     this.#filters = [];
     $("filters").replaceChildren();
-    const preset = testsIn(defaults?.where).map(({ value = [], ...rest }) => ({ ...rest, text: asTyped(value) }));
-    for (const each of draft ?? preset) this.#add(each);
+    for (const each of draft ?? filterDrafts(defaults?.where)) this.#add(each);
   }
 
   get draft() {
@@ -49,20 +53,26 @@ export class Filters {
     $("add-filter").hidden = !this.#columns.length;
     $("filter-choice").hidden = !this.#columns.length && !this.#filters.length;
     $("no-filters").hidden = this.#filters.length > 0;
-    for (const filter of this.#filters) filter.showZone(zone);
+    for (const filter of this.#filters) filter.showHint(zone);
   }
 
   /** `where` has room for each test once in a column, so a repeat is refused and not dropped. */
-  read() {
+  read(errors) {
     const columns = new Map();
     for (const filter of this.#filters) {
-      const { column, operator, label } = filter;
+      const { column, operator, label, value, takesValue } = filter;
       const tests = columns.get(column.value) ?? {};
       if (operator in tests) {
         const advice = ADVICE[operator] ?? "Remove one of them.";
-        throw new FieldError(filter.test, `Two filters make the same test of ${label}. ${advice}`);
+        errors.push(new FieldError(filter.test, `Two filters make the same test of ${label}. ${advice}`));
       }
-      columns.set(column.value, { ...tests, [operator]: filter.read() });
+      columns.set(column.value, { ...tests, [operator]: collect(errors, () => filter.read()) });
+      if (takesValue && value.doubt) errors.push(value.doubt);
+    }
+    // A row must pass every filter, and `or_null` holds for all of a column's tests.
+    for (const [name, tests] of columns) {
+      const filters = this.#filters.filter(({ column }) => column.value === name);
+      if (filters.every((each) => each.keepsNulls) && filters.some((each) => each.takesValue)) tests.or_null = true;
     }
     return Object.fromEntries(columns);
   }

@@ -1,6 +1,7 @@
 // The list of jobs. One request serves all that are on the page.
 
-import { $, ignoreSecondClicks, settle } from "./dom.js";
+import { jobPath } from "./api.js";
+import { $, ignoreSecondClicks, setText, settle } from "./dom.js";
 import { JobRow } from "./job.js";
 import { api } from "./session.js";
 import { isDelayed } from "./status.js";
@@ -9,9 +10,14 @@ import { recall, remember } from "./storage.js";
 const PAGE = 20;
 const AIMING_TIME = 2000; // Rows do not come or go until the pointer has been still over the list for this long.
 
+const JOB_LINK = "#/exports?job=";
+
+/** A link to the list with only this job in it. */
+export const jobLink = (id) => JOB_LINK + id;
+
 export class JobList {
   #rows = new Map();
-  #trail = []; // the `next` links that led to this page
+  #trail = []; // the `next` links that led to this page, or the path of a job that is shown alone
   #next = null;
   #aimingUntil = 0;
 
@@ -26,7 +32,7 @@ export class JobList {
   }
 
   welcome(me) {
-    const { whose = "", status = "", trail = [] } = recall("list") ?? {};
+    const { whose = "*", status = "", trail = [] } = recall("list") ?? {};
     this.me = me;
     this.#trail = trail;
     $("whose").hidden = !me.admin || me.owner === null;
@@ -44,16 +50,32 @@ export class JobList {
     return row;
   }
 
+  /** Move to another job's row. If that is not on this page, the list shows that job alone. */
+  async goTo(id) {
+    if (!this.#rows.has(id)) {
+      this.#singleOut(id);
+      await this.refresh();
+    }
+    this.#rows.get(id)?.summary.focus();
+    settle($("jobs"));
+  }
+
   /** Returns whether the page is likely to change soon. */
-  async load(stillWanted) {
+  async load(mayShow) {
+    if (location.hash.startsWith(JOB_LINK)) {
+      this.#singleOut(location.hash.slice(JOB_LINK.length));
+      history.replaceState(null, "", "#/exports");
+    }
     const query = [
       ["limit", PAGE],
       ["owner", $("whose").value],
       ["status", $("status").value],
     ];
     const first = `v1/jobs?${new URLSearchParams(query.filter(([, value]) => value))}`;
-    const { jobs, next } = await api.request("GET", this.#trail.at(-1) ?? first);
-    if (!stillWanted()) return false;
+    const { jobs, next } = await (this.#isAlone
+      ? loadOne(this.#trail[0])
+      : api.request("GET", this.#trail.at(-1) ?? first));
+    if (!(await mayShow())) return false;
     const isAiming = Date.now() < this.#aimingUntil;
     const latest = new Map(jobs.map((job) => [job.id, job]));
     this.#next = next;
@@ -67,12 +89,25 @@ export class JobList {
     this.#showJobs([...this.#rows.values()].map((row) => row.job));
   }
 
+  get #isAlone() {
+    return this.#trail.length === 1 && this.#trail[0].startsWith(jobPath(""));
+  }
+
+  #singleOut(id) {
+    $("status").value = "";
+    this.#setTrail([jobPath(id)]);
+  }
+
   #go(trail) {
+    this.#setTrail(trail);
+    return this.refresh();
+  }
+
+  #setTrail(trail) {
     this.#trail = trail;
     this.#next = null;
     this.#aimingUntil = 0;
     remember("list", { whose: $("whose").value, status: $("status").value, trail });
-    return this.refresh();
   }
 
   async #turnTo(trail) {
@@ -94,17 +129,37 @@ export class JobList {
       if (!row.element.isConnected) $("jobs").insertBefore(row.element, $("jobs").children[index]);
     });
     const changed = [...rows].filter(([id, row]) => row.layout !== before.get(id));
-    for (const [, row] of changed) settle(row.actions);
+    for (const [, row] of changed) row.settle();
   }
 
   #showEnds() {
-    const narrowed = $("status").value || this.#trail.length;
     const [title, advice] = $("no-jobs").children;
+    [title.textContent, advice.textContent] = this.#whyEmpty;
     $("no-jobs").hidden = this.#rows.size > 0;
-    title.textContent = narrowed ? "No such jobs" : "No jobs yet";
-    advice.textContent = narrowed ? "Other jobs may have another status." : "Start an export, and watch it run here.";
+    setText($("newer"), this.#isAlone ? "Show all jobs" : "Newer");
     $("newer").disabled = !this.#trail.length;
     $("older").disabled = !this.#next;
+    $("older").hidden = this.#isAlone;
     $("pages").hidden = $("newer").disabled && $("older").disabled;
+  }
+
+  get #whyEmpty() {
+    if (this.#isAlone) return ["This job has expired", "Jobs are kept only for a while."];
+    if (this.#trail.length)
+      return ["No older jobs", "The jobs that were here have expired or changed. Newer ones may remain."];
+    if ($("status").value) return ["No jobs with this status", "Choose “Any status” to see the others."];
+    if (!$("whose").hidden && !$("whose").value)
+      return ["You have no jobs of your own", "Choose “Everyone’s” to see the others."];
+    return ["No jobs yet", "Start an export, and watch it run here."];
+  }
+}
+
+/** One job, as a page of the list. */
+async function loadOne(path) {
+  try {
+    return { jobs: [await api.request("GET", path)] };
+  } catch (error) {
+    if (error.status === 404) return { jobs: [] };
+    throw error;
   }
 }

@@ -1,9 +1,9 @@
 // Keeping the view that is shown up to date.
 
-import { $, say } from "./dom.js";
+import { $, ignoreHeldEnter, say } from "./dom.js";
 import { Form } from "./form.js";
 import { JobList } from "./jobs.js";
-import { setUpLogin, signIn } from "./login.js";
+import { confirmSignedIn, setUpLogin, signIn } from "./login.js";
 import { showService } from "./service.js";
 
 const SOON = 500;
@@ -51,13 +51,18 @@ async function loadView(stillWanted) {
     link.ariaCurrent = name === view ? "page" : null;
     $(name).hidden = name !== view;
   }
-  if (view === "service") return showService(stillWanted);
-  const [busy] = await Promise.all([jobs.load(stillWanted), form.load()]);
+  // Nothing is shown until it is known to be for the person whom the page names.
+  const confirmed = shown ? confirmSignedIn(me) : null;
+  const mayShow = async () => (await confirmed, stillWanted());
+  const loads = view === "service" ? [showService(mayShow)] : [jobs.load(mayShow), form.load()];
+  const [busy] = await Promise.all([...loads, confirmed]);
   if (!shown) jobs.redraw();
   return busy;
 }
 
+ignoreHeldEnter(document);
 setUpLogin(refresh);
 addEventListener("hashchange", refresh);
+addEventListener("focus", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();

@@ -1,8 +1,8 @@
 // The form's inputs for a dataset's params.
 
 import { $, make } from "./dom.js";
+import { BlankField, collect } from "./field-errors.js";
 import { ValueInput } from "./inputs.js";
-import { FieldError } from "./typed.js";
 
 export class Params {
   #params = [];
@@ -28,10 +28,11 @@ export class Params {
   }
 
   /** A param that is left blank is not sent, so that its default is the server's own. */
-  read() {
+  read(errors) {
     const entries = this.#params.flatMap(({ name, input, required }) => {
-      const value = input.read();
-      if (required && value === undefined) throw new FieldError(input.control, `Enter a value for ${name}.`);
+      const value = collect(errors, () => input.read());
+      if (required && !input.text.trim()) errors.push(new BlankField(input.control, `Enter a value for ${name}.`));
+      if (input.doubt) errors.push(input.doubt);
       return value === undefined ? [] : [[name, value]];
     });
     return Object.fromEntries(entries);

@@ -1,7 +1,7 @@
 // The dialog that shows an export's first rows.
 
 import { labelOf } from "./columns.js";
-import { $, make } from "./dom.js";
+import { $, announce, make } from "./dom.js";
 import { describeRequest } from "./request-words.js";
 import { api } from "./session.js";
 import { count, phrase } from "./words.js";
@@ -9,7 +9,10 @@ import { count, phrase } from "./words.js";
 const NUMBERS = ["integer", "decimal", "float"];
 
 export async function showPreview(request) {
-  const { tables } = await api.post("v1/previews", JSON.stringify(request));
+  $("previewing").hidden = false;
+  announce("Reading the first rows.");
+  const reply = api.post("v1/previews", JSON.stringify(request));
+  const { tables } = await reply.finally(() => ($("previewing").hidden = true));
   $("preview-request").textContent = phrase(...describeRequest({ task: request.dataset, request }, 4));
   $("preview-tables").replaceChildren(...tables.flatMap(table));
   $("close-preview").onclick = () => $("preview").close();

@@ -1,37 +1,25 @@
 // The form's settings for the file: its format, limit and options. Each control's name is its path in the request.
 
-import { $, say } from "./dom.js";
+import { $, say, setText } from "./dom.js";
+import { Doubt, collect, quote } from "./field-errors.js";
 import { options } from "./inputs.js";
+import { SETTINGS, describeSettings, localeName, valueAt } from "./setting-words.js";
 import { readCount } from "./typed.js";
-import { count } from "./words.js";
+import { count, phrase } from "./words.js";
 
-/** What the service does when neither the request nor the dataset says. */
-export const STANDARD = {
-  format: "csv",
-  compression: "",
-  rows: "",
-  part_mb: "",
-  "options.timezone": "",
-  "options.locale": "",
-  "options.delimiter": ",",
-  "options.escape_formulas": true,
-  "options.bom": false,
-  "options.truncate": false,
-};
+const PATHS = Object.keys(SETTINGS);
 const LOCALES = "en-US en-GB de-DE de-CH es-ES fr-FR it-IT nl-NL pl-PL pt-BR sv-SE".split(" ");
-
-export const valueAt = (request, path) => path.split(".").reduce((value, key) => value?.[key], request);
-
-export function localeName(tag) {
-  try {
-    return new Intl.DisplayNames("en", { type: "language", languageDisplay: "standard" }).of(tag);
-  } catch {
-    return tag;
-  }
-}
+// A database reads its dialect back exactly only with these values, so a dialect hides their controls and sets them.
+const WITH_DIALECT = {
+  "options.locale": "",
+  "options.encoding": "utf-8",
+  "options.escape_formulas": false,
+  "options.bom": false,
+};
 
 const control = (path) => $("export").elements[path];
 const isShown = (path) => !control(path).closest?.("[data-for]")?.hidden;
+const foldedPaths = () => PATHS.filter((path) => control(path).closest?.("#more"));
 
 export class Settings {
   #dataset;
@@ -39,21 +27,27 @@ export class Settings {
 
   constructor() {
     $("zones").append(...options(["UTC", ...Intl.supportedValuesOf("timeZone")]));
-    const locales = new Set([...navigator.languages.filter((tag) => tag.includes("-")), ...LOCALES]);
-    control("options.locale").append(...[...locales].map((tag) => new Option(localeName(tag), tag)));
-    $("settings").oninput = ({ target: { name } }) => (this.draft[name] = this.#value(name));
+    const locales = new Set([...navigator.languages.flatMap(withCountry), ...LOCALES]);
+    control("options.locale").append(...[...locales].map(localeOption));
+    $("settings").oninput = ({ target: { name } }) => {
+      if (name) this.draft[name] = this.#value(name);
+      this.#showUnset();
+    };
+    $("reset-options").onclick = () => {
+      for (const path of foldedPaths()) delete this.draft[path];
+      $("more").querySelector("summary").focus();
+      $("settings").dispatchEvent(new Event("input", { bubbles: true }));
+    };
   }
 
   show(dataset) {
     this.#dataset = dataset;
-    for (const path of Object.keys(STANDARD)) {
-      const [element, value] = [control(path), this.draft[path] ?? this.#default(path)];
-      if (element.options && ![...element.options].some((option) => option.value === value)) {
-        element.append(new Option(path === "options.locale" ? localeName(value) : value, value));
-      }
-      element[element.type === "checkbox" ? "checked" : "value"] = value;
-    }
+    for (const path of PATHS) this.#setValue(path, this.draft[path] ?? this.#default(path));
     control("options.timezone").placeholder = this.#default("options.timezone") || "UTC";
+    // A request can replace a dataset's own delimiter, but cannot unset it.
+    const delimiter = control("options.delimiter");
+    delimiter.options[0].disabled = Boolean(this.#default(delimiter.name));
+    delimiter.value ||= this.#default(delimiter.name);
     const limit = dataset.max_rows && count(dataset.max_rows, "row");
     say($("max-rows"), limit && `This dataset allows at most ${limit}. An export that finds more fails.`);
   }
@@ -63,7 +57,7 @@ export class Settings {
   }
 
   get fields() {
-    return Object.keys(STANDARD).map((path) => [path, path === "format" ? control(path)[0] : control(path)]);
+    return PATHS.map((path) => [path, path === "format" ? control(path)[0] : control(path)]);
   }
 
   /** Show only the settings that can have an effect. The lists hold columns' types, which are undefined if unknown. */
@@ -72,40 +66,105 @@ export class Settings {
     const mayBeZoned = (type) => !type || type === "timestamptz";
     const facts = {
       [format]: true,
+      noDialect: format === "csv" && !this.#hasDialect,
       compressible: ["csv", "jsonl"].includes(format) && !this.#dataset.members,
       divisible: !this.#dataset.members,
-      "plain-csv": format === "csv" && !this.#value("options.locale"), // A locale has its own delimiter and mark.
       zoned: filteredTypes.some(mayBeZoned) || (format !== "parquet" && exportedTypes.some(mayBeZoned)),
     };
     for (const field of $("settings").querySelectorAll("[data-for]")) field.hidden = !facts[field.dataset.for];
-    $("more").hidden = !$("more").querySelector("[data-for]:not([hidden])");
+    const folded = foldedPaths().filter(isShown);
+    const inForce = { part_mb: this.#inForce("part_mb"), options: this.#options(folded) };
+    $("more").hidden = !folded.length;
+    setText($("more-summary"), phrase(...describeSettings(inForce, folded)));
+    $("reset-options").hidden = folded.every((path) => this.#inForce(path) === this.#default(path));
   }
 
   /** A null turns a dataset's default off. An option is sent only if it differs from its default. */
-  read() {
-    const changed = Object.keys(STANDARD)
-      .filter((path) => path.startsWith("options.") && isShown(path))
-      .map((path) => [
-        path,
-        path === "options.timezone" ? this.#value(path).trim() || this.#default(path) : this.#value(path),
-      ])
-      .filter(([path, value]) => value !== this.#default(path));
-    const partSize = isShown("part_mb") ? readCount(control("part_mb")) : null;
+  read(errors) {
+    const applies = (path) => isShown(path) || this.#isSetByDialect(path);
+    // An encoding's name may imply a byte order mark, so the request then says outright what the form shows.
+    const isInDoubt = (path) => path === "options.bom" && this.#inForce("options.encoding") !== "utf-8";
+    const differs = (path) => this.#inForce(path) !== this.#default(path) || isInDoubt(path);
+    const changed = PATHS.filter((path) => applies(path) && differs(path));
+    const partSize = isShown("part_mb") ? collect(errors, () => readCount(control("part_mb"))) : null;
+    if (changed.includes("options.timezone") && !isKnownZone(this.zone)) {
+      const message = `There is no time zone ${quote(this.zone)}. Choose one from the list.`;
+      errors.push(new Doubt(control("options.timezone"), message));
+    }
     return {
       format: this.#value("format"),
       compression: (isShown("compression") && this.#value("compression")) || null,
-      rows: readCount(control("rows"), this.#dataset.max_rows),
+      rows: collect(errors, () => readCount(control("rows"), this.#dataset.max_rows)),
       part_mb: partSize ?? (this.#default("part_mb") ? null : undefined),
-      options: Object.fromEntries(changed.map(([path, value]) => [path.split(".")[1], value])),
+      options: this.#options(changed),
     };
+  }
+
+  #options(paths) {
+    const ofOptions = paths.filter((path) => path.startsWith("options."));
+    return Object.fromEntries(ofOptions.map((path) => [path.split(".")[1], this.#inForce(path)]));
+  }
+
+  /** A setting that the user has not set shows its default, which may follow from another setting. */
+  #showUnset() {
+    for (const path of PATHS.filter((each) => !(each in this.draft))) this.#setValue(path, this.#default(path));
+  }
+
+  #setValue(path, value) {
+    const element = control(path);
+    if (element.options && ![...element.options].some((option) => option.value === value)) {
+      element.append(path === "options.locale" ? localeOption(value) : new Option(value, value));
+    }
+    element[element.type === "checkbox" ? "checked" : "value"] = value;
   }
 
   #value(path) {
     return control(path).type === "checkbox" ? control(path).checked : control(path).value;
   }
 
+  get #hasDialect() {
+    return this.#value("format") === "csv" && Boolean(this.#value("options.dialect"));
+  }
+
+  #isSetByDialect(path) {
+    return this.#hasDialect && path in WITH_DIALECT;
+  }
+
+  #inForce(path) {
+    if (this.#isSetByDialect(path)) return WITH_DIALECT[path];
+    return path === "options.timezone" ? this.#value(path).trim() || this.#default(path) : this.#value(path);
+  }
+
   #default(path) {
-    const value = valueAt(this.#dataset.defaults, path) ?? STANDARD[path];
+    const value = valueAt(this.#dataset.defaults, path) ?? this.#standard(path);
     return typeof value === "number" ? String(value) : value;
+  }
+
+  /** What the service does when neither the request nor the dataset says. */
+  #standard(path) {
+    if (this.#isSetByDialect(path)) return WITH_DIALECT[path];
+    if (path !== "options.bom") return SETTINGS[path].standard;
+    const encoding = this.#value("options.encoding");
+    return /^utf.?(16|8.?sig)$/i.test(encoding) || (/^utf/i.test(encoding) && Boolean(this.#value("options.locale")));
+  }
+}
+
+const localeOption = (tag) => new Option(`For a spreadsheet in ${localeName(tag)}`, tag);
+
+/** A browser may name only a language, such as `fr`. The service wants a country too. */
+function withCountry(tag) {
+  try {
+    const { language, region } = new Intl.Locale(tag).maximize();
+    return region ? `${language}-${region}` : [];
+  } catch {
+    return [];
+  }
+}
+
+function isKnownZone(timeZone) {
+  try {
+    return Boolean(new Intl.DateTimeFormat("en", { timeZone }));
+  } catch {
+    return false;
   }
 }

@@ -5,12 +5,13 @@ import { filesOf } from "./download.js";
 import { speaksEnglish, t, tn } from "./host.js";
 import { duration, moment, number, phrase, secondsBetween, sentence, size, sum } from "./words.js";
 
-// Some of the service's messages end in advice for the API's callers. Each has the same advice for the console's form.
+// Some of the service's messages end in advice for the API's callers. These pairs reword it for the console's form.
 const ADVICE = [
   [/ Set "escape_formulas" to false[^.]*\./, " For the exact text, turn off “Escape formulas” under More options."],
   [/; choose another format, or set the option "truncate"/, ". Choose another format, or turn on “Truncate text”"],
   [/; narrow it, or set rows/, ". Add a filter or a row limit"],
 ];
+const EMAIL_AFTER = 3; // seconds; nobody wants a mail about a job that ends while they watch
 const SEE_THE_LOG = /; the service's log has [a-z ]+$/;
 
 export const isStopping = (job) => job.cancel_requested && !job.finished_at;
@@ -19,6 +20,9 @@ export const isDelayed = (job) => job.status === "queued" && !job.attempt && new
 
 /** A job stays in the store for a little while after its file has expired. */
 export const hasExpired = (job) => new Date(filesOf(job)[0]?.expires_at) <= now();
+
+export const offersEmail = (job) =>
+  Boolean(job.can_notify && !job.notify && !isStopping(job) && secondsBetween(job.created_at, now()) >= EMAIL_AFTER);
 
 export function statusWord(status) {
   const words = { queued: t("Queued"), running: t("Running"), succeeded: t("Done"), failed: t("Failed") };
@@ -64,8 +68,12 @@ export function showProgressBar(bar, job) {
 
 /** Why the job waits, who canceled it, or what became of its file. `own` is whether the reader owns the job. */
 export function remark(job, own) {
-  // The service gives its reason for a wait in English, and a visitor can do without it.
-  if (job.waiting_for) return speaksEnglish() && !isDelayed(job) && sentence(job.waiting_for);
+  if (!job.finished_at) {
+    // The service gives its reason for a wait in English, and a visitor can do without it.
+    const reason = job.waiting_for && speaksEnglish() && !isDelayed(job) && sentence(job.waiting_for);
+    const email = job.notify && own && t("You will get an email when it is ready.");
+    return [reason, email].filter(Boolean).join(" ");
+  }
   if (hasExpired(job)) return t("The file has expired. Run the export again for a new one.");
   if (job.file_erased) {
     const owner = own ? t("You erased the file.") : "Its owner erased the file.";
@@ -74,6 +82,17 @@ export function remark(job, own) {
   }
   const owner = own ? t("Canceled by you.") : "Canceled by its owner.";
   return { owner, admin: t("Canceled by an admin."), service: t("Canceled by the service.") }[job.canceled_by];
+}
+
+/** A sentence or two for each place that the job's file is sent to. */
+export function deliveries(job) {
+  return (job.deliveries ?? []).map(({ to, status, error }) => {
+    const pending = job.finished_at
+      ? t("Not yet delivered to {to}.", { to })
+      : t("It will be delivered to {to}.", { to });
+    const words = { delivered: t("Delivered to {to}.", { to }), failed: t("Could not be delivered to {to}.", { to }) };
+    return [words[status] ?? pending, status !== "delivered" && error && sentence(error)].filter(Boolean).join(" ");
+  });
 }
 
 /** Why the job failed, and whether to try again. Only an admin is sent `error_detail`. */
@@ -88,12 +107,30 @@ export function failure(job, own, hasForm) {
     true: t("This may pass, so retrying can help."),
     false: t("Retrying will not help until the cause is fixed."),
   };
+  const summary = !speaksEnglish() && summaryOf(error_code);
+  const original = summary && !SEE_THE_LOG.test(error) && plainly(reason, hasForm);
   const sentences = [
-    error_code === "internal_error" && !speaksEnglish() ? t("Something went wrong.") : plainly(reason, hasForm),
+    summary || plainly(reason, hasForm),
     SEE_THE_LOG.test(error) && !error_detail && t("Whoever runs this service can see why in its log."),
     status === "failed" && !retried_as && (can_retry || !own) && advice[retryable],
   ];
-  return [sentences.filter(Boolean).join(" "), error_detail].filter(Boolean).join("\n");
+  return [sentences.filter(Boolean).join(" "), original, error_detail].filter(Boolean).join("\n");
+}
+
+/** The service words its errors in English, so a page in another language first sums up the common ones. */
+function summaryOf(errorCode) {
+  const [unexpected, interrupted] = [t("Something went wrong."), t("The export was interrupted.")];
+  return {
+    access_denied: t("You no longer have access to this export."),
+    bad_response: t("The site did not answer with a file."),
+    internal_error: unexpected,
+    interrupted,
+    source_error: unexpected,
+    timeout: t("The export took too long."),
+    too_many_rows: t("There are too many rows."),
+    unavailable: interrupted,
+    worker_lost: interrupted,
+  }[errorCode];
 }
 
 /** One of the service's messages as a sentence. Where there is no form to change, its advice is left out. */

@@ -1,22 +1,22 @@
 // Reading what a person typed. Numbers stay text, which the server converts exactly. Whatever is unclear is questioned.
 
+import { readMoment } from "./dates.js";
+import { FieldError, quote } from "./field-errors.js";
+
 const WHOLE = /^[+-]?[0-9]+$/;
 const NUMBER = /^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?$/i;
 const GROUPED = /^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$/;
-const QUOTED = /^"(|\s.*|.*\s)"$/s; // Quotes count only where they are needed: around nothing, or around an outer space.
 
-/** Something is wrong in one control of the form. */
-export class FieldError extends Error {
-  constructor(control, message) {
-    super(message);
-    this.control = control;
-  }
-}
+/** What people put between the values of a list. Here only a new line ends a value, since a value may hold these. */
+export const SEPARATOR = /[,;\t]/;
 
-export const quote = (text) => `“${text.length > 60 ? `${text.slice(0, 60)}…` : text}”`;
-
-/** The lines that hold a value. Commas do not separate values, since a value may hold one. */
+/** The lines that hold a value. */
 export const lines = (text) => text.split(/\r?\n/).filter((line) => line.trim());
+
+const needsQuotes = (value) => !value || value !== value.trim() || SEPARATOR.test(value) || isQuoted(value);
+
+/** Quotes count only where they are needed. Any others are part of the value. */
+export const isQuoted = (text) => /^".*"$/s.test(text) && needsQuotes(text.slice(1, -1));
 
 /** One value of a param's or a column's type. */
 export function readValue(typed, type, control) {
@@ -33,13 +33,13 @@ export function readValue(typed, type, control) {
       question(`can be read in two ways. Write ${text.replace(".", "")}, or ${text}0 if the point is a decimal mark.`);
     }
   }
-  return text.match(QUOTED)?.[1] ?? text;
+  return readMoment(text, type, question) ?? (isQuoted(text) ? text.slice(1, -1) : text);
 }
 
 /** What a person would type for a value, or a list of values, from the API. */
 export function asTyped(value) {
   const texts = [value].flat().map(String);
-  return texts.map((text) => (text && text === text.trim() ? text : `"${text}"`)).join("\n");
+  return texts.map((text) => (needsQuotes(text) ? `"${text}"` : text)).join("\n");
 }
 
 /** A count such as the row limit, or null if the control is blank. */
