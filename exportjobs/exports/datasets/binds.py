@@ -2,13 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.exports.model.conditions import Owner, Value, Zones
 from exportjobs.exports.sql.lexer import MYSQL, Dialect
+from exportjobs.exports.sql.query import Query
+from exportjobs.exports.sql.select import Relation
 from exportjobs.tasks import django
 from exportjobs.tasks.params import Param, Params
+
+STAND_INS = {int: 1, str: "1", float: 1.0, Decimal: Decimal(1), bool: True, UUID: UUID(int=1)}
+STAND_INS |= {date: date(2000, 1, 1), datetime: datetime(2000, 1, 1)}
 
 
 class Binds:
@@ -69,10 +76,20 @@ class Binds:
         values = self._values({**trusted, **self._params.parse({**self._defaults, **params})}, owner, dialect)
         return {name: v._replace(zones=zones) if v.kind in (date, datetime) else v for name, v in values.items()}
 
-    def sample(self, dialect: Dialect) -> dict[str, Value]:
-        """Stand-ins for a job's values. With no default, a name is NULL, or 1 if it is an int that may be a LIMIT."""
-        numbers = {name: 1 for name, param in (self._params | self._context).items() if param.type_name == "int"}
-        return self._values(numbers | self._context_defaults | self._defaults, None, dialect)
+    def sample(self, dialect: Dialect, nulls: bool = True) -> dict[str, Value]:
+        """Return stand-ins for a job's values. With `nulls`, only an int, which may be a LIMIT, gets one of its own."""
+        made = {
+            name: [STAND_INS[param.kind]] if param.many else STAND_INS[param.kind]
+            for name, param in (self._params | self._context).items()
+            if param.type_name == "int" or not nulls
+        }
+        return self._values(made | self._context_defaults | self._defaults, None if nulls else "1", dialect)
+
+    def rely_on_policies(self, setup: Sequence[Relation], query: str, dialect: Dialect) -> bool:
+        """Whether the setup hands the tenant to the database, and neither the query nor the search path goes by it."""
+        handed = {name for statement in setup for name in statement.params} & {"owner", *self._context}
+        by_schema = {name for each in setup if "search_path" in each.query.lower() for name in each.params}
+        return bool(handed) and not (handed | {"owner"}) & (by_schema | Query(dialect, query).choosing_params())
 
     def _values(self, given: Mapping[str, Any], owner: str | None, dialect: Dialect) -> dict[str, Value]:
         values = {name: Value(given.get(name), param.kind, param.many) for name, param in self._params.items()}

@@ -17,18 +17,26 @@ from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.source_timezone import checked_timezone, zoned_columns
 from exportjobs.exports.read.ranges import checked_streams
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.base import Source, bad_query
+from exportjobs.exports.sources.base import Session, Source, bad_query
 from exportjobs.exports.sources.catalog import catalog_of, for_operator
+from exportjobs.exports.sql.rules import Refusal
 from exportjobs.exports.sql.select import MYSQL, POSTGRES, SQLITE, Dialect, Relation, Value
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
 DIALECTS = (POSTGRES, MYSQL, SQLITE)
+SETS_ROLE = r"(?i)\b(role|session.authorization)\b"  # Only a job shows which role such a setup chooses.
+UNBOUND = (
+    "row-level security does not bind the dataset's database user on the table {0}, so each tenant would get every"
+    " tenant's rows; run `alter table {0} enable row level security, force row level security`, and read it as a user"
+    " who is no superuser and has no BYPASSRLS, directly or by a view with security_invoker"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Relation(Relation):
     dialect: Dialect
+    relies_on_policies: bool  # Only row-level security could keep its tenants apart.
 
 
 class SqlDataset(DatabaseDataset):
@@ -79,6 +87,8 @@ class SqlDataset(DatabaseDataset):
         """Take every step of a job, with a limit of no rows, as far as that is possible with no job."""
         if callable(self.source):
             return None
+        if self.needs_owner or self.context_names:
+            self._check_tenants(self.source)
         source, relation = self._located(self.source, self._binds.sample(self.source.dialect))
         with for_operator(source.connect) as session:
             if any(statement.params for statement in source.setup):
@@ -119,6 +129,12 @@ class SqlDataset(DatabaseDataset):
         zones = Zones(request.options.timezone, self.source_timezone)
         return self._located(source, self._binds.of_job(request.params, ctx.owner, trusted, source.dialect, zones))
 
+    def describe_relation(self, session: Session, relation: Relation) -> Sequence[SourceColumn]:
+        assert isinstance(relation, _Relation)
+        if relation.relies_on_policies and (tables := session.unbound_tables(relation)):
+            raise Refusal(UNBOUND.format(tables[0]))
+        return super().describe_relation(session, relation)
+
     def dialect_of(self, relation: Relation) -> Dialect:
         assert isinstance(relation, _Relation)
         return relation.dialect
@@ -131,7 +147,23 @@ class SqlDataset(DatabaseDataset):
             for script in self._setup
             for statement in dialect.statements(script)
         ]
-        return source.with_setup(setup), _Relation(self._table, self._query, values, dialect=dialect)
+        relies = self._binds.rely_on_policies(setup, self._query, dialect)
+        relation = _Relation(self._table, self._query, values, dialect=dialect, relies_on_policies=relies)
+        return source.with_setup(setup), relation
+
+    def _check_tenants(self, source: Source) -> None:
+        """Raise what we would refuse in a job with made-up values. The database's own errors may be due to those."""
+        source, relation = self._located(source, self._binds.sample(source.dialect, nulls=False))
+        if any(each.params and re.search(SETS_ROLE, each.query) for each in source.setup):
+            return
+        refusal = None
+        with suppress(ConfigError), for_operator(source.connect) as session:
+            try:
+                self.describe_relation(session, relation)
+            except Refusal as error:
+                refusal = str(error)
+        if refusal:
+            raise ConfigError(refusal)
 
     def _recent_columns(self, with_others: bool) -> tuple[SourceColumn, ...]:
         """Return the offered columns, or none if they cannot be had quickly."""

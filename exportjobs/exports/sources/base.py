@@ -78,6 +78,10 @@ class Session(ABC):
         """Return the columns of those tables that can be described together, faster than one at a time."""
         return {}
 
+    def unbound_tables(self, relation: Relation) -> list[str]:
+        """Return the tables with row-level security of which the relation would give every tenant's rows."""
+        return []
+
     def prepare(self, select: Select) -> None:  # noqa: B027
         """Change any settings of the session that this statement needs."""
 

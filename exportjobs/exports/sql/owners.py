@@ -13,7 +13,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.model.conditions import Owner, Value
 from exportjobs.exports.sql.query import ARITHMETIC, MATCHERS, SIGNS, Edit, Query, either
 from exportjobs.exports.sql.reach import TEXTS, Holds, Meeting, Reach, Reaches
-from exportjobs.exports.sql.rules import Rules, refusal
+from exportjobs.exports.sql.rules import Refusal, Rules
 from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use
 
 TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
@@ -237,7 +237,7 @@ class _Check:
 
     def _refusal(self, danger: str, cure: str) -> JobError:
         danger = danger.format(self._name)
-        return refusal(f"the database might {danger} where this dataset's query uses it; there, {cure}")
+        return Refusal(f"the database might {danger} where this dataset's query uses it; there, {cure}")
 
 
 def _wildcards_of(word: str) -> str:

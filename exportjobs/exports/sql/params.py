@@ -20,7 +20,7 @@ from exportjobs.exports.model.conditions import Value, Zones
 from exportjobs.exports.model.operands import as_stored
 from exportjobs.exports.sql.query import SIGNS, Edit, Query, either
 from exportjobs.exports.sql.reach import Holds, Reaches
-from exportjobs.exports.sql.rules import Rules, refusal
+from exportjobs.exports.sql.rules import Refusal, Rules
 from exportjobs.exports.sql.uses import Comparison, Use
 
 MOMENTS = (Holds.TIMESTAMPTZ, Holds.TIMESTAMP, Holds.DATE)
@@ -41,6 +41,14 @@ MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
 
 def fitted(query: Query, use: Use, value: Value, rules: Rules, reaches: Reaches) -> Value:
     """Return the value in the form that it needs at this place."""
+    name = query.typed[use.at]
+    if rules.needs_help_with_moments and value.kind is datetime and use.taker == "select":
+        for column, column_use in reaches.of(use).meetings:
+            if column.holds in MOMENTS and column_use and column_use.taker in SIGNS | {"in", "between"}:
+                raise Refusal(
+                    f"the database would compare {name} as text where this dataset's query selects it; compare"
+                    f" {column.name} with {name} itself, or write datetime() around both sides"
+                )
     forms = {holds: _form(value, holds) for holds in HOLDERS[value.kind] if holds in rules.stores}
     if not forms or use.taker == "is null" or _all_alike([value, *forms.values()]):
         return value
@@ -55,14 +63,13 @@ def fitted(query: Query, use: Use, value: Value, rules: Rules, reaches: Reaches)
     ]
     if not needed:
         return forms[rules.moment] if value.kind is datetime else value
-    name = query.typed[use.at]
     if not _all_alike(needed):
-        raise refusal(
+        raise Refusal(
             f"{name} can reach columns that store it in different forms where this dataset's query uses it;"
             " there, compare it with one column at a time, each by its table's own name for it"
         )
     if value.kind is date and not _all_alike([value, *needed]) and _needs_a_day(query, use):
-        raise refusal(
+        raise Refusal(
             f"the database would count from midnight in UTC where this dataset's query computes with {name};"
             f" there, compare {name} itself, or add an interval to it, or write date({name}) if UTC is meant"
         )

@@ -124,6 +124,11 @@ class Query:
                 wants_operand = False
         return not wants_operand
 
+    def choosing_params(self) -> set[str]:
+        """Return the params that may choose rows, which those in the outermost list of columns do not."""
+        results = {at for at in self.items(self.whole) if self.words[at] == "select"}
+        return {name for at, name in self.params.items() if self.clause[at] not in results}
+
     def is_subquery(self, opener: int) -> bool:
         starts = ("select", "values", "with", "table", *COMPOUNDS)
         return any(self.words[at] in starts for at in self.items(self.inside(opener)))

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from exportjobs.exports.sql.query import COMPOUNDS, CONDITIONS, LOGIC, Query
+from exportjobs.exports.sql.query import COMPARERS, COMPOUNDS, CONDITIONS, LOGIC, Query
 from exportjobs.exports.sql.uses import CONSTANTS, Use, use_at
 
 TABLE_CLAUSES = ("with", "from", "join")
@@ -56,7 +56,7 @@ class Reaches:
 
     def of(self, use: Use) -> Reach:
         span = self._span(use.span)
-        places = None if span is None else self._with_definitions(self._values_in(span, use.at))
+        places = None if span is None else self._with_definitions(self._values_in(span, use.at) - self._beside(use))
         found = sorted(self._query.whole if places is None else places)
         return Reach(found, [meeting for at in found for meeting in self._meetings(at)], span is not None)
 
@@ -93,6 +93,24 @@ class Reaches:
         query = self._query
         kept = ("select", "values", query.word(query.clause[own]) if query.clause[own] in span else "")
         return {at for at in span if query.clause[at] not in span or query.word(query.clause[at]) in kept}
+
+    def _beside(self, use: Use) -> set[int]:
+        """Rows are compared item by item, so return the words of the other items, if every row is spelled out."""
+        query = self._query
+        if use.taker != "row":
+            return set()
+        own = query.group(query.opener[use.span.start])
+        is_listed = query.term(own) == own and query.word(query.opener[own.start] - 1) == "in"
+        rows = []
+        for side in query.pieces(query.term(query.group(query.opener[own.start]) if is_listed else own), COMPARERS):
+            is_list = query.word(side.start - 1) == "in" and side == query.group(side.start)
+            rows += query.pieces(query.inside(side.start), {","}) if is_list else [side]
+        items = {row: query.pieces(query.inside(row.start), {","}) for row in rows}
+        are_rows = all(row == query.group(row.start) and not query.is_subquery(row.start) for row in rows)
+        if not are_rows or use.span not in items.get(own, ()) or len(set(map(len, items.values()))) > 1:
+            return set()
+        place = items[own].index(use.span)
+        return {at for row in items.values() for item in row[:place] + row[place + 1 :] for at in item}
 
     def _with_definitions(self, places: set[int]) -> set[int] | None:
         """Add the terms that the names here stand for. Return None if a name could stand for any column."""

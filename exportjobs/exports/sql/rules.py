@@ -69,5 +69,8 @@ class Rules(ABC):
         raise NotImplementedError
 
 
-def refusal(message: str) -> JobError:
-    return JobError(message, code="source_error")
+class Refusal(JobError):
+    """A query that could give the wrong rows. The message shows a spelling that would not."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="source_error")

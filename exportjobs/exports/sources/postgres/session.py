@@ -27,6 +27,7 @@ with needs_extra("postgres"):
     from exportjobs.exports.sources.postgres.horizon import find_horizon
     from exportjobs.exports.sources.postgres.pages import page_ranges
     from exportjobs.exports.sources.postgres.plans import EXPLAIN, Plan, inputs_of, only_seeks
+    from exportjobs.exports.sources.postgres.policies import unbound_tables
     from exportjobs.exports.sources.postgres.transaction import ReadTransaction, rows_of
     from exportjobs.exports.sources.postgres.wire import Wire
 
@@ -120,6 +121,10 @@ class PostgresSession(Session):
         for (place, *_), column in zip(rows, self._columns([row[1:] for row in rows]), strict=True):
             found[place].append(column)
         return {tables[place - 1]: columns for place, columns in found.items()}
+
+    def unbound_tables(self, relation: Relation) -> list[str]:
+        rows = f"({self._sql.relation(relation)})" if relation.query else POSTGRES.quote(*relation.table)
+        return unbound_tables(f"SELECT FROM {rows} AS q", self._transaction, self._wire)
 
     def estimate(self, select: Select) -> int | None:
         return int(self._plan(select)["Plan Rows"])
