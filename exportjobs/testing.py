@@ -91,7 +91,7 @@ def run(
         lanes = {task.lane: 1} if task.lane else {}
         jobs = Manager(store=f"sqlite:///{folder}/jobs.db", results=f"{folder}/results", min_free_mb=0, lanes=lanes)
         jobs.store.database.keep_open = True
-        jobs.registry.secret = str  # Each run has a store of its own, yet takes another run's `next_since`.
+        jobs.registry.secret = str  # With a fixed secret, one run accepts the `next_since` of another.
         with contextlib.closing(jobs.store):
             job_id = jobs.submit(jobs.register(task), params, owner=owner, context=context).id
             attempt = _next_attempt(jobs)

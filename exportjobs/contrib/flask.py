@@ -61,7 +61,7 @@ def blueprint(
 
     @views.url_value_preprocessor
     def before_the_hosts_hooks(*_: object) -> None:
-        if csrf := current_app.extensions.get("csrf"):  # Flask-WTF's; the API refuses cross-site writes itself
+        if csrf := current_app.extensions.get("csrf"):  # This is Flask-WTF. The API has its own check.
             csrf.exempt(views)
         _body()
 

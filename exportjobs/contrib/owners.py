@@ -35,5 +35,5 @@ def asker(owner: OwnerFunction) -> Callable[[Any], Any]:
 
 
 def _nobody(user: object) -> bool:
-    """None, perhaps behind a lazy object or a proxy, or what Django and Flask-Login stand in for a visitor."""
+    """Whether this is None, even behind a proxy, or the anonymous user of Django or Flask-Login."""
     return isinstance(user, NoneType) or getattr(user, "is_anonymous", None) is True

@@ -33,7 +33,7 @@ class View:
         if not isinstance(jobs, Manager):
             raise ConfigError("the first argument must be your Manager, as in @background(jobs)")
         self.name = name[:MAX_NAME]
-        self.options = FunctionTask(lambda ctx: None, self.name, **options)  # which checks them as any task's
+        self.options = FunctionTask(lambda ctx: None, self.name, **options)  # This checks them as for any task.
         if (lane := self.options.lane) is not None and lane not in jobs.settings.lanes:
             raise ConfigError(f"{name}: the setting lanes has {unknown('lane', lane, jobs.settings.lanes)}")
 

@@ -1,17 +1,54 @@
 """`background` and `export` in a Django project."""
 
 import io
+import re
 
 import pytest
 
 from exportjobs import Canceled, JobError
 from exportjobs.testing import isolated
 from tests.support.django import in_own_process
+from tests.support.processes import eventually
 
 
 @pytest.mark.parametrize("sessions", ["db", "signed_cookies"])
 def test_a_job_holds_what_its_user_would_have_got_at_the_click(tmp_path, sessions):
     in_own_process(views, tmp_path, sessions)
+
+
+def test_a_user_is_mailed_a_link_to_the_page_of_a_view_or_an_admin_export(tmp_path):
+    in_own_process(mails, tmp_path)
+
+
+def mails():
+    from tests.replay.office.site import Visitor, jobs, open_office, urlpatterns
+
+    models = open_office()
+    from django.contrib import admin
+    from django.core import mail
+    from django.http import HttpResponse
+    from django.urls import path
+
+    from exportjobs.contrib.django import background, export_action
+    from tests.replay.test_admin import act
+
+    admin.site.register(models.Order, actions=[export_action(jobs, format="csv")])
+    view = background(jobs)(lambda request: HttpResponse(content_type="text/csv"))
+    urlpatterns.extend([path("admin/", admin.site.urls), path("slow", view)])
+    jobs.relocate("sqlite:///jobs.db", "results")
+    jobs.may_start = False
+    ann = Visitor()
+    links = [ann.get("/slow").location, act(ann, "/admin/office/order/").location]
+    for link in links:
+        assert ann.get(link).json["can_notify"] and ann.post(f"{link}/notify").json["notify"]
+
+    jobs.may_start = True
+    with jobs:
+        eventually(lambda: len(getattr(mail, "outbox", ())) == 2)
+    assert [each.to for each in mail.outbox] == [["ann@example.com"]] * 2
+    pages = {re.search(r"http://localhost(\S+)", each.body)[1] for each in mail.outbox}
+    assert pages == {link.replace("/v1/", "/console/") for link in links}
+    assert all("<export-button" in ann.get(page).text for page in pages)
 
 
 def views(sessions):
@@ -24,7 +61,7 @@ def views(sessions):
     from django.core.signals import got_request_exception, request_finished
     from django.http import HttpResponse, StreamingHttpResponse
     from django.test import Client as TestClient
-    from django.urls import path
+    from django.urls import path, reverse
     from django.utils.decorators import method_decorator
     from django.views import View
     from werkzeug.test import Client
@@ -57,11 +94,15 @@ def views(sessions):
 
         return export(jobs, request, rows())
 
+    @background(jobs)
+    def link(request):
+        return HttpResponse(f"{reverse(once)} {request.path}", "text/plain")
+
     def once(request):
         request.session["once"] = "globex"
         return HttpResponse()
 
-    urlpatterns.extend([path("é/<year>", statement), path("stream", Stream.as_view())])
+    urlpatterns.extend([path("é/<year>", statement), path("link", link), path("stream", Stream.as_view())])
     urlpatterns.extend([path("orders", orders), path("once", once), path("stopped", stopped)])
 
     with isolated(jobs) as queue:
@@ -90,6 +131,7 @@ def views(sessions):
 
         reply = ann.get("/é/1", base_url="http://localhost/shop")
         assert reply.location.startswith("/shop/exports/v1/") and outcome(reply).startswith(b"acme 1")
+        assert outcome(ann.get("/link", base_url="http://localhost/shop")) == b"/shop/once /shop/link"
 
         # The host rolls back and finishes the request, and reports no crash.
         signals = []

@@ -45,8 +45,8 @@ def examples():
         exec(block.text, names)
         clear_url_caches()
 
-    names = {each.__name__: each for each in (login_required, FileResponse, include, path, models.Order)}
-    names |= {"admin": admin, "urlpatterns": site.urlpatterns}
+    names = {each.__name__: each for each in (login_required, FileResponse, include, models.Order)}
+    names |= {"__name__": "views", "admin": admin, "path": path, "urlpatterns": site.urlpatterns}
     names["build_pdf"] = lambda user: io.BytesIO(f"PDF of {user}".encode())
     ann = site.Visitor()
     for page in ("README.md", "guides/slow-view.md", "django.md"):

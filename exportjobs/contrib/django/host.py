@@ -10,10 +10,11 @@ from urllib.parse import unquote
 
 from django.conf import settings
 from django.core.exceptions import BadRequest
+from django.core.handlers.wsgi import WSGIHandler, get_script_name
 from django.core.servers.basehttp import get_internal_wsgi_application
 from django.core.signals import request_started
 from django.http import HttpRequest, RawPostDataException
-from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
+from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse, set_script_prefix
 from werkzeug.exceptions import LengthRequired
 from werkzeug.wrappers import Response
 
@@ -24,7 +25,7 @@ from exportjobs.manager import Manager
 from exportjobs.replay.host import Host
 from exportjobs.replay.request import MULTIPART, Secret, StoredRequest, check_size
 from exportjobs.replay.response import Application
-from exportjobs.replay.task import restore_path
+from exportjobs.replay.task import restore_path, second_run
 from exportjobs.web.mount import as_wsgi
 
 _SKIPS_CSRF = "skips_csrf"  # A request of Django's test client has this in its state.
@@ -114,11 +115,15 @@ def _as_test_client(skips_csrf: bool, environ: dict[str, Any], start_response: C
 
     response: Any = ClientHandler(enforce_csrf_checks=not skips_csrf)(environ)
     start_response(f"{response.status_code} {response.reason_phrase}", list(response.items()))
-    return iter(response)
+    body: Iterable[bytes] = iter(response)
+    return body
 
 
-def _on_request(environ: dict[str, Any] | None = None, **_: object) -> None:
-    restore_path(environ or {})
+def _on_request(sender: type, environ: dict[str, Any] | None = None, **_: object) -> None:
+    if environ and second_run(environ):
+        restore_path(environ)
+        if issubclass(sender, WSGIHandler):  # It has already set the prefix for `reverse`, from the path that was sent.
+            set_script_prefix(get_script_name(environ))
 
 
 request_started.connect(_on_request)

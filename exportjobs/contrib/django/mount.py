@@ -33,7 +33,7 @@ _FILE = "(?P<path>v1/jobs/[^/]+/file(?:/.+)?)"
 
 
 class _Urls(list[Any]):
-    """To `path` it is what `include` returns, and to `include` it is a module, so either spelling works."""
+    """This works both as `path(prefix, urls(...))` and as `path(prefix, include(urls(...)))`."""
 
     def __init__(self, patterns: list[URLPattern], name: str) -> None:
         super().__init__([patterns, name, name])
@@ -48,7 +48,7 @@ def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs", site:
     mount = Mount(jobs, functools.partial(_identify, asker(owner)), site)
 
     def start_workers(sender: type, **_: object) -> None:
-        if issubclass(sender, WSGIHandler):  # which the test client's handler is not
+        if issubclass(sender, WSGIHandler):  # A request from the test client starts no workers.
             mount.app.start()
 
     request_started.connect(start_workers, weak=False)
@@ -57,7 +57,7 @@ def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs", site:
     admin, console = pages.AdminHost(staff, pages.TASK), _view(mount)
     console.hosts = Hosts(DjangoHost(mount, "django-view"), admin)  # type: ignore[attr-defined]
     pages.link_from_index()
-    # A browser sends no cookie with a preflight, so that must pass LoginRequiredMiddleware. `_identify` keeps its rule.
+    # A CORS preflight has no cookie, so it is exempt from LoginRequiredMiddleware. `_identify` still wants a login.
     api = _view(mount, login_required=not jobs.settings.trusted_origins)
     patterns = [
         re_path(rf"^{pages.ROOT}/jobs/\Z", admin.list_view, name="admin-exports"),
@@ -72,7 +72,7 @@ def urls(jobs: Manager, *, owner: OwnerFunction, name: str = "exportjobs", site:
 
 
 def _identify(ask: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
-    # That middleware lets downloads by, for the sake of signed links. One with no link must still meet its rule.
+    # Downloads are exempt from that middleware so that signed links work. A download without one still needs a login.
     if is_installed("LoginRequiredMiddleware") and not request.user.is_authenticated:
         return None
     try:
@@ -85,22 +85,29 @@ def _identify(ask: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
     if ask is not owner_of and (caller.owner or "").startswith(OWNER_PREFIX):
         raise Forbidden  # A user who can name their own team would get the admin exports of a member of staff.
     owner, context = with_caller(caller.owner, caller.context)
-    # An admin sees every job in the store, which no tenant's own staff may.
-    return caller if owner is None else Caller(owner, caller.admin and not in_tenant_schema(), context)
+    if owner is None:
+        return caller
+    admin = caller.admin and not in_tenant_schema()  # An admin sees every job in the store, so no tenant has one.
+    return Caller(owner, admin, context, caller.email or _email_of(getattr(request, "user", None)))
+
+
+def _email_of(user: Any) -> str | None:
+    field = user.get_email_field_name() if hasattr(user, "get_email_field_name") else "email"
+    return str(getattr(user, field, None) or "") or None
 
 
 def _view(mount: Mount, login_required: bool = True) -> Callable[..., HttpResponseBase]:
-    @csrf_exempt  # the API refuses cross-site writes itself
+    @csrf_exempt  # The API refuses cross-site writes itself.
     def view(request: HttpRequest, path: str = "", **_: object) -> HttpResponseBase:
         environ = trusted_environ(request)
         environ["wsgi.file_wrapper"] = FileWrapper
         environ[TRUSTED_BY_HOST] = functools.partial(_passes_csrf_check, request)
-        if environ.get("CONTENT_LENGTH"):  # Django replays a body that it has read, and never reads a chunked one
+        if environ.get("CONTENT_LENGTH"):  # Django keeps a body that it has read. It never reads a chunked one.
             environ["wsgi.input"] = request
         return converted(mount.respond(request, environ, request.path, path), request)
 
     view.login_required = login_required  # type: ignore[attr-defined]
-    for alias in connections:  # a long poll must not hold a transaction open
+    for alias in connections:  # A long poll must not hold a transaction open.
         view = transaction.non_atomic_requests(alias)(view)
     return view
 

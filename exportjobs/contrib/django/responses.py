@@ -12,7 +12,7 @@ from werkzeug.wsgi import FileWrapper
 def converted(ours: Response, request: HttpRequest) -> HttpResponseBase:
     response: HttpResponseBase
     if isinstance(ours.response, FileWrapper):
-        response = FileResponse(ours.response.file)  # which the server can send without copying
+        response = FileResponse(ours.response.file)  # The server can send this without copying it.
         response.block_size = ours.response.buffer_size
     elif ours.is_streamed and request.method != "HEAD":
         response = StreamingHttpResponse(ours.response)
@@ -23,7 +23,7 @@ def converted(ours: Response, request: HttpRequest) -> HttpResponseBase:
     for name, value in ours.headers:
         response[name] = value
     if response.streaming and is_installed("GZipMiddleware"):
-        response["Content-Encoding"] = "identity"  # or it would hold events back, and spoil ranges
+        response["Content-Encoding"] = "identity"  # Compressing would delay events and spoil ranges.
     return response
 
 

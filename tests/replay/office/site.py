@@ -54,6 +54,8 @@ def open_office(url="sqlite:///office.db", sessions="db"):
         TEMPLATES=[templates | {"OPTIONS": {"context_processors": processors}}],
         SESSION_ENGINE=f"django.contrib.sessions.backends.{sessions}",
         DEFAULT_AUTO_FIELD="django.db.models.AutoField",
+        LOGGING_CONFIG=None,  # so that a failed test shows the site's errors
+        EMAIL_BACKEND="django.core.mail.backends.locmem.EmailBackend",
         STATIC_URL="/static/",
         ROOT_URLCONF=__name__,
         WSGI_APPLICATION=f"{__name__}.application",
@@ -82,7 +84,8 @@ def open_office(url="sqlite:///office.db", sessions="db"):
 
     def switch(request, name, org):
         if request.user.get_username() != name:
-            login(request, User.objects.get_or_create(username=name, is_staff=True, is_superuser=True)[0])
+            values = {"username": name, "email": f"{name}@example.com", "is_staff": True, "is_superuser": True}
+            login(request, User.objects.get_or_create(**values)[0])
         request.session.update({"org": org, "team": "red"})
         return HttpResponse(get_token(request))
 

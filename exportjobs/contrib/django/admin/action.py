@@ -50,7 +50,7 @@ def export_action(
         format = parse_request({"format": format, "options": options or {}}, None).format
     except InvalidRequest as error:
         raise ConfigError(f"export_action: {error}") from None
-    View(jobs, "export_action", **task_options)  # which checks them
+    View(jobs, "export_action", **task_options)  # This checks the options.
     declared = list(declare(columns).values())
     pages.mounts_in_use[mount] = jobs
 

@@ -117,9 +117,9 @@ def _look_up(entry: str, instance: Model, admin: Any) -> tuple[Any, Any]:
     if len(parts) == 1 or not fields or _is_method(entry, admin):
         field, attribute, value = utils.lookup_field(entry, instance, admin)
         if field is None and attribute is None and value is None:
-            getattr(instance, entry)  # which raises if the object lacks it
+            getattr(instance, entry)  # This raises if the object lacks the attribute.
         return field, value
-    value: Any = instance
+    value = instance
     for part in parts:
         if value is not None:
             value = value.get(part) if isinstance(value, dict) else getattr(value, part)
