@@ -1,6 +1,5 @@
-"""What all datasets in a database share: planning a statement for a request, and reading its rows."""
+"""What all datasets in a database share: the steps from a connection to a request's rows."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -9,14 +8,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
 
-from exportjobs.errors import ConfigError, JobError, invalid, unknown
-from exportjobs.exports.datasets.base import Dataset, DatasetOptions, check_names
-from exportjobs.exports.model.columns import Kind, SourceColumn, column_named, unique_names
-from exportjobs.exports.model.conditions import Zones
+from exportjobs.errors import ConfigError, JobError
+from exportjobs.exports.datasets.base import Dataset, DatasetOptions
+from exportjobs.exports.datasets.planner import Planner
+from exportjobs.exports.model.columns import SourceColumn, unique_names
 from exportjobs.exports.model.defaults import with_host_zone
-from exportjobs.exports.model.filters import conditions
-from exportjobs.exports.model.passthrough import can_pass_through, wants_native_times
-from exportjobs.exports.model.request import UNSORTABLE, ExportRequest, parse_request
+from exportjobs.exports.model.request import ExportRequest, parse_request
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
 from exportjobs.exports.read.changes import Changes
@@ -25,7 +22,7 @@ from exportjobs.exports.read.identity import source_digest
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.read.present_keys import select_keys
 from exportjobs.exports.read.ranges import split
-from exportjobs.exports.read.resume_key import Start, check_key, check_order, key_names, read_by_key
+from exportjobs.exports.read.resume_key import Start, check_order, key_names, read_by_key
 from exportjobs.exports.sources.base import Session, Source, bad_query
 from exportjobs.exports.sources.changes import Identity
 from exportjobs.exports.sources.reading import connected
@@ -61,10 +58,15 @@ class DatabaseDataset(Dataset):
             raise ConfigError(f"{name}: overlap goes with changed_by")
         self._changes = None if self.changed_by is None else Changes(name, self.changed_by, overlap)
         self._order_by = list(order_by)
-        if self.resume_by:
-            if self._order_by not in ([], list(self.resume_by)) or self.defaults.get("order_by"):
-                raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
-            self._order_by = list(self.resume_by)
+        has_other_order = self._order_by not in ([], list(self.resume_by)) or self.defaults.get("order_by")
+        if self.resume_by and has_other_order:
+            raise ConfigError(f"{name}: resume_by sets the order of the rows, so leave order_by out")
+
+    @property
+    def planner(self) -> Planner:
+        return Planner(
+            self.declared, self.types, self.source_timezone, self._order_by, self.resume_by, self.compared_columns
+        )
 
     @property
     def compared_columns(self) -> list[str]:
@@ -120,12 +122,12 @@ class DatabaseDataset(Dataset):
             # The horizon must be found before the snapshot is taken, so a bundle's shared session has no cursor.
             changes = None if shared else self._changes
             horizon = changes.horizon(ctx, session) if changes and request.rows is None else None
-            session.begin([relation] * (2 if request.with_keys else 1))
+            session.begin([relation, relation] if request.with_keys else [relation])  # The keys are a second read.
             select = self.select(session, relation, request, limit)
             keys = select_keys(select, self.primary_key(session, relation)) if request.with_keys else None
 
             identity = session.identity(relation) if changes or (self.resume_by and not shared) else Identity()
-            digest = source_digest(identity, [*self._offered(select.available).values(), *self.types.values()])
+            digest = source_digest(identity, [*self.planner.offered(select.available).values(), *self.types.values()])
             if changes:
                 cursor = self._trusted_cursor(ctx, request, identity, digest)
                 select = changes.increment(ctx, session, select, self.dialect_of(relation), cursor, identity, horizon)
@@ -142,7 +144,7 @@ class DatabaseDataset(Dataset):
                 read_by_key(session, fetch, select, source.dialect, start) if self.resume_by else fetch(select)
             )
             rows = zoned_rows(ctx, rows, self.source_timezone, request)
-            yield rows._replace(source_identity=digest, present_keys=keys and partial(present_keys, keys))
+            yield rows._replace(source_identity=digest, present_keys=partial(present_keys, keys) if keys else None)
 
     @contextmanager
     def fetch(
@@ -161,11 +163,9 @@ class DatabaseDataset(Dataset):
         if not (columns := named(self.describe_relation(session, relation))):
             raise bad_query("the dataset has no columns, so there is nothing to export")
         dialect = self.dialect_of(relation)
-        select = self._choice(relation, columns, request)
-        select = replace(select, order=(*select.order, *self._order(columns, dialect)), limit=limit)
-        select = self._in_best_form(select, request)
+        select = replace(self.planner.select(relation, columns, dialect, request), limit=limit)
         if self._changes:
-            self._changes.column(columns, dialect)
+            self._changes.column(columns, dialect)  # This raises if `changed_by` names no column of times.
         if self.resume_by:
             check_order(session, select)
         return select
@@ -176,7 +176,7 @@ class DatabaseDataset(Dataset):
         return Cursor.of(request, scope_of(dataset, request, params, owner, context, self.context_names))
 
     def _trusted_cursor(self, ctx: Context, request: ExportRequest, identity: Identity, digest: str) -> Cursor:
-        """The source is known too late to refuse the request, so another source's cursor is only set aside."""
+        """Return the request's cursor, or one for every row if the source has changed since it was made."""
         cursor = self._cursor(request, ctx.owner, ctx.context)
         query = self.definition(ctx, request) if self.declared_query is None else None
         source = source_of((digest, identity.version, query), ctx.context)
@@ -186,61 +186,6 @@ class DatabaseDataset(Dataset):
             ctx.warn("cursor_reset", reason_for_reset(identity))
         return Cursor(cursor.scope, source=source)
 
-    def _choice(self, relation: Relation, available: tuple[SourceColumn, ...], request: ExportRequest) -> Select:
-        """Return the statement for the request's `columns`, `where` and `order_by`."""
-        offered = self._offered(available)
-        check_names(request, offered)
-        zones = Zones(request.options.timezone, self.source_timezone)
-        where = tuple(each for name, tests in request.where.items() for each in conditions(offered[name], tests, zones))
-        order = tuple((offered[name], descending) for name, descending in request.sort_keys)
-        for index, (column, _) in enumerate(order):
-            if column.kind is Kind.JSON:
-                raise invalid(f"order_by[{index}]", UNSORTABLE)
-        chosen = tuple(offered[name] for name in request.columns or offered)
-        return Select(relation, available, chosen, where, order, timezone=zones.source, requested_keys=len(order))
-
-    def _in_best_form(self, select: Select, request: ExportRequest) -> Select:
-        """Return the statement with the hints by which a database sends its values as this export needs them."""
-        select = self._for_loader(select, request.dialect) if request.dialect else select
-        keys = [column for column, _ in select.order] if self.resume_by else []
-        return replace(
-            select,
-            for_csv=can_pass_through(request, select.columns, self.source_timezone, bool(self.types), keys),
-            csv_timezone=request.options.timezone,
-            native_times=wants_native_times(request, self.source_timezone),
-        )
-
-    def _for_loader(self, select: Select, dialect: str) -> Select:
-        def converted(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
-            return tuple(column if column.name in fixed else column.for_loader(dialect) for column in columns)
-
-        fixed = {*self.types, *self.compared_columns}
-        return replace(select, available=converted(select.available), columns=converted(select.columns))
-
-    def _offered(self, available: Sequence[SourceColumn]) -> dict[str, SourceColumn]:
-        """Return the columns that requests may use: the declared ones, or all if none are declared."""
-        by_name = {column.name: column for column in available}
-        for option, names in (("columns", self.declared), ("types", self.types)):
-            for name in names.keys() - by_name.keys():
-                raise bad_query() from ConfigError(f"{option}: {unknown('column', name, by_name)}")
-        return {name: by_name[name] for name in self.declared or by_name}
-
-    def _order(self, columns: Sequence[SourceColumn], dialect: Dialect) -> tuple[tuple[SourceColumn, bool], ...]:
-        order = []
-        for term in self._order_by:
-            name = unquoted(re.sub(r"(?i)\s+(asc|desc)\s*$", "", term))
-            if not (column := column_named(name, columns)):
-                option = "resume_by" if self.resume_by else "order_by"
-                raise bad_query() from ConfigError(f"{option}: {unknown('column', name, (c.name for c in columns))}")
-            if self.resume_by:
-                check_key(column, dialect)
-            order.append((column, _is_descending(term)))
-        return tuple(order)
-
-
-def _is_descending(term: str) -> bool:
-    return bool(re.search(r"(?i)\sdesc\s*$", term))
-
 
 def named(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
     """Return the columns, with a suffix on each name that repeats."""
@@ -249,13 +194,7 @@ def named(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
 
 
 def estimate_of(session: Session, select: Select) -> int | None:
-    """Errors are dropped, since a user may read without the right to EXPLAIN. A real fault shows later."""
+    """Return None on any error, since a user may read without the right to EXPLAIN."""
     with suppress(JobError):
         return session.estimate(select)
     return None
-
-
-def unquoted(name: str) -> str:
-    name = name.strip()
-    mark = name[:1]
-    return name[1:-1].replace(mark * 2, mark) if mark in ('"', "`") and name.endswith(mark) else name

@@ -119,7 +119,8 @@ class Changes:
 def _newest(session: Session, select: Select, column: SourceColumn, present: datetime) -> datetime | None:
     """Return the latest stamp that is not in the future."""
     where = (_bound(select, column, "gte", LONG_AGO), _condition(select, column, "lte", present))
-    newest = replace(select, columns=(column,), where=where, order=((column, True),), limit=1, for_csv=False)
+    newest = replace(select, columns=(column,), where=where, order=((column, True),), limit=1)
+    newest = replace(newest, requested_keys=0, for_csv=False, native_times=False)
     blocks: list[Block] = []
     session.fetch(newest, blocks.append)
     for frame in (block() for block in blocks):

@@ -18,4 +18,4 @@ def select_keys(select: Select, key: Sequence[str]) -> Select:
     columns = tuple(filter(None, (column_named(name, select.available) for name in key)))
     if len(columns) < len(key) or any(column not in select.columns for column in columns):
         raise invalid("with_keys", f"needs the key among the exported columns: {', '.join(key)}")
-    return replace(select, columns=columns, order=(), limit=None, for_csv=False)
+    return replace(select, columns=columns, order=(), requested_keys=0, limit=None, for_csv=False)

@@ -54,6 +54,14 @@ def test_the_keys_are_from_the_snapshot_of_the_rows(db, table, monkeypatch):
     assert export(SqlDataset("t", **table))[2][1:] == [["a", "1"], ["a", "2"], ["b", "1"]]
 
 
+def test_keys_that_are_times_are_spelled_as_in_the_rows(db, table):
+    dataset = SqlDataset("t", **table, resume_by="at" if db.server else None, source_timezone="UTC")
+    for format in ("csv", "parquet"):
+        names = ["at"] if db.server else ["kind", "id"]
+        _, rows, keys = export(dataset, format=format, columns=names, options={"timezone": "Asia/Tokyo"})
+        assert keys[1:] == sorted([str(value) for value in row] for row in rows)
+
+
 @only_sqlite
 def test_a_cursor_holds_for_a_file_that_is_copied_to_keep_its_snapshot(db, table):
     db.execute("pragma journal_mode = delete")

@@ -21,6 +21,7 @@ from tests.support.pgbouncer import PgBouncer
 from tests.support.processes import eventually
 
 ROWS = 20_000
+IN_LAST_PARTITION = "select v from parted where id = 19000"
 every_source = pytest.mark.parametrize("db", ["postgres", "sqlite", "mariadb"], indirect=True)
 
 
@@ -161,7 +162,7 @@ def test_a_bad_key_loses_no_row_between_ranges(db, keys, fault):
         ({"query": "select distinct v from t"}, {}),
         ({"query": "select * from t where v < (select max(v) from t)"}, {}),
         ({"query": "select * from t where v < (select v from t limit 1)"}, {}),
-        ({"query": "select * from parted where id < 5000 and v = (select v from parted where id = 19000)"}, {}),
+        ({"query": f"select * from parted where id between 11 and 4999 and v = ({IN_LAST_PARTITION})"}, {}),
         ({"query": "select id from t union all select -id from t"}, {}),
         ({"query": "select id from t union all select n from small"}, {}),
         ({"query": "select id from t union all select 1"}, {}),
