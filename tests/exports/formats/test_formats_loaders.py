@@ -95,7 +95,7 @@ def fill(db, types):
 def export(db, dialect, source_timezone, **options):
     dataset = SqlDataset("t", source=db.url, table="t", source_timezone=source_timezone)
     result = testing.run(dataset, {"options": {"dialect": dialect, **options}})
-    assert result.job.warnings == ()
+    assert [warning.code for warning in result.job.warnings] == ["bytes_in_hex"] * (dialect == "mysql")
     return result.content
 
 
@@ -127,7 +127,10 @@ def test_every_type_survives_load_data_in_mysql(mariadb, tmp_path, source_timezo
         fill(db, MYSQL)
         (path := tmp_path / "orders.csv").write_bytes(export(db, "mysql", source_timezone, **options))
 
-        statement = LOAD_DATA.replace("orders.csv", str(path))
+        binary = [f"c{n}" for n, type in enumerate(MYSQL) if re.match("bit|blob|binary|geometry", type)]
+        names = ", ".join("@" * (f"c{n}" in binary) + f"c{n}" for n in range(len(MYSQL)))
+        ending = f" (id, {names}) SET {', '.join(f'{name} = UNHEX(@{name})' for name in binary)}"
+        statement = LOAD_DATA.replace("orders.csv", str(path)).replace(";", ending)
         if options:
             statement = statement.replace("','", "'-'").replace("IGNORE", r"LINES TERMINATED BY '\r\n' IGNORE")
         db.execute("SET GLOBAL local_infile = 1")
@@ -137,7 +140,7 @@ def test_every_type_survives_load_data_in_mysql(mariadb, tmp_path, source_timezo
             assert loader.show_warnings() == ()
 
         assert db.execute("SELECT * FROM orders ORDER BY id") == db.execute("SELECT * FROM t ORDER BY id")
-        assert len({checksum for _, checksum in db.execute("CHECKSUM TABLE t, orders")}) == 1 or MYSQLD
+        assert len({checksum for _, checksum in db.execute("CHECKSUM TABLE t, orders")}) == 1
 
 
 def written(rows, **options):

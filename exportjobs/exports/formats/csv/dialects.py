@@ -1,6 +1,5 @@
 """`options.dialect`: CSV that PostgreSQL's `COPY` or MySQL's `LOAD DATA` reads back exactly."""
 
-import binascii
 from functools import lru_cache
 
 import polars as pl
@@ -10,29 +9,32 @@ from exportjobs.exports.model.columns import Kind
 from exportjobs.exports.model.fields import NOT_FINITE, UTC_SUFFIX, Field
 
 _ESCAPES = {"\\": r"\\", '"': r"\"", "\n": r"\n", "\r": r"\r", "\0": r"\0"}
-# The loader takes a byte after a backslash as it is, and so does not check that it belongs to a character.
-_BYTE_ESCAPES = [f"\\{char}" if char > "\x7f" else _ESCAPES.get(char, char) for char in map(chr, range(256))]
-# polars writes only UTF-8, so bytes pass through it as hex between two NULs. A NUL in text has been escaped by then.
-_BYTES_MARK = "\0"
 
 
 def postgres_text(field: Field) -> pl.Expr:
     """Return the text of a value, which the CSV writer then quotes as usual."""
     if field.column.kind is Kind.BYTES:
-        return _or_misfit(r"\x" + field.native().bin.encode("hex"), field)
+        text = r"\x" + field.native().bin.encode("hex")
+        return text.fill_null(field.misfit) if field.has_misfits else text
     return field.text("UTC")
 
 
 def mysql_lines(table: pl.DataFrame, fields: list[Field], separator: str, line_end: str, warn: Warn) -> bytes:
+    _warn_of_what_needs_care(table, fields, warn)
+    line = pl.concat_str([_mysql_field(field, separator) for field in fields], separator=separator) + line_end
+    data: bytes = table.select(line.str.join().cast(pl.Binary)).item()
+    return data
+
+
+def _warn_of_what_needs_care(table: pl.DataFrame, fields: list[Field], warn: Warn) -> None:
     numbers = [field for field in fields if field.column.kind in (Kind.FLOAT, Kind.DECIMAL)]
     counts = (field.text("UTC").is_in(NOT_FINITE).sum() for field in numbers)
     if numbers and (count := table.select(pl.sum_horizontal(counts)).item()):
         warn("numbers_not_finite", "MySQL has no NaN or infinity, so it cannot load them into a number column.", count)
-    line = pl.concat_str([_mysql_field(field, separator) for field in fields], separator=separator) + line_end
-    data: bytes = table.select(line.str.join().cast(pl.Binary)).item()
-    pieces = data.split(_BYTES_MARK.encode())
-    pieces[1::2] = map(_escaped_bytes, pieces[1::2])
-    return b"".join(pieces)
+    if binary := [field for field in fields if field.column.kind is Kind.BYTES]:
+        names = ", ".join(repr(field.column.name) for field in binary)
+        detail = f"Bytes are in hex, in {names}. Load each such column into a variable, and SET it to UNHEX(@variable)."
+        warn("bytes_in_hex", detail, sum(table[field.key].count() for field in binary))
 
 
 @lru_cache(4096)
@@ -44,8 +46,8 @@ def _mysql_field(field: Field, separator: str) -> pl.Expr:
             text = field.native().cast(pl.UInt8).cast(pl.String)
         case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:  # MariaDB reads no offset.
             text = text.str.strip_suffix(UTC_SUFFIX).str.replace("T", " ", literal=True)
-        case Kind.BYTES:
-            text = _BYTES_MARK + field.native().bin.encode("hex") + _BYTES_MARK
+        case Kind.BYTES:  # MySQL refuses a UTF-8 file with other bytes in it, even escaped ones.
+            text = field.native().bin.encode("hex")
         case Kind.TEXT | Kind.JSON:
             text = _escaped(text)
     if field.has_misfits:
@@ -56,11 +58,3 @@ def _mysql_field(field: Field, separator: str) -> pl.Expr:
 
 def _escaped(text: pl.Expr) -> pl.Expr:
     return text.str.replace_many(_ESCAPES)
-
-
-def _escaped_bytes(hex_digits: bytes) -> bytes:
-    return binascii.unhexlify(hex_digits).decode("latin-1").translate(_BYTE_ESCAPES).encode("latin-1")
-
-
-def _or_misfit(text: pl.Expr, field: Field) -> pl.Expr:
-    return text.fill_null(field.misfit) if field.has_misfits else text
