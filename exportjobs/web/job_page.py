@@ -39,12 +39,15 @@ def head(root: str, site: Site) -> str:
     return f"{plain_page.stylesheet(root, site, 'job-page.css')}\n{script}"
 
 
-def fragment(root: str, job_id: str, site: Site, back: str | None = None, back_label: str | None = None) -> str:
+def fragment(
+    root: str, job_id: str, site: Site, back: str | None = None, back_label: str | None = None, button_class: str = ""
+) -> str:
     """The page's content as HTML, for a host's own layout. `back` is shown only if it is a path on this site."""
     gettext = site.translations.gettext
+    model = f'<button class="{escape(button_class)}" hidden></button>'  # The element's buttons copy its class.
     lines = [
         head(root, site),
-        f'<div class="export-job"><export-button job="{escape(job_id)}"></export-button></div>',
+        f'<div class="export-job"><export-button job="{escape(job_id)}">{model}</export-button></div>',
         f"<noscript><p>{escape(gettext(_NO_SCRIPT))}</p></noscript>",
     ]
     if back and _LOCAL_PATH.fullmatch(back):

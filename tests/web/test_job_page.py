@@ -157,7 +157,8 @@ def test_the_template_has_every_message_that_xgettext_finds(jobs):
     found = messages(program("xgettext"), "-kt", "-ktn:1,2", "--from-code=UTF-8", *scripts)
     template = Client(create_app(jobs, auth=acme)).get("/console/messages.pot").data
     listed = messages(program("msgcat"), "-", input=template)
-    assert len(found) > 40 and found | {b'msgid "Your download"', b'msgid "This link has expired"'} <= listed
+    assert len(found) > 40 and found <= listed
+    assert {b'msgid "Your download"', b'msgid "This link has expired"', b'msgid "Your exports"'} <= listed
 
 
 def with_nonce(respond):

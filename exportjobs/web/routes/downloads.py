@@ -26,7 +26,7 @@ from exportjobs.web.replies import PRIVATE, Reply, problem
 _CHUNK = 256 << 10
 _RANGE = re.compile(r"bytes=\s*([0-9]{0,30})-([0-9]{0,30})\s*", re.IGNORECASE)
 _PLAIN_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -+\--~]{1,200})?", re.ASCII)
-# A type that a browser would run, such as HTML, is never named.
+# A file is never sent with a type that a browser would run, such as HTML.
 _RUNNABLE = re.compile(r"html|script|[/+]xml\b|xsl|^multipart", re.IGNORECASE)
 _TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -44,18 +44,18 @@ _TYPES = {
 
 def download(call: Call, job_id: str) -> Reply | Response:
     """Download a job's file, as its owner."""
-    token = call.request.args.get("token")  # The links of version 1 have it here.
-    return _audited(call, call.job(job_id) if token is None else _linked_job(call, job_id, None, token), None)
+    token = call.request.args.get("token")  # Links that 1.0.0 made have their token in the query.
+    return _serve(call, call.job(job_id) if token is None else _linked_job(call, job_id, None, token), None)
 
 
 def download_by_name(call: Call, job_id: str, name: str) -> Reply | Response:
     """Download one of a job's files by its name, as the job's owner. A result in parts also has a ZIP of them all."""
-    return _audited(call, call.job(job_id), name)
+    return _serve(call, call.job(job_id), name)
 
 
 def download_link(call: Call, job_id: str, token: str, name: str) -> Reply | Response:
     """Download a file through a signed link. This is a job's `result`, and it needs no login until it expires."""
-    return _audited(call, _linked_job(call, job_id, name, token), name)
+    return _serve(call, _linked_job(call, job_id, name, token), name)
 
 
 def erase(call: Call, job_id: str) -> Response:
@@ -66,6 +66,7 @@ def erase(call: Call, job_id: str) -> Response:
 
 
 def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record:
+    """Return the job that a signed link is for. An expired link still works for the job's signed-in owner."""
     expires = links.expiry(call.jobs.store, job_id, name, token)
     if expires is None:
         raise Forbidden("this link is not valid; the job's status has a fresh one")
@@ -77,7 +78,8 @@ def _linked_job(call: Call, job_id: str, name: str | None, token: str) -> Record
         raise LinkExpired("this link has expired; the job's status has a fresh one") from None
 
 
-def _audited(call: Call, job: Record, name: str | None) -> Reply | Response:
+def _serve(call: Call, job: Record, name: str | None) -> Reply | Response:
+    """Send the named file or the ZIP of all parts, and record the download."""
     response: Reply | Response
     if job.files and name == zipped_parts.name(job.files):
         file, response = None, _send_zip(call, job, name)
@@ -104,8 +106,8 @@ def _send(call: Call, file: StoredFile) -> Reply | Response:
     kind = _content_type(file)
     disposition = _disposition(file.name)
 
-    # A bucket sends its own ETag after a redirect, so that one is the file's. A caller may also name the SHA-256 in a
-    # condition, and is then served here, where that can be checked.
+    # After a redirect the bucket sends its own ETag, so we use that one too. If a condition names the file's SHA-256,
+    # which the bucket does not know, we send the file ourselves.
     conditions = "".join(request.headers.get(header, "") for header in ("If-Match", "If-None-Match", "If-Range"))
     by_digest = file.sha256 in conditions
     url = results.direct_url(key, kind, disposition) if _may_redirect(request) and not by_digest else None

@@ -10,7 +10,7 @@ import msgspec
 from werkzeug.exceptions import NotFound, Unauthorized
 from werkzeug.wrappers import Response
 
-from exportjobs.web import dead_links, job_page, translation
+from exportjobs.web import admin_words, dead_links, job_page, translation
 from exportjobs.web.auth import ApiKeys
 from exportjobs.web.call import Call
 from exportjobs.web.plain_page import POLICY
@@ -40,7 +40,7 @@ class Me(msgspec.Struct, omit_defaults=True):
 
 
 def show_me(call: Call) -> Reply:
-    """Say who is calling. One who is not signed in is told so, with a 200."""
+    """Say who is calling. A caller who is not signed in gets a 200 too, with `signed_in` false."""
     login: Literal["key", "host"] = "key" if isinstance(call.auth, ApiKeys) else "host"
     site = call.site
     try:
@@ -56,9 +56,9 @@ def page(call: Call) -> Response:
 
 
 def asset(call: Call, name: str) -> Response:
-    """A script's imports name this version of the files, so a browser keeps them and asks again only for the first."""
+    """Send a script, stylesheet or icon. Imports get a version in their URLs, so browsers may cache them for good."""
     if name == "messages.pot":
-        in_pages = map(translation.Message, (*job_page.MESSAGES, *dead_links.MESSAGES))
+        in_pages = map(translation.Message, (*job_page.MESSAGES, *dead_links.MESSAGES, *admin_words.MESSAGES))
         return _static(call, translation.template([*_messages(), *in_pages]), "text/plain", "no-cache")
     kind = _TYPES.get(name.rpartition(".")[2])
     if not kind or name not in _files():

@@ -20,7 +20,7 @@ from exportjobs.errors import ConfigError, JobNotFound
 from exportjobs.manager import Manager
 from exportjobs.store import read
 from exportjobs.store.rows import JOB_ID
-from exportjobs.web import job_page
+from exportjobs.web import admin_words, job_page
 from exportjobs.web.call import Call
 from exportjobs.web.mount import HostSite
 from exportjobs.web.site import Site
@@ -31,14 +31,15 @@ TASK = "django-admin-export"
 
 _PAGE_SIZE = 20
 _JOB = """{% extends "admin/base_site.html" %}
-{% block content %}{{ fragment }}<p><a href="{{ all }}">{{ all_label }}</a></p>{% endblock %}"""
+{% block content %}{{ fragment }}<p class="export-back"><a href="{{ all }}">{{ all_label }}</a></p>{% endblock %}"""
 _LIST = """{% extends "admin/base_site.html" %}
 {% block content %}{{ head }}
 {% if rows %}<table id="exports">{% for job, name in rows %}
 <tr><th scope="row">{{ name|capfirst }}</th><td>{{ job.created_at }}</td>
-<td><export-button job="{{ job.id }}" manual erasable></export-button></td></tr>
+<td class="export-row"><export-button job="{{ job.id }}" manual erasable><button class="button" hidden></button>
+</export-button></td></tr>
 {% endfor %}</table>{% else %}<p>{{ none }}</p>{% endif %}
-{% if older %}<p><a href="{{ older }}">{{ older_label }}</a></p>{% endif %}
+{% if older %}<p class="export-back"><a href="{{ older }}">{{ older_label }}</a></p>{% endif %}
 {% endblock %}"""
 
 # The manager of each mount that an action names. The admin's index links to the exports of these.
@@ -69,9 +70,9 @@ class AdminHost(DjangoHost):
 
         def values(call: Call, query: str) -> dict[str, Any]:
             back = request.GET.get("back")
-            fragment = job_page.fragment(call.link(""), job_id, call.site, back, gettext("Back to the list"))
-            links = {"all": call.link(f"/jobs/?{query}"), "all_label": gettext("Your exports")}
-            return {"title": gettext("Export"), "fragment": mark_safe(fragment), **links}
+            fragment = job_page.fragment(call.link(""), job_id, call.site, back, gettext(admin_words.BACK), "button")
+            links = {"all": call.link(f"/jobs/?{query}"), "all_label": gettext(admin_words.YOUR_EXPORTS)}
+            return {"title": gettext(admin_words.EXPORT), "fragment": mark_safe(fragment), **links}
 
         return self._page(request, _JOB, values)
 
@@ -82,12 +83,12 @@ class AdminHost(DjangoHost):
                 raise Http404
             jobs = self.jobs.page(call.caller.owner, None, cursor, _PAGE_SIZE + 1)
             return {
-                "title": gettext("Your exports"),
+                "title": gettext(admin_words.YOUR_EXPORTS),
                 "head": mark_safe(job_page.head(call.link(""), call.site)),
                 "rows": [(job, self._name(job.id)) for job in jobs[:_PAGE_SIZE]],
-                "none": gettext("You have no exports."),
+                "none": gettext(admin_words.NO_EXPORTS),
                 "older": len(jobs) > _PAGE_SIZE and f"?{query}&cursor={jobs[-2].id}",
-                "older_label": gettext("Older exports"),
+                "older_label": gettext(admin_words.OLDER),
             }
 
         return self._page(request, _LIST, values)
@@ -129,11 +130,21 @@ def _app_list(site: str, hosts_own: Callable[..., list[Any]], request: Any, *arg
     for name, jobs in mounts_in_use.items():
         with contextlib.suppress(ConfigError):  # These URLs lack that mount.
             url = f"{quote(find_mount(jobs, name, request)[1])}/{ROOT}/jobs/?{urlencode({'site': site})}"
-            entry = {"name": gettext("Your exports"), "object_name": "Export", "admin_url": url, "view_only": True}
+            entry = {
+                "name": gettext(admin_words.YOUR_EXPORTS),
+                "object_name": "Export",
+                "admin_url": url,
+                "view_only": True,
+            }
             entries.append(entry | {"perms": {"view": True}, "add_url": None})
     if not entries:
         return app_list
-    app = {"name": gettext("Exports"), "app_label": "exportjobs", "app_url": entries[0]["admin_url"], "models": entries}
+    app = {
+        "name": gettext(admin_words.EXPORTS),
+        "app_label": "exportjobs",
+        "app_url": entries[0]["admin_url"],
+        "models": entries,
+    }
     return [*app_list, app | {"has_module_perms": True}]
 
 
