@@ -108,7 +108,7 @@ def run(
 def _next_attempt(jobs: Manager) -> Attempt | None:
     def claim(tx: Transaction) -> Claim | None:
         enqueue.promote(tx)
-        return next(Claimer(jobs.settings, jobs.registry.runnable).claims(tx, "test"), None)
+        return next(Claimer(jobs.settings, jobs.registry).claims(tx, "test"), None)
 
     if (found := jobs.store.write(claim)) is None:
         return None

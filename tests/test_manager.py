@@ -45,7 +45,7 @@ def test_a_job_runs_and_its_file_opens(jobs):
     jobs.erase(job.id)
     with pytest.raises(FileGone):
         jobs.open(job.id)
-    assert list(jobs.files.results.path.iterdir()) == []
+    assert list(jobs.files.results.path.glob("[!.]*")) == []
 
 
 @pytest.mark.parametrize("job_id", ["job_" + "0" * 32, "", "x\0", "\ud800", None])

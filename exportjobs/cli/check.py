@@ -57,7 +57,7 @@ def _store(manager: Manager) -> Finding:
 
 def _results(manager: Manager) -> Finding:
     results = manager.files.results
-    manager.files.check_room()
+    manager.files.check_reserve()
     if results.path and not results.path.exists():
         return "not there yet; the first file makes it", []
     results.check()

@@ -25,6 +25,8 @@ def keys() -> None:
 def create(manager: Manager, owner: str, admin: bool) -> None:
     """Make a key for OWNER and print it. Only its hash is kept."""
     is_new = not manager.store.exists()
+    if not is_new:
+        existing(manager)
     click.echo(credentials.create_key(manager.store, owner_name(owner), admin))
     if is_new:  # Name the new store, in case the user meant another.
         click.echo(f"Made a new job store in {store_place(manager)}.", err=True)

@@ -9,8 +9,8 @@ from exportjobs.manager import Manager
 @click.command()
 @on_store
 def migrate(manager: Manager) -> None:
-    """Bring the store's schema up to date now. Otherwise the first process to use the store does that."""
-    store = existing(manager).store
+    """Bring the store's schema up to date now. Otherwise the service does that as it starts."""
+    store = existing(manager, may_migrate=True).store
     before = store.version()
     store.check_writable()
     after = store.version()

@@ -15,6 +15,7 @@ from exportjobs.contrib.django.project import set_up_project
 from exportjobs.contrib.wsgi import Background
 from exportjobs.errors import ConfigError, unknown
 from exportjobs.manager import Manager
+from exportjobs.store.migrations import VERSIONS
 from exportjobs.web import App
 
 config_option = click.option("--config", "config_path", type=Path, metavar="FILE", help="A TOML file of settings.")
@@ -65,10 +66,18 @@ def on_store(command: Callable[..., None]) -> Callable[..., None]:
     return with_manager
 
 
-def existing(jobs: Manager) -> Manager:
-    """Refuse to go on with a store that is not there, so that a mistyped name does not make an empty one."""
-    if not jobs.store.exists():
+def existing(jobs: Manager, may_migrate: bool = False) -> Manager:
+    """Refuse a store that is not there, so that a mistyped name does not make an empty one.
+
+    Refuse an older release's store too, since using it would migrate it, and that release may still be running on it.
+    """
+    if not (version := jobs.store.version()):
         raise ConfigError(f"there is no job store in {store_place(jobs)}; name yours with --config, --app or --store")
+    if version < len(VERSIONS) and not may_migrate:
+        raise ConfigError(
+            f"the store has schema version {version}, and this exportjobs needs {len(VERSIONS)}. Use the release that"
+            " the service runs; or to upgrade, stop the service and run `exportjobs migrate`"
+        )
     return jobs
 
 

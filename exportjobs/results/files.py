@@ -9,6 +9,7 @@ from typing import BinaryIO
 from exportjobs.errors import FileGone, OwnerLimit, Unavailable
 from exportjobs.results import open_results
 from exportjobs.results.base import MORE_FILES, file_key
+from exportjobs.results.identity import identity
 from exportjobs.settings import Settings
 from exportjobs.store import Store, credentials, read, retention
 from exportjobs.store.record import GONE
@@ -23,7 +24,7 @@ class Files:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.results = open_results(settings.results)
         self.outage_timeout = settings.outage_timeout
-        self._store = store
+        self._store, self._location = store, settings.results
         self._reserve = settings.min_free_mb << 20
         self._places = [path for path in (self.results.path, store.database.path) if path]
         self._room_until = 0.0
@@ -37,6 +38,13 @@ class Files:
         # `cached_property` would not do: Python 3.11 holds a lock over the read, which a child forked then would keep.
         self._known_prefix = self._known_prefix or credentials.secret(self._store, credentials.FILES)[:12]
         return self._known_prefix
+
+    def identity(self) -> str | None:
+        """A name for the place of the files, which is the same on each machine that reaches it.
+
+        It is None for a SQLite store, whose processes are all on one machine.
+        """
+        return None if self._store.database.path else identity(self.results, self._location)
 
     def key(self, claim: JobRow) -> str:
         """The key holds the claim's token, so a frozen worker that wakes cannot touch a later attempt's file."""
@@ -57,11 +65,17 @@ class Files:
         self.results.delete(sorted(found.union(attempt, (_next_key(key, found) for key in attempt)) - named))
         return sorted(found - named)
 
-    def check_room(self, owner: str | None = None, writing: int = 0) -> None:
-        """Refuse while a disk is under `min_free_mb`, so that results never starve the store.
+    def check_room(self, owner: str | None, writing: int = 0) -> None:
+        """Refuse an owner whose files, with the bytes that it is `writing`, would leave others too little of the disk.
 
-        Before that, refuse an owner whose files, with the bytes that it is `writing`, would leave others too little.
+        All jobs with no owner count as one owner's.
         """
+        self.check_reserve()
+        if (limit := self._owners_limit) is not None and self._held(owner or "") + writing > limit:
+            raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
+
+    def check_reserve(self) -> None:
+        """Refuse while a disk is under `min_free_mb`, so that results never starve the store."""
         if time.monotonic() > self._room_until:
             if any(_free(place) < self._reserve for place in self._places):
                 raise Unavailable("the disk is nearly full")
@@ -69,8 +83,6 @@ class Files:
                 limit = _OWNERS_SHARE * (_free(folder) - self._reserve)
                 self._owners_limit = limit if limit < shutil.disk_usage(_existing(folder)).used else None
             self._room_until = time.monotonic() + _RECHECK
-        if owner and (limit_now := self._owners_limit) is not None and self._held(owner) + writing > limit_now:
-            raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
 
     def _held(self, owner: str) -> int:
         """The sum is slow for an owner with very many jobs, so it then stands for ten times as long as it took."""
@@ -86,7 +98,7 @@ class Files:
     def troubles(self) -> list[str]:
         """What keeps new files from being stored now."""
         found = []
-        for check in (self.results.check, self.check_room):
+        for check in (self.results.check, self.check_reserve):
             try:
                 check()
             except Unavailable as trouble:

@@ -6,9 +6,9 @@ next, or from one owner to the next, so jobs that a worker cannot take cost it n
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -16,14 +16,15 @@ from exportjobs.job import Transition
 from exportjobs.settings import Settings
 from exportjobs.store import counters, finish
 from exportjobs.store.move import move
-from exportjobs.store.read import Payload
-from exportjobs.store.rows import JOB_COLUMNS, JobKind, JobRow, having_status, kind_of, select, unpack_job
+from exportjobs.store.read import Payload, decoded
+from exportjobs.store.rows import JOB_COLUMNS, JobKind, JobRow, having_status, kind_of, select, to_json, unpack_job
 from exportjobs.store.transaction import Reader, Transaction
 
 # If more owners than this are waiting, claims go through them in groups, so that no claim's cost grows with the queue.
 OWNERS_AT_ONCE = 100
 
 READY = "FROM exportjobs_jobs WHERE status || '' = 'queued'"
+_NARROWED_AT_ONCE = 200
 _SMALL = 4096  # A longer payload is read after the commit, so that no lock is held while it travels.
 _KINDS = f"""
     WITH RECURSIVE kinds (name) AS (
@@ -56,7 +57,7 @@ _OWNERS = f"""
             SELECT token FROM exportjobs_jobs WHERE '' || owner = {_NAME} AND token > 0 ORDER BY token DESC LIMIT 1
         ), 0) AS served
     FROM owners WHERE head IS NOT NULL AND place <= {OWNERS_AT_ONCE}
-    ORDER BY running, served, head LIMIT 16"""
+    ORDER BY running, served, head {{limit}}"""
 _OLDEST = f"""
     SELECT {{job}} || coalesce((
         SELECT '\n' || context || '\n' || body FROM exportjobs_requests
@@ -98,21 +99,31 @@ def running_by(reader: Reader, column: str) -> dict[str, int]:
     return dict(reader.run(f"SELECT {column}, count(*) FROM ({jobs}) AS jobs GROUP BY {column}"))
 
 
+class Code(Protocol):
+    """What this process can run."""
+
+    def runnable(self, kinds: list[Waiting]) -> Lanes: ...
+
+    def known_params(self, task: str) -> Collection[str] | None: ...
+
+
 class Claimer:
-    """`runnable` gives the kinds that the process's code knows. `safe` gives those that may start beside its jobs."""
+    """`safe` gives the kinds that may start beside the process's jobs. No job is taken from the owner `passed_over`."""
 
     def __init__(
-        self, settings: Settings, runnable: Callable[[list[Waiting]], Lanes], safe: Callable[[Lanes], Lanes] = dict
+        self, settings: Settings, code: Code, safe: Callable[[Lanes], Lanes] = dict, passed_over: str | None = None
     ) -> None:
+        self._code, self._passed_over = code, passed_over
         self._lanes, self._owner_workers = settings.lanes, settings.owner_workers
-        self._runnable, self._safe = runnable, safe
+        self._runnable, self._safe = code.runnable, safe
         self._groups: dict[_Rank, tuple[str, int]] = {}  # the first owner of the present group, and its claims so far
         self._schedules_turn = False  # whether a schedule's job comes before another of the same priority
 
     def sees_work(self, reader: Reader) -> bool:
         """Whether a claim is worth trying. This takes no lock."""
         kinds = waiting_kinds(reader)
-        return any(each.kind is None for each in kinds) or any(self._candidates(reader, kinds, advance=False))
+        needs_mending = any(each.kind is None or self._is_too_broad(each.kind) for each in kinds)
+        return needs_mending or any(self._candidates(reader, kinds, advance=False))
 
     def claims(self, tx: Transaction, worker: str, most: int = 1) -> Iterator[Claim]:
         """Start up to `most` jobs. Each choice waits until the one before it has been taken, so `safe` can see that."""
@@ -120,11 +131,20 @@ class Claimer:
         for damaged in (each for each in kinds if each.kind is None):
             for job in select(tx, f"status || '' = 'queued' AND kind = ? {tx.database.skip_locked}", [damaged.text]):
                 finish.fail(tx, job, finish.DAMAGED)
+        if too_broad := [(each.text, each.kind) for each in kinds if each.kind and self._is_too_broad(each.kind)]:
+            for text, kind in too_broad:
+                _narrow(tx, text, kind, self._code.known_params(kind.task) or ())
+            kinds = waiting_kinds(tx)
         at_once = most if most > 1 and self._leaves_no_choice(kinds) else 1
         for _ in range(most // at_once):
             if not (claims := self._take_best(tx, kinds, worker, at_once)):
                 return
             yield from claims
+
+    def _is_too_broad(self, kind: JobKind) -> bool:
+        """Whether the kind names a param that this code lacks, and that its jobs may not use."""
+        known = self._code.known_params(kind.task)
+        return kind.is_broad and known is not None and not all(name in known for name in kind.params)
 
     def _leaves_no_choice(self, kinds: list[Waiting]) -> bool:
         """Whether age alone orders the waiting jobs and nothing limits them, so that several can start at once."""
@@ -171,19 +191,33 @@ class Claimer:
         """The owner with the fewest jobs running comes first, and of those, the one that was served longest ago."""
         first, *others = kinds.values()
         if first.only_owner is not None and not others and not self._owner_workers:
-            return [(first.text, first.only_owner)]
-        statement, limit = _OWNERS.format(items=reader.database.items), self._owner_workers or float("inf")
+            return [] if first.only_owner == self._passed_over else [(first.text, first.only_owner)]
+        # Any number of the first owners may be ruled out, if some can be at all.
+        best_few = "" if self._owner_workers or self._passed_over is not None else "LIMIT 16"
+        statement = _OWNERS.format(items=reader.database.items, limit=best_few)
+        limit = self._owner_workers or float("inf")
         start, claims = self._groups.get(_rank(first), ("", 0))
         rows = reader.run(statement, [start, reader.database.many(kinds)])
         if start and not rows:
             start, claims, rows = "", 0, reader.run(statement, ["", reader.database.many(kinds)])
         found = [(text, owner) for text, owner, _, _, running, _ in rows if running < limit or not owner]
+        found = [(text, owner) for text, owner in found if owner != self._passed_over]
         # A group has as many claims as it has owners, so that those of a small group get no more than the others.
         if not found or (advance and claims + 1 >= rows[0][3]):
             self._groups[_rank(first)] = (rows and rows[0][2]) or "", 0
         elif advance:  # A mere look runs beside the claims, and must not write back what they have changed since.
             self._groups[_rank(first)] = start, claims + 1
         return found
+
+
+def _narrow(tx: Transaction, text: str, kind: JobKind, known: Collection[str]) -> None:
+    """Sort some jobs of a broad kind into those that this code can run and those that it cannot."""
+    shared = tuple(name for name in kind.params if name in known)
+    oldest = f"SELECT id, params {READY} AND kind = ? ORDER BY owner || '', stamp LIMIT ? {tx.database.skip_locked}"
+    for job_id, params in tx.run(oldest, [text, _NARROWED_AT_ONCE]):
+        used = decoded(params, tuple[str, ...], ())
+        narrower = replace(kind, params=shared) if {*used} <= {*shared} else replace(kind, params=used, is_broad=False)
+        tx.send_update("jobs", {"id": job_id}, kind=to_json(narrower))
 
 
 @functools.cache

@@ -27,8 +27,10 @@ def observe(tx: Transaction, histogram: str, micros: int) -> None:
 
 
 def flush(tx: Transaction, shard: str) -> None:
-    # Sorted, so that two transactions never wait for each other's rows.
-    rows = sorted([(name, shard, amount) for name, amount in tx.counts.items() if amount])
+    """This is a transaction's last step, so one that holds rows of the counters never waits for a job's."""
+    if tx.merges_counters:
+        _merge(tx)
+    rows = [(name, shard, amount) for name, amount in tx.counts.items() if amount]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
         tx.send(_upsert(len(some)), list(chain.from_iterable(some)))
@@ -66,12 +68,16 @@ def tidy(tx: Transaction) -> None:
     for name, test in ((WAITING, "1 = 1"), (BY_SCHEDULES, f"NOT {FROM_CALLERS}")):
         rows = " + ".join(count_rows(status, test=test) for status in ("queued", "delayed"))
         tx.counts[name] = tx.run(f"SELECT {rows} - {total(name)}")[0][0]
+    tx.merges_counters = True
+    tx.forget()
+
+
+def _merge(tx: Transaction) -> None:
     split = "SELECT name FROM exportjobs_counters GROUP BY name HAVING count(*) > 1"
     shards = f"SELECT name, shard, value FROM exportjobs_counters WHERE name IN ({split}) {tx.database.skip_locked}"
     for name, shard, value in tx.run(shards):
         tx.send("DELETE FROM exportjobs_counters WHERE name = ? AND shard = ?", [name, shard])
         tx.counts[name] += value
-    tx.forget()
 
 
 @functools.cache

@@ -31,6 +31,7 @@ class NewJob(Struct, frozen=True):
     context: str
     shown: bool  # whether the job shows its request
     attempts: int
+    params: tuple[str, ...] | None = None  # the names that the request uses, if its kind is broad
     lane: str | None = None
     key: str | None = None
     fingerprint: str | None = None
@@ -60,6 +61,7 @@ def insert(tx: Transaction, job: NewJob) -> Job:
     planned = follow_ups.with_hooks(tx, job.planned)
     optional: dict[str, Any] = {
         "planned": to_json(planned) if planned else None,
+        "params": to_json(job.params) if job.params else None,
         "idempotency_key": job.key,
         "fingerprint": job.fingerprint,
         "webhook_url": job.webhook_url,
@@ -137,16 +139,16 @@ def locks_held(tx: Transaction) -> int:
     return int(tx.run("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'")[0][0])
 
 
-def census(reader: Reader, worker: str, job: NewJob, most: int) -> tuple[int, int, int, int]:
+def census(reader: Reader, worker: str, lane: str | None, owner: str | None, most: int) -> tuple[int, int, int, int]:
     """From one snapshot of the rows: the waiting jobs, up to about `most`; then those that are running in that
-    process, in the job's lane and for the job's owner."""
+    process, in that lane and for that owner."""
     waiting = " + ".join(counters.count_rows(status, most, counters.FROM_CALLERS) for status in ("queued", "delayed"))
     counts = reader.run(
         f"""SELECT {waiting},
             count(CASE WHEN worker = ? THEN 1 END), count(CASE WHEN lane = ? THEN 1 END),
             count(CASE WHEN owner = ? THEN 1 END)
         FROM {_RUNNING}""",
-        [worker, job.lane or "", job.owner or ""],
+        [worker, lane or "", owner or ""],
     )
     return counts[0]
 

@@ -26,10 +26,12 @@ class JobKind(Struct, frozen=True, array_like=True):
     """All that a worker needs to know to say whether it can take a job. Jobs of one kind share a range of an index."""
 
     task: str
-    params: tuple[str, ...]  # the names that the request uses, which the worker's code must know
+    params: tuple[str, ...]  # names that the worker's code must know
     priority: int
     risk: int = 0  # how strongly the job is suspected of killing its process
     by_schedule: bool = False  # Such jobs take turns with all others, so that a large tick holds nobody up.
+    # If so, `params` has all that its task had when it was submitted, so that each task has few kinds.
+    is_broad: bool = False
 
 
 class JobRow(Struct, frozen=True, array_like=True):

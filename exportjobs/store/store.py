@@ -4,9 +4,10 @@ import secrets
 import threading
 import traceback
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
-from exportjobs.errors import ConfigError, ExportJobsError
+from exportjobs.errors import ConfigError, ExportJobsError, Unavailable
 from exportjobs.settings import Settings, sqlite_path
 from exportjobs.store import counters, handlers, migrations
 from exportjobs.store.cache import ReadCache
@@ -43,9 +44,10 @@ class Store:
         self.cache = ReadCache()
         self._stamping = threading.Lock()
         self._shard = secrets.token_hex(8)
-        self._committer = GroupCommitter(self._commit)
+        self._committer = GroupCommitter(partial(self._commit, ""))
         # Submits wait for those of other processes. Where the database allows it, nothing else waits with them.
-        self._submit_committer = self._committer if self.database.one_writer else GroupCommitter(self._commit)
+        own = GroupCommitter(partial(self._commit, " submits"))
+        self._submit_committer = self._committer if self.database.one_writer else own
 
     def open(self) -> None:
         """Keep connections, and threads that commit, until `close`. The store works without them, more slowly."""
@@ -124,15 +126,22 @@ class Store:
             self._migrated = True
         return self.database.use(work)
 
-    def _commit(self, take: TakeWrites) -> None:
-        self._use(lambda connection: self._transact(connection, take))
+    def _commit(self, committer: str, take: TakeWrites) -> None:
+        """Each committer has counters of its own. Writes that share a transaction lock their jobs in any order, so two
+        processes can still deadlock. The one that the database rolls back then runs again."""
+        while True:
+            try:
+                return self._use(lambda connection: self._transact(connection, take, self._shard + committer))
+            except Unavailable as error:
+                if not self.database.is_deadlock(error.__cause__):
+                    raise
 
-    def _transact(self, connection: Connection, take: TakeWrites) -> None:
+    def _transact(self, connection: Connection, take: TakeWrites, shard: str) -> None:
         connection.send(self.database.begin)
         tx = Transaction(self, connection)
         try:
             _apply(tx, take())
-            counters.flush(tx, self._shard)
+            counters.flush(tx, shard)
             if tx.state_changes or tx.canceled or tx.made_ready:
                 self.database.notify(connection)
             with self.cache.changing(tx.changed):

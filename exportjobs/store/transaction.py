@@ -62,6 +62,7 @@ class Transaction:
         self.canceled: set[str] = set()  # the ids of running jobs that must stop
         self.made_ready = 0  # how many stored jobs became free to start
         self.added_follow_ups = self.added_trash = False
+        self.merges_counters = False
         self._memo: dict[object, Any] = {}
 
     def run(self, statement: str, params: Sequence[Any] = ()) -> ResultSet:

@@ -30,7 +30,7 @@ class Code(Struct, frozen=True):
     definitions: dict[str, tuple[str, str, str]] = {}  # each schedule's cron line, zone and task
 
     def can_run(self, kind: JobKind) -> bool:
-        return kind.task in self.tasks and self.tasks[kind.task].issuperset(kind.params)
+        return kind.task in self.tasks and (kind.is_broad or self.tasks[kind.task].issuperset(kind.params))
 
 
 class Deployment(NamedTuple):
@@ -41,20 +41,29 @@ class Deployment(NamedTuple):
     is_live: bool
 
 
-def renew(tx: Transaction, worker: Worker, code: Code, lease: int) -> None:
+def renew(tx: Transaction, worker: Worker, code: Code, lease: int, results: str | None) -> None:
     tx.send(
         """INSERT INTO exportjobs_workers (id, host, pid, threads, stuck, leaving, started, code, expires,
-            store_identity)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            store_identity, results)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO UPDATE SET threads = excluded.threads, stuck = excluded.stuck, leaving = excluded.leaving,
-            code = excluded.code, expires = excluded.expires, store_identity = excluded.store_identity""",
+            code = excluded.code, expires = excluded.expires, store_identity = excluded.store_identity,
+            results = excluded.results""",
         [
             *msgspec.structs.astuple(worker),
             msgspec.json.encode(code, order="sorted").decode(),
             tx.now + lease,
             tx.database.identity(tx.run),
+            results,
         ],
     )
+
+
+def host_with_other_results(tx: Transaction, results: str) -> str | None:
+    """The host of a live process that keeps its files elsewhere. Processes that start together ask in turn."""
+    tx.lock("results")
+    rows = tx.run(f"SELECT host FROM exportjobs_workers WHERE {_live(tx)} AND leaving = 0 AND results <> ?", [results])
+    return rows[0][0] if rows else None
 
 
 def expire(tx: Transaction, worker_id: str) -> None:

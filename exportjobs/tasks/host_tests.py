@@ -1,30 +1,44 @@
 """Keeping the jobs of a host's tests out of its real store."""
 
+import os
 import shutil
 import sys
 import tempfile
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
+from exportjobs.errors import ConfigError
 from exportjobs.settings import Settings
 from exportjobs.tasks import django
 
 
-class Relocatable(Protocol):
-    """The part of a manager that is used here."""
+class Relocating(ABC):
+    """The part of `Manager` that moves it to another store."""
 
     settings: Settings
     wrappers: list[Any]
+    started: bool
+    closing: threading.Event
 
-    def shutdown(self, deadline: float) -> None: ...
+    def relocate(self, store: str, results: str | os.PathLike[str]) -> None:
+        """Use another store and another place for results. This is for tests, and for a manager that is not running."""
+        if self.started and not self.closing.is_set():
+            raise ConfigError("a manager that is running cannot move to another store; shut it down first")
+        self.settings = self.settings.with_places(store, results)
+        self._attach()
 
-    def relocate(self, store: str, results: str) -> None: ...
+    @abstractmethod
+    def shutdown(self, deadline: float | None = None) -> None: ...
+
+    @abstractmethod
+    def _attach(self) -> None: ...
 
 
 class TestStore:
-    def __init__(self, jobs: Relocatable) -> None:
+    def __init__(self, jobs: Relocating) -> None:
         self._jobs, self._real_store = weakref.proxy(jobs), jobs.settings.store
         self._moving = threading.Lock()
 

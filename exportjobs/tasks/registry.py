@@ -65,6 +65,9 @@ class Registry:
             if each.kind and (task := self.tasks.get(each.kind.task)) and task.params.keys() >= set(each.kind.params)
         }
 
+    def known_params(self, task: str) -> Collection[str] | None:
+        return self.tasks[task].params.keys() if task in self.tasks else None
+
     def offered(self, owner: str | None, admin: bool = False, *, http: bool = True) -> list[Task]:
         """What an owner may start."""
         usable = (task for task in list(self.tasks.values()) if owner or not task.needs_owner)

@@ -130,8 +130,11 @@ class Submission:
         if len(body) > 2 * MAX_REQUEST:  # What a task stores may be longer than what was sent.
             raise InvalidRequest(f"a request must be at most {MAX_REQUEST >> 20} MiB as JSON")
         priority = task.priority if self._priority is None else self._priority
+        used = tuple(sorted(task.params_in(request)))
+        names = tuple(sorted({*used, *task.params}))
         return NewJob(
-            kind=JobKind(task.name, tuple(sorted(task.params_in(request))), priority),
+            kind=JobKind(task.name, names, priority, is_broad=bool(task.params)),
+            params=used if task.params else None,
             owner=self.owner,
             body=body.decode(),
             context=_json(self.context).decode(),

@@ -72,7 +72,7 @@ class Task(ABC):
 
     def params_in(self, request: Any) -> Iterable[str]:
         """The names of the params in what `validate` returned. Only code that knows them all will run the job."""
-        return getattr(request, "params", ())
+        return (request.get("params") if isinstance(request, Mapping) else getattr(request, "params", ())) or ()
 
     def for_request(self, request: Any) -> "Task":
         """The task whose `attempts` and `timeout` hold for the job of a request that `validate` returned."""

@@ -32,7 +32,7 @@ class Upkeep:
         lease: Lease,
         dispatcher: Dispatcher,
         waiters: JobWaiters,
-        replace_stuck: Callable[[], None],
+        add_threads: Callable[[], None],
     ) -> None:
         self.log = log = DeferredLog()
         self.heartbeat = Heartbeat(settings, store, lease, dispatcher)
@@ -44,7 +44,11 @@ class Upkeep:
         def report() -> None:
             self.reporter.report()
             timeouts.abandon_stuck()
-            replace_stuck()
+            add_threads()
+
+        def tidy() -> float | None:
+            lease.results = files.identity()  # The folder may have been emptied, and its marker with it.
+            return self._janitor.tidy()
 
         scheduler = Scheduler(settings, store, registry, log, is_stopping=lambda: lease.leaving)
         self.scheduler = Loop("scheduler", 1, scheduler.step, log)
@@ -54,7 +58,7 @@ class Upkeep:
             Loop("timeouts", 0.1, timeouts.stop_overdue, log),
             Loop("reporter", 0.2, report, log),
             Loop("heartbeat", min(0.5, settings.lease / 8), self.heartbeat.step, log),
-            Loop("janitor", min(60, settings.retention / 4), self._janitor.tidy, log),
+            Loop("janitor", min(60, settings.retention / 4), tidy, log),
             self._sweeper,
             self.scheduler,
         ]

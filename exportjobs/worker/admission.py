@@ -50,15 +50,21 @@ def queue_length(tx: Transaction, job: NewJob, settings: Settings, lease: Lease,
     if (waiting := enqueue.waiting(tx) + unseen) < settings.queue_size:
         return waiting
     # A refusal rests on the rows themselves, since the counter is wrong for a while if they were changed by hand.
-    waiting, here, in_lane, of_owner = enqueue.census(
-        tx, lease.id if threads else "", job, settings.queue_size + threads
-    )
+    return counted_length(tx, settings, lease, threads, job.lane, job.owner) + unseen
+
+
+def counted_length(
+    reader: Reader, settings: Settings, lease: Lease, threads: int, lane: str | None = None, owner: str | None = None
+) -> int:
+    """The queue's length by its rows, for a job of that lane and owner. It stops counting once the queue is full."""
+    worker, most = lease.id if threads else "", settings.queue_size + threads
+    waiting, here, in_lane, of_owner = enqueue.census(reader, worker, lane, owner, most)
     idle = threads - here
-    if job.lane in settings.lanes:
-        idle = min(idle, settings.lanes[job.lane] - in_lane)
-    if job.owner and settings.owner_workers:
+    if lane and lane in settings.lanes:
+        idle = min(idle, settings.lanes[lane] - in_lane)
+    if owner and settings.owner_workers:
         idle = min(idle, settings.owner_workers - of_owner)
-    return waiting + unseen - max(idle, 0)
+    return waiting - max(idle, 0)
 
 
 def check_owner(tx: Transaction, job: NewJob, limit: int) -> None:

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+import time
+from functools import lru_cache, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +20,8 @@ from exportjobs.worker.lease import Lease
 from exportjobs.worker.policy import Outcome, Risk
 from exportjobs.worker.tickets import Ticket, TicketQueue
 
+GUEST_AFTER = 1.0  # seconds
+
 log = logging.getLogger("exportjobs")
 
 
@@ -28,6 +32,7 @@ class _Turn(Struct):
     ended: Attempt | None
     outcome: Outcome | None
     has_ticket: bool
+    claimer: Claimer | None = None  # the guest thread's own
 
 
 class Dispatcher:
@@ -40,10 +45,17 @@ class Dispatcher:
         self._claims: dict[int, JobRow] = {}  # each thread's latest claim, from before it commits
         self._settings, self._store = settings, store
         self._lease, self._tickets = lease, tickets
-        self._claimer = Claimer(settings, registry.runnable, self._safe_to_start)
+        self._claimer = Claimer(settings, registry, self._safe_to_start)
+        self._guest_claimer = lru_cache(1)(partial(Claimer, settings, registry, self._safe_to_start))
+        self.guest: threading.Thread | None = None  # the extra thread that runs while one owner has all the others
 
     def running(self) -> list[Attempt]:
         return list(self.attempts.values())
+
+    def on_workers(self) -> list[Attempt]:
+        """The running attempts, apart from the guest thread's."""
+        guest = self.guest and self.guest.ident
+        return [attempt for thread, attempt in self.attempts.copy().items() if thread != guest]
 
     def owns_claim(self, job: JobRow) -> bool:
         """Whether a thread of this process is running that job, or is about to."""
@@ -52,10 +64,24 @@ class Dispatcher:
 
     def look_for_work(self) -> None:
         """Offer a ticket if a thread is idle and the store has a job that it could take."""
-        if len(self._claims) < self._lease.threads + self._lease.stuck and self._claimer.sees_work(self._store):
+        busy = len(self._claims.copy().keys() - {self.guest and self.guest.ident})
+        if busy < self._lease.threads + self._lease.stuck and self._claimer.sees_work(self._store):
             self._tickets.offer()
 
-    def finish_and_claim(self, ended: Attempt | None, ticket: Ticket | None) -> Claim | None:
+    def guest_claimer(self) -> Claimer | None:
+        """If one owner's jobs have held all of several workers for a while, what claims the other owners' jobs.
+
+        An operator who sets `owner_workers` has chosen each owner's share, so there is then no guest.
+        """
+        held, began_before = [each for each in self.on_workers() if not each.replaced], time.monotonic() - GUEST_AFTER
+        owners = {each.job.owner for each in held}
+        if self._settings.owner_workers or len(held) < max(self._settings.workers, 2) or len(owners) > 1:
+            return None
+        return self._guest_claimer(owners.pop()) if all(each.started < began_before for each in held) else None
+
+    def finish_and_claim(
+        self, ended: Attempt | None, ticket: Ticket | None, claimer: Claimer | None = None
+    ) -> Claim | None:
         """Record how an attempt ended, and spend a ticket on a claim. This waits out an outage of the store."""
         thread, outcome = threading.get_ident(), ended.outcome if ended else None
         if ticket:
@@ -64,7 +90,7 @@ class Dispatcher:
             try:
                 if ticket and not self._lease.valid and not self._tickets.closed:
                     self._lease.renew()
-                claim = self._store.write_together(self._write, _Turn(thread, ended, outcome, bool(ticket)))
+                claim = self._store.write_together(self._write, _Turn(thread, ended, outcome, bool(ticket), claimer))
                 break
             except Unavailable:
                 pause = 0.2
@@ -104,8 +130,9 @@ class Dispatcher:
             if turn.ended and turn.outcome:
                 policy.record(tx, turn.ended.job, turn.outcome, self._settings)
         claims = {}
-        if not self._tickets.closed and (free := [turn.thread for turn in turns if turn.has_ticket]):
-            for thread, claim in zip(free, self._claimer.claims(tx, self._lease.id, len(free)), strict=False):
+        for own in dict.fromkeys(turn.claimer for turn in turns if turn.has_ticket and not self._tickets.closed):
+            free = [turn.thread for turn in turns if turn.has_ticket and turn.claimer is own]
+            for thread, claim in zip(free, (own or self._claimer).claims(tx, self._lease.id, len(free)), strict=False):
                 claims[thread], self._claims[thread] = claim, claim.job
         return [claims.get(turn.thread) for turn in turns]
 

@@ -6,6 +6,7 @@ import socket
 import time
 from functools import cached_property
 
+from exportjobs.errors import ConfigError
 from exportjobs.settings import Settings
 from exportjobs.store import Store, Transaction, handlers, workers
 from exportjobs.store.clock import SECOND
@@ -13,11 +14,18 @@ from exportjobs.tasks.registry import Registry
 from exportjobs.worker.lockfile import ProcessLockFiles
 
 _CLOCK_STEP = 1  # seconds by which the store's clock must gain on this machine's to count as having been set
+_OTHER_RESULTS = (
+    "a process on {!r} shares this store but not these results, so neither could serve or erase the other's files."
+    " Give every machine the same setting results: an s3:// bucket, or a folder that they all mount."
+    " If that process has just ended, start again once its lease has passed"
+)
 
 
 class Lease:
     def __init__(self, settings: Settings, store: Store, registry: Registry) -> None:
         self.leaving = False
+        self.results: str | None = None  # the identity of the place where this process keeps files
+        self.refusal: str | None = None  # why it may not join the service
         self.threads, self.stuck = settings.workers, 0
         self.lock_files = ProcessLockFiles(store.database.path)
         self._seconds, self._store, self._registry = settings.lease, store, registry
@@ -71,10 +79,15 @@ class Lease:
         return all(each.leaving or not each.threads or each.id in dead for each in workers.live(self._store))
 
     def _renew(self, tx: Transaction, to_announce: list[handlers.Key]) -> int:
+        if self._renewed_at is None and self.results:
+            other = workers.host_with_other_results(tx, self.results)
+            self.refusal = None if other is None else _OTHER_RESULTS.format(other)
+            if self.refusal:
+                raise ConfigError(self.refusal)
         self.lock_files.hold(self.id)
         host, pid = socket.gethostname(), os.getpid()
         me = workers.Worker(self.id, host, pid, self.threads, self.stuck, int(self.leaving), self._started)
-        workers.renew(tx, me, self._registry.code(), int(self._seconds * SECOND))
+        workers.renew(tx, me, self._registry.code(), int(self._seconds * SECOND), self.results)
         if to_announce:
             handlers.announce(tx, to_announce)
         return tx.now

@@ -45,7 +45,7 @@ class Subject:
         """A worker's commit: it claims a job and records an end."""
 
         def change(tx):
-            job = next(Claimer(self.jobs.settings, self.jobs.registry.runnable).claims(tx, "worker")).job
+            job = next(Claimer(self.jobs.settings, self.jobs.registry).claims(tx, "worker")).job
             policy.record(tx, job, policy.Outcome(policy.Cause.RETURNED), self.jobs.settings)
             return job
 

@@ -111,7 +111,7 @@ def test_all_that_version_1_stored_is_there_and_its_process_can_do_no_harm(old, 
         assert (content(jobs, made["queued"]), content(jobs, made["queued export"])) == (b"later", b'{"name":"ann"}\n')
         _, (_, headers, body) = receiver.next(), receiver.next()
         assert Webhook(facts["secret"]).verify(body, headers)["data"]["id"] == made["owing"]["id"]
-    assert len(list((tmp_path / "results").iterdir())) == 5
+    assert len(list((tmp_path / "results").glob("[!.]*"))) == 5
 
     # This process has the default retention of a week, and 1.0.0 had thirty days.
     move_clock(29 * 86400, jobs)

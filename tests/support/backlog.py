@@ -8,7 +8,8 @@ from exportjobs.store import counters
 from exportjobs.store.clock import DAY
 from exportjobs.store.rows import stamp_of
 
-_COPIED = "created, task, attempts, status, kind, lane, due, run_at, attempt, started, finished, expires, result"
+_COPIED = """
+    created, task, attempts, status, kind, params, lane, due, run_at, attempt, started, finished, expires, result"""
 _COPIES = """
     WITH RECURSIVE stamps (n) AS (SELECT CAST({first} AS BIGINT) UNION ALL SELECT n + 1 FROM stamps WHERE n < {last})
     INSERT INTO exportjobs_{table} ({columns}) SELECT 'job_' || {hex} || '000000000000000000', {values}

@@ -12,6 +12,7 @@ import pytest
 from werkzeug.test import Client
 
 from exportjobs import Bundle, Caller, JobError, RowsDataset, SqlDataset, create_app, hosts
+from exportjobs.web import preview_readers
 from exportjobs.web.routes import previews
 from tests.support.databases import Database
 from tests.support.processes import eventually
@@ -39,7 +40,7 @@ def ask(jobs, monkeypatch):
         return Client(app).post("/v1/previews", json={"dataset": dataset, **fields}, environ_overrides=environ)
 
     yield ask
-    eventually(lambda: not previews._readers)
+    eventually(lambda: not preview_readers._readers)
 
 
 @pytest.fixture
@@ -123,8 +124,12 @@ def test_a_failure_says_what_the_job_would(ask, jobs, shop, tmp_path):
 def test_code_that_ignores_its_cancel_frees_the_request_and_cannot_pile_up(ask, stuck, monkeypatch):
     monkeypatch.setattr(previews, "TIMEOUT", 0.01)
     statuses = [ask("stuck", owner).status_code for owner in ("a", "a", "a", "b", "c", "d")]
-    assert statuses == [504, 504, 503, 504, 504, 503]
-    eventually(lambda: len(stuck) == 4 and all(ctx.canceled.is_set() for ctx in stuck))
+    assert statuses == [504, 504, 503, 504, 504, 504]
+    eventually(lambda: len(stuck) == 5 and all(ctx.canceled.is_set() for ctx in stuck))
+    monkeypatch.setattr(preview_readers, "REST", 0)
+    assert [ask("stuck", "a").status_code for _ in range(7)] == [504] * 6 + [503]
+    monkeypatch.setattr(previews, "TIMEOUT", 60)
+    assert ask("quick", "a").status_code == 200
 
 
 def test_previews_leave_half_of_the_threads(ask, jobs):
@@ -170,7 +175,7 @@ def test_a_query_gives_the_owners_rows_and_a_slow_one_is_canceled(ask, jobs, kin
         assert ask("bound").status_code >= 400
         monkeypatch.setattr(previews, "TIMEOUT", 0.2)
         assert ask("slow").json["code"] == "preview_timeout"
-        eventually(lambda: not previews._readers and not db.other_sessions())
+        eventually(lambda: not preview_readers._readers and not db.other_sessions())
 
 
 def test_it_is_refused_while_jobs_or_previews_fill_its_lane(manager, monkeypatch):

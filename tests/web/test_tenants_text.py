@@ -117,4 +117,4 @@ def test_as_a_file_name_it_is_one_name_in_one_header(service, text):
     header = reply.headers["Content-Disposition"]
     assert (reply.data, header.isascii(), header.isprintable(), header.count('"')) == (b"hello", True, True, 2)
     assert not set("/\\\r\n\0") & set(job["file"]["name"] + unquote(header)) and job["file"]["name"].strip(".")
-    assert all("job_" in path.name for path in service.jobs.files.results.path.iterdir())
+    assert all("job_" in path.name for path in service.jobs.files.results.path.glob("[!.]*"))

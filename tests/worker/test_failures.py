@@ -62,7 +62,7 @@ def test_progress_falls_at_a_retry_only_if_it_starts_again_and_no_old_file_stays
         return eventually(lambda: (job := jobs.get(ctx.job_id)).rows_done and job.progress_percent)
 
     assert outcome(jobs, second_time).value == percent
-    eventually(lambda: [path.read_bytes() for path in jobs.files.results.path.iterdir()] == [b"attempt 2"])
+    eventually(lambda: [path.read_bytes() for path in jobs.files.results.path.glob("[!.]*")] == [b"attempt 2"])
 
 
 class Unprintable(JobError):
@@ -109,7 +109,7 @@ def test_once_a_cancel_is_recorded_every_way_out_is_canceled_and_leaves_no_file(
 
     job = outcome(jobs, cancels_itself, retry_on=ZeroDivisionError)
     assert (job.status, job.attempt, job.file) == ("canceled", 1, None)
-    eventually(lambda: not list(jobs.files.results.path.iterdir()))
+    eventually(lambda: not list(jobs.files.results.path.glob("[!.]*")))
 
 
 def interrupt(jobs, job):

@@ -85,7 +85,7 @@ def small_disk(tmp_path, monkeypatch):
     """The results folder seems to be on a disk of 11 MB."""
 
     def usage(path):
-        used = sum(file.stat().st_size for file in (tmp_path / "results").glob("*"))
+        used = sum(file.stat().st_size for file in (tmp_path / "results").glob("[!.]*"))
         return SimpleNamespace(used=used + MB, free=10 * MB - used)
 
     monkeypatch.setattr("exportjobs.results.files.shutil", SimpleNamespace(disk_usage=usage, rmtree=shutil.rmtree))
@@ -120,9 +120,19 @@ def test_an_owner_who_fills_the_disk_gets_a_429_while_others_have_room_and_an_ad
 
     monkeypatch.setenv("EXPORTJOBS_RESULTS", str(tmp_path / "results"))
     assert "3 jobs" in CliRunner().invoke(main, ["jobs", "erase", "--owner", "greedy", "--store", store_url]).output
-    assert len(list((tmp_path / "results").iterdir())) == 1 and jobs.get(made[1].id).file_erased
+    assert len(list((tmp_path / "results").glob("[!.]*"))) == 1 and jobs.get(made[1].id).file_erased
     with pytest.raises(FileGone):
         jobs.open(made[1].id)
+
+
+def test_jobs_with_no_owner_share_the_disk_as_one_owner(manager, small_disk):
+    jobs = manager(workers=1, min_free_mb=0)
+    with jobs:
+        with pytest.raises(OwnerLimit):
+            for _ in range(10):
+                jobs.wait(jobs.submit("write", {"text": "x" * MB}).id, 30)
+        assert jobs.wait(jobs.submit("write", owner="modest").id, 30).status == "succeeded"
+        assert jobs.files.troubles() == []
 
 
 def test_the_step_after_a_restore_ends_every_earlier_key_and_link_and_keeps_the_files(jobs, store_url):

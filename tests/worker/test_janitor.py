@@ -19,7 +19,7 @@ def test_old_jobs_go_with_their_keys_and_files_and_unfinished_ones_stay(manager)
     with manager(retention=0.2, shutdown_deadline=0) as jobs:
         unfinished, old = jobs.submit("sleep"), jobs.submit("write", idempotency_key="k")
         eventually(lambda: [job.id for job in jobs.list()] == [unfinished.id])
-        eventually(lambda: not list(jobs.files.results.path.iterdir()))
+        eventually(lambda: not list(jobs.files.results.path.glob("[!.]*")))
         with pytest.raises(JobNotFound):
             jobs.open(old.id)
         assert not jobs.submit("echo", idempotency_key="k").replayed
@@ -156,7 +156,7 @@ def test_a_process_with_a_shorter_retention_keeps_to_the_stored_expiry(manager):
 
 def test_a_file_that_has_gone_from_the_disk_is_gone_and_not_an_error(jobs):
     job = jobs.wait(jobs.submit("write").id)
-    next(jobs.files.results.path.iterdir()).unlink()
+    next(jobs.files.results.path.glob("[!.]*")).unlink()
     with pytest.raises(FileGone):
         jobs.open(job.id)
 

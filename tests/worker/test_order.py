@@ -2,15 +2,17 @@
 
 import collections
 import contextlib
+import itertools
 import queue
 import threading
 import time
 
 import pytest
 
-from exportjobs import ConfigError, InvalidRequest, Manager, QueueFull
+from exportjobs import ConfigError, InvalidRequest, Manager, QueueFull, SqlDataset
 from exportjobs.store import claim, counters, rows
-from exportjobs.worker.tickets import TicketQueue
+from exportjobs.worker import dispatcher
+from exportjobs.worker.tickets import READY, TicketQueue
 from tests.support import tasks
 from tests.support.processes import eventually
 
@@ -111,7 +113,7 @@ def test_an_owner_at_owner_workers_waits_and_others_pass(manager):
         made = [jobs.submit("sleep", owner=owner) for owner in ("ann", "ann", None, None)]
         assert jobs.wait(jobs.submit("echo", owner="bob").id, 30).status == "succeeded"
         eventually(lambda: [jobs.get(job.id).status for job in made] == ["running", "queued", "running", "running"])
-        assert "its owner has as many jobs running" in jobs.get(made[1].id).waiting_for
+        eventually(lambda: "its owner has as many jobs running" in jobs.get(made[1].id).waiting_for)
 
 
 @pytest.mark.parametrize("limit", [{"lanes": {"heavy": 2}}, {"lanes": {"heavy": 99}, "owner_workers": 2}])
@@ -186,6 +188,73 @@ def test_the_queues_own_bound_is_what_refuses_a_job(manager):
     assert isinstance(refusal.value.__context__, queue.Full)
     jobs._queue.maxsize = 2
     assert jobs.submit("echo").status == "queued"
+
+
+def test_qsize_and_full_agree_with_put_nowait_and_with_a_submit(manager):
+    jobs, other = manager(queue_size=2), manager(queue_size=2)
+    tickets = jobs._queue
+    for waiting in (0, 1):
+        tickets.put_nowait(READY)
+        assert (tickets.qsize(), tickets.empty(), tickets.full()) == (waiting, not waiting, False)
+        last = other.submit("echo")
+    assert (tickets.qsize(), tickets.full()) == (2, True)
+    with pytest.raises(queue.Full):
+        tickets.put_nowait(READY)
+    with pytest.raises(QueueFull):
+        jobs.submit("echo")
+    other.cancel(last.id)
+    assert (tickets.full(), jobs.submit("echo").status) == (False, "queued")
+
+
+def test_jobs_with_no_owner_start_however_many_owners_are_at_owner_workers(manager):
+    jobs = manager(owner_workers=1)
+    for owner in [*range(20), *range(20), *[None] * 5]:
+        jobs.submit("echo", owner=owner)
+    assert collections.Counter(job.owner for job in claim_together(jobs, 40)).most_common(2)[0] == ("", 5)
+
+
+@pytest.mark.parametrize("greedy", ["ann", None])
+def test_one_owner_uses_every_worker_and_yet_another_owners_jobs_start(manager, monkeypatch, greedy):
+    monkeypatch.setattr(dispatcher, "GUEST_AFTER", 0)
+    with manager(workers=2, shutdown_deadline=0) as jobs:
+        long = [jobs.submit("sleep", owner=greedy, priority=5) for _ in range(4)]
+        eventually(lambda: len(jobs.list(status="running")) == 2)
+        for job in [jobs.submit("echo", owner=owner) for owner in ("bob", "cy", "bob")]:
+            assert jobs.wait(job.id, 30).status == "succeeded"
+        assert [jobs.get(job.id).status for job in long] == ["running", "running", "queued", "queued"]
+        guest = jobs.submit("sleep", owner="bob")
+        eventually(lambda: jobs.get(guest.id).status == "running")
+        for job in long:
+            jobs.cancel(job.id)
+        later = [manager().submit("sleep", owner=greedy) for _ in range(2)]
+        eventually(lambda: all(jobs.get(job.id).status == "running" for job in later))
+    assert jobs.get(guest.id).status == "queued"
+
+
+@pytest.mark.parametrize("settings", [{"workers": 1}, {"workers": 2, "owner_workers": 2}])
+def test_there_is_no_guest_thread_with_one_worker_or_a_chosen_share(manager, monkeypatch, settings):
+    monkeypatch.setattr(dispatcher, "GUEST_AFTER", 0)
+    with manager(shutdown_deadline=0, **settings) as jobs:
+        for _ in range(2):
+            jobs.submit("sleep", owner="ann")
+        eventually(lambda: len(jobs._dispatcher.running()) == settings["workers"])
+        assert jobs._dispatcher.guest_claimer() is None
+
+
+def test_any_number_of_sets_of_param_names_make_few_kinds_and_other_code_still_takes_what_it_can(manager):
+    def deploy(names):
+        jobs, query = manager(), f"select :{', :'.join(names)}"
+        jobs.register(
+            SqlDataset("report", source="sqlite:///shop.db", query=query, params=dict.fromkeys(names, (int, 0)))
+        )
+        return jobs
+
+    new, old = deploy("abcde"), deploy("abcd")
+    sets = [names for size in range(6) for names in itertools.combinations("abcde", size)]
+    made = {new.submit("report", {"params": dict.fromkeys(names, 1)}).id: names for names in sets}
+    assert len(claim.waiting_kinds(new.store)) == 1
+    assert {made[job.id] for job in claim_together(old, 40)} == {names for names in sets if "e" not in names}
+    assert len(claim_together(new, 40)) == 16
 
 
 def test_a_bad_lane_or_priority_is_named(tmp_path, monkeypatch):

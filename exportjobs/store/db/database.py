@@ -80,6 +80,10 @@ class Database(ABC):
         """Several such names. Two connections that share any of them have reached the same database."""
         return (self.identity(run),)
 
+    def is_deadlock(self, error: BaseException | None) -> bool:
+        """Whether the database rolled a transaction back so that another could go on."""
+        return False
+
     def now(self, run: Callable[[str], ResultSet]) -> int:
         """The time by the database's clock, which every process shares."""
         return int(run(f"SELECT {self.clock}")[0][0])

@@ -91,6 +91,9 @@ class Postgres(Database):
         self._next_try = time.monotonic() + _REST if outage == _SILENT else None
         return outage
 
+    def is_deadlock(self, error: BaseException | None) -> bool:
+        return isinstance(error, psycopg.errors.DeadlockDetected)
+
     def begin_migration(self, connection: Connection) -> None:
         assert isinstance(connection, PgConnection)
         connection.send(self.begin)

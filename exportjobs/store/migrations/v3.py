@@ -17,10 +17,14 @@ COLUMNS = """
     ALTER TABLE exportjobs_jobs ADD COLUMN erased_by TEXT;
     -- JSON: the follow-ups that it will owe when it ends, apart from its webhook.
     ALTER TABLE exportjobs_jobs ADD COLUMN planned TEXT;
+    -- JSON: the names of the params that it uses, if its `kind` may name others too.
+    ALTER TABLE exportjobs_jobs ADD COLUMN params TEXT;
     -- A secret that only the job's attempts may read, in base64. The statement that ends the job erases it.
     ALTER TABLE exportjobs_jobs ADD COLUMN sealed TEXT CHECK (sealed IS NULL OR finished IS NULL);
 
     ALTER TABLE exportjobs_workers RENAME COLUMN store TO store_identity;
+    -- The identity of the place where it keeps files.
+    ALTER TABLE exportjobs_workers ADD COLUMN results TEXT;
 
     ALTER TABLE exportjobs_schedules RENAME TO exportjobs_old_schedules;
 """

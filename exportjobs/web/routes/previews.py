@@ -22,19 +22,16 @@ from exportjobs.manager import Manager
 from exportjobs.store.claim import running_by
 from exportjobs.tasks.context import Context
 from exportjobs.web.call import Call
+from exportjobs.web.preview_readers import Reader, busy
 from exportjobs.web.replies import Reply
 from exportjobs.web.routes.submits import read_export
 from exportjobs.web.slots import slot_count, wait_slot
 
 TIMEOUT = 5.0
 ONE_THREAD_TIMEOUT = 2.0
-MAX_READERS = 4  # previews that one process may read at once
-MAX_OWNER_READERS = 2
 
 log = logging.getLogger("exportjobs")
 
-_readers: dict[threading.Thread, tuple[str | None, str | None]] = {}  # each with its owner and its lane
-_starting = threading.Lock()
 _rested_at = 0.0  # A one-thread server rests after a preview for as long as it took. This is when the rest ends.
 
 
@@ -68,8 +65,10 @@ def preview_export(call: Call) -> Reply:
     importlib.import_module("polars")  # The first import is slow, and should not use up the preview's time.
     ctx = _PreviewContext(f"preview_{secrets.token_hex(16)}", caller.owner, context, threading.Event())
     with _time_allowed(call) as seconds:
-        tables = _start_reader(call.jobs, dataset, ctx, request)
+        reader = Reader(dataset.name, caller.owner, dataset.lane)
+        tables = _start_reader(reader, call.jobs, dataset, ctx, request)
         if not wait([tables], seconds).done:
+            reader.give_up()
             ctx.stop()
             raise PreviewTimeout(f"the first rows did not come within {seconds:g} seconds; the export may still work")
     if error := tables.exception():
@@ -84,20 +83,21 @@ def _time_allowed(call: Call) -> Iterator[float]:
     if slot_count(call):
         with wait_slot(call) as granted:
             if not granted:
-                raise _busy()
+                raise busy()
             yield min(TIMEOUT, hosts.current().longest_wait)
         return
     started = time.monotonic()
     if _rested_at - started > ONE_THREAD_TIMEOUT / 2:  # A few quick previews may follow each other at once.
-        raise _busy()
+        raise busy()
     try:
         yield ONE_THREAD_TIMEOUT
     finally:
         _rested_at = max(_rested_at, started) + 2 * (time.monotonic() - started)
 
 
-def _start_reader(jobs: Manager, dataset: Dataset, ctx: Context, request: dict[str, Any]) -> Future[list[Table]]:
-    """A reader that ignores its stop counts against the limits until it ends, so such threads cannot pile up."""
+def _start_reader(
+    reader: Reader, jobs: Manager, dataset: Dataset, ctx: Context, request: dict[str, Any]
+) -> Future[list[Table]]:
     tables: Future[list[Table]] = Future()
 
     def read() -> None:
@@ -106,32 +106,21 @@ def _start_reader(jobs: Manager, dataset: Dataset, ctx: Context, request: dict[s
                 with jobs.registry.surround(ctx):
                     result = first_rows(dataset, ctx, request)
             finally:
-                with _starting:
-                    del _readers[thread]
+                reader.leave()
             tables.set_result(result)
         except BaseException as error:
             if not ctx.canceled.is_set() and not isinstance(error, InvalidRequest):
                 log.warning("a preview of %r failed", dataset.name, exc_info=error)
             tables.set_exception(error)
 
-    thread = threading.Thread(target=read, name="exportjobs-preview", daemon=True)
     lane = dataset.lane
-    room_in_lane = jobs.settings.lanes[lane] - running_by(jobs.store, "lane").get(lane, 0) if lane else math.inf
-    with _starting:
-        owners, lanes = [each[0] for each in _readers.values()], [each[1] for each in _readers.values()]
-        if len(_readers) >= MAX_READERS or owners.count(ctx.owner) >= MAX_OWNER_READERS:
-            raise _busy()
-        if lanes.count(lane) >= room_in_lane:
-            raise Unavailable(
-                f"the lane {lane!r} is full, so there is no preview just now; an export would wait its turn"
-            )
-        thread.start()
-        _readers[thread] = ctx.owner, lane
+    reader.take_place(jobs.settings.lanes[lane] - running_by(jobs.store, "lane").get(lane, 0) if lane else math.inf)
+    try:
+        threading.Thread(target=read, name="exportjobs-preview", daemon=True).start()
+    except RuntimeError:
+        reader.leave()
+        raise
     return tables
-
-
-def _busy() -> Unavailable:
-    return Unavailable("the service is too busy for a preview just now")
 
 
 def _for_caller(error: BaseException, admin: bool) -> ExportJobsError:
