@@ -16,7 +16,7 @@ from tests.support.tenants import Tenants, token_of
 # Written out here and not read from the table, so that opening a route takes a change to a test.
 PUBLIC = {"GET /", "GET /console/<name>", "GET /healthz", "GET /readyz", "GET /openapi.json", "GET /v1/me"}
 JOB_PAGE = "GET /console/jobs/<job_id>"  # It is public and repeats the id in its address, so it has a test of its own.
-ADMINS_ONLY = {"GET /metrics", "GET /v1/service"}
+ADMINS_ONLY = {"GET /metrics", "GET /v1/service", RUN_AGAIN := "POST /v1/jobs/<job_id>/follow-ups/retry"}
 ERASE = "DELETE /v1/jobs/<job_id>/file"  # An admin may do this too, which would change the shared jobs.
 ADMINS_TOO = {"GET /v1/jobs/<job_id>", "DELETE /v1/jobs/<job_id>", "GET /v1/jobs/<job_id>/events"}
 LINKS = {"GET /v1/jobs/<job_id>/file", SIGNED := "GET /v1/jobs/<job_id>/file/<token>/<name>"}
@@ -104,7 +104,7 @@ def test_to_another_owner_a_job_is_the_same_as_none(world, route):
     for job_id in world.ids if "<job_id>" in route else ():
         reply = attempt(world, globex, route, job_id)
         assert (reply.status_code, reply.data, reply.headers) == (
-            403 if route == SIGNED else 404,
+            403 if route in (SIGNED, RUN_AGAIN) else 404,
             none.data,
             none.headers,
         )
@@ -128,7 +128,8 @@ def test_an_admin_may_read_and_cancel_anothers_job_but_gets_no_link_file_or_retr
     admin, (method, path) = world.service.as_("root", admin=True), route.split()
     for job_id in world.ids[:2]:
         reply = admin(method, path.replace("<job_id>", job_id).replace("<name>", "orders.csv"))
-        assert reply.status_code in ((200, 202) if route in ADMINS_TOO else (403,) if route == SIGNED else (404,))
+        refusal = {SIGNED: 403, RUN_AGAIN: 409}.get(route, 404)  # These jobs have no follow-ups.
+        assert reply.status_code in ((200, 202) if route in ADMINS_TOO else (refusal,))
         assert "/file/" not in reply.text
 
 
