@@ -208,6 +208,11 @@ def test_the_full_request_is_heeded(text, app):
     assert read("csv", file, "gzip") == [["id;total"], ["2;100.50"]]
 
 
+@example("filters.md", '"order_by"')
+def test_the_request_is_filtered_and_sorted(text, app):
+    assert ids("csv", export_through(Browser(app), "", json.loads(text))) == [1, 2]
+
+
 @example("formats.md", '"compression"')
 def test_the_request_with_options_is_heeded(text, app):
     file = export_through(Browser(app), "", json.loads(text))

@@ -19,7 +19,7 @@ from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use
 TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
 NUMBER_TYPE = r"((un)?signed|(tiny|small|big)?int(eger|[248])?|decimal|numeric|real|double|float[48]?)\b[^[]*"
 # These read their arguments as text and as nothing else, and do not return them.
-TEXT_READERS = {"find_in_set", "instr", "locate", "strpos", "strcmp", "starts_with", "length", "char_length"}
+TEXT_READERS = {"find_in_set", "instr", "locate", "strpos", "starts_with", "length", "char_length"}
 TEXT_READERS |= {"md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote", "json_contains", "json_overlaps"}
 COMPARING = SIGNS | {"in", "between", "case"}
 AGGREGATES = {"count", "sum", "avg", "min", "max"}
@@ -189,7 +189,7 @@ class _Check:
         reach = self._reach
         holds = {each.column.holds for each in reach.meetings if not (each.use and _is_read_as_text(each.use))}
         words = [query.words[at] for at in reach.places if at not in use.span]
-        is_simple = reach.is_local and self._calls() <= CARRIERS | AGGREGATES | TEXT_READERS | {"nullif"}
+        is_simple = reach.is_local and self._calls() <= CARRIERS | AGGREGATES | TEXT_READERS | {"nullif", "strcmp"}
         if is_simple and is_integer and holds == {Holds.EXACT_NUMBER} and not _is_read_as_text(use):
             return int(self._owners[0])
         if not is_misread:

@@ -103,7 +103,7 @@ def test_an_owner_is_found_in_text_and_json(db, owner):
         "a = :owner",
         "json_extract(doc, '$.tenant') = :owner",
         "lower(a) = lower(:owner) and id <> 2",
-        "find_in_set(:owner, a)",
+        "find_in_set(:owner, cast(a as binary))",
         "concat(a, '/x') like concat(:owner, '/%')",
         "md5(a) = md5(:owner)",
         "a between cast(:owner as char) and cast(:owner as char)",
@@ -157,6 +157,12 @@ def test_an_owner_that_is_no_number_never_gets_a_numbered_tenants_rows(db, key, 
             assert first_column(tenants, owner) == [], owner
         except JobError as error:
             assert error.code == "invalid_request"
+
+
+@pytest.mark.parametrize("owner", ["7", str(BIG)])
+def test_an_index_that_ignores_spaces_does_not_let_a_padded_number_in(db, owner):
+    db.create("t", "id int, a varchar(30) collate utf8mb4_bin, key (a)", enumerate([owner, f"{owner} ", *"abcdefgh"]))
+    assert ids_or_error(db, "a = :owner", owner) == [0]
 
 
 @pytest.mark.parametrize("type", ["varchar(9)", "char(9) charset latin1", "varbinary(9)", "enum('acme', 'zeta')"])

@@ -63,13 +63,14 @@ class MysqlRules(Rules):
         return [_column(*row.values()) for row in rows]
 
     def is_one_of(self, other: str, owners: Sequence[str]) -> str:
-        """The last test is on text, so no number can be misread in it. A number must have its plain spelling."""
+        """An owner that is no plain whole number is also tested as text, so that no number is taken for it."""
         small = [owner for owner in owners if not self.misreads(owner)]
         large = [owner for owner in owners if self.misreads(owner) and Owner.is_integer(owner)]
         texts = [owner for owner in owners if not Owner.is_integer(owner)]
-        options = [self._among(other, small)] if small else []
+        options = [self._among_numbers(other, small)] if small else []
         if large:
-            options.append(f"{self._among(other, large)} AND CAST({other} AS DECIMAL(65)) IN ({', '.join(large)})")
+            as_decimal = f"CAST({other} AS DECIMAL(65)) IN ({', '.join(large)})"
+            options.append(f"{self._among_numbers(other, large)} AND {as_decimal}")
         if texts:
             exact = [self._bind(Value(owner, Owner)) for owner in texts]
             spellings = [*exact, *(f"JSON_QUOTE({each})" for each in exact), *map(self._quote, _as_uuids(texts))]
@@ -82,8 +83,17 @@ class MysqlRules(Rules):
     def misreads(self, owner: str) -> bool:
         return not (Owner.is_integer(owner) and abs(int(owner)) < EXACT_IN_A_DOUBLE)
 
+    def _among_numbers(self, other: str, owners: Sequence[str]) -> str:
+        """MySQL may trust an index that ignores spaces at the end, and drop the exact test of a bare column."""
+        as_json = self._exact([f'"{owner}"' for owner in owners])
+        again = f"COALESCE({other}) IN ({self._exact(owners)}) OR CONCAT({other}) IN ({as_json})"
+        return f"{self._among(other, owners)} AND ({again})"
+
+    def _exact(self, owners: Sequence[str]) -> str:
+        return ", ".join(self._bind(Value(owner, Owner)) for owner in owners)
+
     def _among(self, other: str, owners: Sequence[str]) -> str:
-        exact = f"{other} IN ({', '.join(self._bind(Value(owner, Owner)) for owner in owners)})"
+        exact = f"{other} IN ({self._exact(owners)})"
         return f"{exact} AND {other} IN ({', '.join(map(self._quote, owners))})" if self.by_index else exact
 
 
