@@ -18,7 +18,7 @@ from exportjobs.exports.model.filters import MAX_SEARCH, TESTS, Filter, Search, 
 from exportjobs.exports.model.options import Options
 from exportjobs.tasks.params import MAX_LIST, convert, is_plain_text
 
-MOST_ROWS = 2**63 - 1  # as many as any database's LIMIT takes
+MOST_ROWS = 2**63 - 1  # Every database takes a LIMIT of up to this.
 MOST_PART_MB = 100_000
 MAX_COLUMNS = 4096
 MAX_FILTERS = 100

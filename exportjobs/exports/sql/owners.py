@@ -149,7 +149,7 @@ class _Check:
         if "like" in words and has_case and not use.carriers & {"lower", "upper"} and rules.like_ignores_case:
             cure = f"write GLOB in place of LIKE, as in path GLOB {self._name} || '/*'"
             raise self._refusal("ignore the letter case of {}", cure)
-        if use.taker in MATCHERS and query.term(use.span).start == use.span.start:  # It is the text that is searched.
+        if use.taker in MATCHERS and query.term(use.span).start == use.span.start:  # The owner is no pattern here.
             return None
         patterns = [pattern for word in words if (pattern := _wildcards_of(word))]
         patterns += [_escape_of(query.typed[at]) for at in places if query.word(at - 1) == "escape"]

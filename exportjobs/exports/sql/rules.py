@@ -12,7 +12,7 @@ from exportjobs.exports.sql.reach import Holds, TableColumn
 class Rules(ABC):
     """How one connection's database compares values. `other` is always the SQL of an expression."""
 
-    text_cast: ClassVar[str] = "cast({} as text)"  # Messages show these four as cures.
+    text_cast: ClassVar[str] = "cast({} as text)"  # Refusals show this and the next three as spellings that work.
     number_cast: ClassVar[str] = "cast({} as bigint)"
     exact_column: ClassVar[str]
     prefix_test: ClassVar[str]

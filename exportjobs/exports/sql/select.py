@@ -49,18 +49,18 @@ class Pages(NamedTuple):
 @dataclass(frozen=True)
 class Select:
     relation: Relation
-    available: tuple[SourceColumn, ...]  # all of the relation's, in its order
-    columns: tuple[SourceColumn, ...]  # those to read
+    available: tuple[SourceColumn, ...]  # All of the relation's columns, in its order.
+    columns: tuple[SourceColumn, ...]  # The columns to read.
     where: tuple[Condition | AnyOf, ...] = ()
-    order: tuple[tuple[SourceColumn, bool], ...] = ()  # true for descending
-    limit: int | None = None  # 0 reads no rows
+    order: tuple[tuple[SourceColumn, bool], ...] = ()  # Each column, and whether it descends.
+    limit: int | None = None  # With 0, no rows are read.
     offset: int | None = None
-    is_one_block: bool = False  # a hint that the rows are a range of a key, sized to fill about one block
+    is_one_block: bool = False  # A hint that the rows are a range of a key, sized to fill about one block.
     for_csv: bool = False  # The answer of `can_pass_through`.
     csv_timezone: str = "UTC"  # With `for_csv`, the zone in which the file has its times.
     native_times: bool = False  # A hint that timestamps will be computed with, and not written as they come.
     pages: Pages | None = None
-    timezone: str | None = None  # of the timestamps that are stored with none, if it is known
+    timezone: str | None = None  # The zone of the timestamps that are stored with none, if it is known.
     requested_keys: int = 0  # So many of the first keys in `order` are a request's, which every source sorts alike.
 
     @cached_property
@@ -96,7 +96,7 @@ class Sql:
         return bound_query(self.dialect, relation.query, relation.params, self.bind, self.rules)
 
     def select(self, select: Select, expressions: Sequence[str] | None = None) -> str:
-        """The whole statement. `expressions`, built on `column`, take the place of the plain columns."""
+        """Return the whole statement. `expressions`, built on `column`, take the place of the plain columns."""
         prefix, source = self.source(select)
         listed = ", ".join(expressions or [self.column(select, column) for column in select.columns])
         where = " AND ".join(self.tests(select))
@@ -105,7 +105,7 @@ class Sql:
         return f"{prefix}SELECT {listed} FROM {source}{tail}"
 
     def source(self, select: Select) -> tuple[str, str]:
-        """What must stand before SELECT, and what stands after FROM. The rows are named `q`."""
+        """Return what must stand before SELECT, and what stands after FROM. The rows are named `q`."""
         if select.relation.table:
             return "", f"{self.dialect.quote(*select.relation.table)} AS q"
         query = self.subquery(select)
@@ -115,7 +115,7 @@ class Sql:
         return f"WITH exportjobs_rows({names}) AS ({query}) ", "exportjobs_rows AS q"
 
     def subquery(self, select: Select) -> str:
-        """The query, such that it gives the same rows in parentheses as it does alone."""
+        """Return the query in a form that gives the same rows in parentheses as it does alone."""
         return self.relation(select.relation)
 
     def column(self, select: Select, column: SourceColumn) -> str:

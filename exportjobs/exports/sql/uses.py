@@ -1,6 +1,6 @@
-"""The one matcher: what a query does with a `:name` or a column at one place.
+"""The matcher, which finds what a query does with a `:name` or a column at one place.
 
-It knows a few forms for certain. Any other is reported as unknown, and its callers then assume the worst.
+It recognises a few forms for certain. Any other is reported as unknown, and its callers then assume the worst.
 """
 
 from dataclasses import dataclass, replace

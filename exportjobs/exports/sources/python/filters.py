@@ -135,6 +135,6 @@ def _compiled(test: Condition | AnyOf) -> Test:
 
 
 def _comparable(value: Any) -> Any:
-    """The value that the file would hold, unless that is text which compares worse than the value itself."""
+    """Return the value as the file would hold it. A time, duration or UUID stays itself, to be compared as one."""
     written = plain(value)
     return value if type(written) is str and isinstance(value, datetime | timedelta | UUID) else written

@@ -59,7 +59,7 @@ class Filters:
         return self.requested_key(column, timezone) if column.kind is Kind.TIMESTAMP else "@"
 
     def requested_key(self, column: SourceColumn, timezone: str | None) -> str:
-        """The same for a request's `order_by`, which also reads every spelling of a boolean, a date and a time."""
+        """Return the SQL for a request's sort key, which reads every spelling of a boolean, a date and a time."""
         if column.kind in MOMENTS:
             return f"CASE {MOMENTS[column.kind]} ELSE coalesce({self._unusual(column.kind, timezone)}, @) END"
         return BOOLEAN if column.kind is Kind.BOOLEAN else "@"
@@ -119,7 +119,7 @@ class Filters:
             OR {test("@", list(map(_blob, items)))} AND @ >= x'')"""
 
     def _moment(self, column: SourceColumn, operator: str, timezone: str | None) -> str:
-        """Nothing says what another number counts, or whether 01/02 is in January. A blank or a word is no moment."""
+        """Return the SQL that reads a cell as a date or time. It fails on a cell such as 01/02, which is ambiguous."""
         refusal = self._refusing(f"where.{column.name}", f"cannot be used: {NO_MOMENTS}")
         return f"""CASE {MOMENTS[column.kind]} WHEN {HAS_DIGIT}
             THEN coalesce({self._unusual(column.kind, timezone)}, {refusal})
@@ -145,7 +145,7 @@ class Filters:
         return f"substr({moment}, 12)" if kind is Kind.TIME else moment
 
     def _years(self, operator: str, days: list[date]) -> str:
-        """Lets an index pass over the cells that begin with another year, however they go on."""
+        """Return a looser test, by which an index can skip the cells that begin with another year."""
         if operator == "ne" or not days:
             return "1"
         first = 0 if operator in ("lt", "lte") else min(days).year - 1
