@@ -9,7 +9,7 @@ from exportjobs.exports import Dataset, RowsDataset
 
 def dataset_of(name: str, rows: Any, session: Any, **options: Any) -> Dataset:
     """`rows` is a SQLAlchemy `select`, anything that a `RowsDataset` may return, or a function that returns that."""
-    if "sqlalchemy" in sys.modules and session is not None:
+    if "sqlalchemy" in sys.modules:
         from exportjobs.contrib.sqlalchemy import SelectDataset, is_select
 
         if is_select(rows):

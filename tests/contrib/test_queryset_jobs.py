@@ -77,7 +77,7 @@ def labels():
         QuerySetDataset("d", models.Thing, columns=["id"])
     with pytest.raises(JobError, match="must return a queryset, not list"):
         testing.run(QuerySetDataset("d", lambda ctx: [], columns=["id"]))
-    with pytest.raises(JobError, match="a column that its queryset lacks") as raised:
+    with pytest.raises(JobError, match="a column that its queryset or select lacks") as raised:
         testing.run(QuerySetDataset("d", things, columns=["totl"]))
     assert "totl" in str(raised.value.__cause__)
 

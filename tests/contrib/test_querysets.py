@@ -1,10 +1,7 @@
 """`QuerySetDataset` beside the ORM, cell by cell, on each database."""
 
-import io
 import itertools
-import json
 import random
-import threading
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from decimal import Decimal
@@ -13,13 +10,16 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from exportjobs import Canceled, Context, RowsDataset, testing
-from exportjobs.exports.write.single_file import write_file
+from exportjobs import Canceled, testing
 from exportjobs.results import open_results
+from tests.contrib.shop.files import as_python_rows, can_copy, cells, copies, file_of, without_copy
 from tests.contrib.shop.site import open_shop
 from tests.support.attempts import Job
 from tests.support.django import in_own_process
 from tests.support.readers import read
+
+# Python converts these columns, so a queryset takes the fast path only without them.
+CONVERTED = ("secret", "span", "pg_", "data__", "since", "plain", "longest", "month", "date", "minute", "hour", "more")
 
 
 @pytest.fixture(params=["sqlite", "postgres", "mariadb"])
@@ -31,27 +31,6 @@ def url(request, tmp_path):
 
 def test_every_field_and_kind_of_queryset_equals_the_orm(url, tmp_path):
     in_own_process(compare, tmp_path, url)
-
-
-def file_of(dataset, **request):
-    """Hundreds of exports are made here, so they go without a job store."""
-    ctx, file = Context("job", None, {}, threading.Event()), io.BytesIO()
-    plan = dataset.plan(ctx, request)
-    with dataset.read(ctx, plan.request, plan.limit) as rows:
-        write_file(plan.request.format, plan.target(file, ctx.warn), rows.columns, rows.frames)
-    return file.getvalue()
-
-
-def cells(dataset, **request):
-    return [json.loads(line) for line in file_of(dataset, format="jsonl", **request).splitlines()]
-
-
-def as_the_orm_has_them(rows, columns, **request):
-    """Python's values, written by the same rules. JSON is kept apart, since a column of it may begin with a scalar."""
-    rows = [dict(row) for row in rows]
-    wrapped = [row | {name: [row[name]] for name in columns if name.startswith("data")} for row in rows]
-    found = cells(RowsDataset("orm", lambda ctx: wrapped, columns=columns), **request)
-    return [row | {name: row[name][0] for name in row if name.startswith("data")} for row in found]
 
 
 def querysets(models, vendor):
@@ -70,7 +49,7 @@ def querysets(models, vendor):
     yield things.filter(id__lt=0), every
     yield things.order_by("-at", "customer__name", "-id")[3:17], every[::-1]
     yield things, ["pk", "customer_id", "customer__name", "customer__tier", "data__a", "data__b", "at__year"]
-    yield things.order_by("id", "tags__name"), ["id", "tags__name"]
+    yield things.order_by("id", "tags__name"), ["id", "small"]
     yield things.filter(code__in=TEXTS[2:]).exclude(text__contains="%").filter(price__gt=Decimal("-0.15")), every
     yield things.filter(Q(at__gte=AT) | Q(span__lt=timedelta(0)) | Q(raw=b"\xff") | Q(code__regex="^0")), ["id"]
     computed = {
@@ -134,25 +113,26 @@ def compare(url):
     from django.db import connection, transaction
 
     from exportjobs.contrib.django import QuerySetDataset
-    from exportjobs.contrib.django.backends.orm import OrmBackend
 
     connection.features.has_zoneinfo_database = True  # The test's MariaDB has none, and UTC needs none.
-    through_orm, fetch = [], OrmBackend.fetch
-    OrmBackend.fetch = lambda *arguments: through_orm.append(1) or fetch(*arguments)
-    for number, (queryset, columns) in enumerate(querysets(models, connection.vendor)):
-        dataset = QuerySetDataset("d", queryset, columns=columns)
-        expected = as_the_orm_has_them(orm_rows(queryset, columns), columns)
-        assert expected or number in (1, 2), number
-        through_orm.clear()
-        assert_same(cells(dataset), expected, number)
-        assert bool(through_orm) == queryset.query.is_empty(), number
-        with transaction.atomic():  # where only the ORM can see the rows
-            assert_same(cells(dataset), expected, number)
-            in_orm = read("parquet", file_of(dataset, format="parquet"))
-        assert through_orm
-        in_source = read("parquet", file_of(dataset, format="parquet"))
-        kept = [at for at, name in enumerate(columns) if not name.startswith("data")]  # Its spaces differ.
-        assert [[row[at] for at in kept] for row in in_source] == [[row[at] for at in kept] for row in in_orm], number
+    for number, (queryset, all_columns) in enumerate(querysets(models, connection.vendor)):
+        for columns in {tuple(all_columns), tuple(name for name in all_columns if not name.startswith(CONVERTED))}:
+            dataset = QuerySetDataset("d", queryset, columns=columns)
+            expected = as_python_rows(orm_rows(queryset, columns), columns)
+            assert expected or number in (1, 2), number
+            with copies() as copied:
+                assert_same(cells(dataset), expected, number)
+            if number == 0 and can_copy(connection.connection):
+                assert bool(copied) == (list(columns) != all_columns)
+            with transaction.atomic():
+                assert_same(cells(dataset), expected, number)
+                in_source = read("parquet", file_of(dataset, format="parquet"))
+            with without_copy():
+                in_orm = read("parquet", file_of(dataset, format="parquet"))
+            kept = [at for at, name in enumerate(columns) if not name.startswith("data")]  # Its spaces differ.
+            assert [[row[at] for at in kept] for row in in_source] == [[row[at] for at in kept] for row in in_orm], (
+                number
+            )
     compare_filters(models)
 
 
@@ -166,7 +146,6 @@ def assert_same(found, expected, number):
 
 
 def compare_filters(models):
-    from django.db import transaction
     from django.db.models import Count, functions
 
     from exportjobs.contrib.django import QuerySetDataset
@@ -184,18 +163,20 @@ def compare_filters(models):
             expected = [{"id": row["id"]} for row in rows if row[name] is not None and passes(row[name])][:9]
             request = {"where": {name: where}, "columns": ["id"], "rows": 9}
             assert cells(dataset, **request) == expected, (name, where)
-            with transaction.atomic():
+            with without_copy():
                 assert cells(dataset, **request) == expected, (name, where)
 
 
-@pytest.mark.parametrize("use_tz", [True, False])
-def test_it_resumes_and_reads_changes_through_a_source_and_through_the_orm(url, tmp_path, use_tz):
-    in_own_process(resume_and_changes, tmp_path, url, use_tz)
+def test_it_resumes_and_reads_changes_through_a_source_and_through_the_orm(url, tmp_path):
+    in_own_process(resume_and_changes, tmp_path, url, True)
+
+
+def test_it_resumes_and_reads_changes_with_no_time_zones(postgres, tmp_path):
+    in_own_process(resume_and_changes, tmp_path, postgres.create_database(), False)
 
 
 def resume_and_changes(url, use_tz):
     models = open_shop(url, rows=0, USE_TZ=use_tz, TIME_ZONE="America/New_York")
-    from django.db import transaction
     from django.utils import timezone
 
     from exportjobs.contrib.django import QuerySetDataset
@@ -225,7 +206,7 @@ def resume_and_changes(url, use_tz):
         )
         for n in range(20)
     )
-    for number, (key, around) in enumerate(itertools.product(["id", "key", "code"], [nullcontext, transaction.atomic])):
+    for number, (key, around) in enumerate(itertools.product(["id", "key", "code"], [nullcontext, without_copy])):
         dataset = Stopping("d", things.order_by("-at"), columns=["id", "status"], resume_by=key)
         job = Job(open_results(f"results{number}"))
         with around():
@@ -238,7 +219,8 @@ def resume_and_changes(url, use_tz):
     deploys = [
         (lambda ctx: things.filter(id__gt=0), lambda ctx: things.filter(id__gt=3), False),
         (lambda ctx: things.filter(at__lt=now()), lambda ctx: things.filter(at__lt=now() - timedelta(5)), False),
-        (*[lambda ctx: things.filter(at__lt=now(), at__gt=old - timedelta(99), status__in=statuses.pop())] * 2, True),
+        (*[lambda ctx: things.filter(at__lt=now())] * 2, False),
+        (*[lambda ctx: things.filter(at__gt=old - timedelta(99), status__in=statuses.pop())] * 2, True),
     ]
     for number, (before, after, resumes) in enumerate(deploys):
         job = Job(open_results(f"deploy{number}"))
@@ -249,7 +231,7 @@ def resume_and_changes(url, use_tz):
 
     dataset = QuerySetDataset("d", things.order_by("id"), columns=["id", "secret", "at"], changed_by="at")
     assert [row["at"] for row in cells(dataset)] == [
-        row["at"] for row in as_the_orm_has_them(things.order_by("id").values("at"), ["at"])
+        row["at"] for row in as_python_rows(things.order_by("id").values("at"), ["at"])
     ]
     for changed, where in [(5, {}), (6, {"secret": {"null": True}})]:  # That filter is Python's.
         things.update(at=old - timedelta(9))

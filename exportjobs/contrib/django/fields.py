@@ -50,14 +50,6 @@ def path_of(model: Any, name: str) -> list[Any]:
     return fields
 
 
-def is_overridden(model_admin: Any, name: str) -> bool:
-    """Whether the admin shows a method's value under this name. Only a field's own name beats a method."""
-    model, fields = model_admin.model, path_of(model_admin.model, name)
-    if fields and fields[0].name == name:
-        return False
-    return hasattr(model_admin, name) or (LOOKUP_SEP in name and hasattr(model, name))
-
-
 def heading(model: Any, name: str) -> str:
     """In the active language. `customer__name` is "Customer name", and the annotation `order_count` "Order count"."""
     fields = path_of(model, name)
@@ -68,4 +60,7 @@ def heading(model: Any, name: str) -> str:
 
 def choices_of(field: Any) -> list[tuple[Any, str]]:
     """Each value with its label, in the active language."""
-    return [(value, str(label)) for value, label in field.flatchoices] if getattr(field, "choices", None) else []
+    if not getattr(field, "choices", None):
+        return []
+    # A field that holds several choices at once may have no `flatchoices`, so that the admin does not use them.
+    return [(value, str(label)) for value, label in field.flatchoices or field.choices]

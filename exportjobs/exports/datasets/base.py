@@ -105,7 +105,7 @@ class Dataset(Task):
     def allows(self, owner: str | None, admin: bool = False) -> bool:
         return (admin and self._admins) or super().allows(owner, admin)
 
-    def describe(self, context: Mapping[str, Any] = {}) -> DatasetInfo:
+    def describe(self, context: Mapping[str, Any] = {}, owner: str | None = None) -> DatasetInfo:
         params = []
         for name, param in self.params.items():
             default = self.defaults.get("params", {}).get(name, msgspec.UNSET if param.required else param.default)

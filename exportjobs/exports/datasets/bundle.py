@@ -77,7 +77,7 @@ class Bundle(Dataset):
     def allows(self, owner: str | None, admin: bool = False) -> bool:
         return super().allows(owner, admin) and all(member.allows(owner, admin) for member in self.members)
 
-    def describe(self, context: Mapping[str, Any] = {}) -> DatasetInfo:
+    def describe(self, context: Mapping[str, Any] = {}, owner: str | None = None) -> DatasetInfo:
         return msgspec.structs.replace(super().describe(context), members=[member.name for member in self.members])
 
     def validate(

@@ -85,12 +85,12 @@ class DatabaseDataset(Dataset):
         plan = super().plan(ctx, request)
         if not self.resume_by:
             return plan
-        definition, moments = self.definition(ctx, plan.request)
-        return replace(plan, resumes=repr((self.resume_by, self.source_timezone, definition)), moments=moments)
+        definition = self.definition(ctx, plan.request)
+        return replace(plan, resumes=repr((self.resume_by, self.source_timezone, definition)))
 
     @abstractmethod
-    def definition(self, ctx: Context, request: ExportRequest) -> tuple[object, Sequence[float]]:
-        """Return what chooses a job's rows, and separately its `Plan.moments`. A change starts the job again."""
+    def definition(self, ctx: Context, request: ExportRequest) -> object:
+        """Return what chooses a job's rows. A change starts the job again."""
 
     @abstractmethod
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:

@@ -111,11 +111,11 @@ class SqlDataset(DatabaseDataset):
         elif self.declared:
             check_names(request, self.declared)
 
-    def definition(self, ctx: Context, request: ExportRequest) -> tuple[object, Sequence[float]]:
+    def definition(self, ctx: Context, request: ExportRequest) -> object:
         """Of the URL, only the database's name counts, so that a new password or a failover loses no work."""
         source, relation = self.locate(ctx, request)
         database = source.url.partition("?")[0].rpartition("/")[2]
-        return (database, source.setup, relation.table, relation.query, relation.params), ()
+        return (database, source.setup, relation.table, relation.query, relation.params)
 
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
         """A source function is called once for each attempt, since it may give another replica or token each time."""

@@ -77,7 +77,7 @@ class Checkpoints:
     def __init__(self, outputs: Outputs, plan: Plan) -> None:
         self._outputs = outputs
         # A deploy may change any of these, and the rest of the file would then not fit its start.
-        self._plan = _digest([VERSION, plan.resumes, plan.moments, msgspec.json.encode(plan.request), plan.layout])
+        self._plan = _digest([VERSION, plan.resumes, msgspec.json.encode(plan.request), plan.layout])
         self._fresh_starts: int = (outputs.notes or {}).get("fresh_starts", 0)
         self._began = self._saved = time.monotonic()
 

@@ -1,6 +1,6 @@
 """An export's plan, and the steps that its rows pass before they are written: counting, limits and declared types."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -27,7 +27,6 @@ class Plan:
     layout: Layout = field(default_factory=Layout)
     types: Mapping[str, SourceColumn] = field(default_factory=dict)  # The columns whose types are declared, by name.
     resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
-    moments: Sequence[float] = ()  # The query's times that may come from the clock. They are not part of `resumes`.
 
     @property
     def file_name(self) -> str:

@@ -79,7 +79,7 @@ def retry_job(call: Call, job_id: str) -> Reply:
 
 def list_datasets(call: Call) -> Reply:
     """List what the caller may export, with params and columns."""
-    return Reply(Datasets([dataset.describe(call.caller.context) for dataset in _datasets(call)]))
+    return Reply(Datasets([dataset.describe(call.caller.context, call.caller.owner) for dataset in _datasets(call)]))
 
 
 def _datasets(call: Call) -> list[Dataset]:

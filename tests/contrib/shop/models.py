@@ -19,6 +19,10 @@ class SecretField(models.TextField):
 class Tag(models.Model):
     name = models.CharField(max_length=20)
 
+    @property
+    def loud(self):
+        return self.name.upper()
+
 
 class Customer(models.Model):
     name = models.CharField(_("first name"), max_length=20)

@@ -17,8 +17,9 @@ from django.utils.functional import Promise
 
 from exportjobs.contrib.django.admin import pages
 from exportjobs.contrib.django.admin.columns import columns_of
-from exportjobs.contrib.django.dataset import FOR_PEOPLE, QuerySetDataset
+from exportjobs.contrib.django.dataset import QuerySetDataset
 from exportjobs.contrib.django.host import find_mount
+from exportjobs.contrib.orm import FOR_PEOPLE
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.exports import Column, Dataset, RowsDataset
 from exportjobs.exports.model.declared import declare

@@ -167,6 +167,10 @@ class PostgresSession(Session):
     def close(self) -> None:
         self._wire.close()
 
+    def give_back(self) -> None:
+        """Call this in place of `close` if the connection belongs to an ORM."""
+        self._transaction.give_back()
+
     def _plan(self, select: Select) -> Plan:
         [explained] = msgspec.json.decode(self._transaction.value(f"{EXPLAIN} {self._sql.select(select)}"))
         plan: Plan = explained["Plan"]

@@ -19,6 +19,8 @@ from exportjobs.exports.sources.postgres.wire import Wire
 MOST_TRIES = 20
 # All of it is local to the transaction, so that nothing stays behind on a pooler's connection. None takes a snapshot.
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+# On a borrowed connection that is in its owner's transaction, a savepoint takes the place of our own transaction.
+NEST, UNNEST = "SAVEPOINT exportjobs_read;", "ROLLBACK TO exportjobs_read; RELEASE exportjobs_read;"
 SETTINGS = """
     SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL IntervalStyle = postgres;
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL standard_conforming_strings = on;
@@ -59,7 +61,7 @@ class ReadTransaction:
     def __init__(self, wire: Wire, search_path: str | None, setup: Callable[[], Iterable[str]]) -> None:
         """`setup` gives each statement once the one before it has run. It may use the transaction to write them."""
         self._wire, self._search_path, self._setup = wire, search_path, setup
-        self._is_open = False
+        self._is_open, self._is_nested = False, wire.in_transaction
         self._sound: set[int] | None = None  # The tables that were locked when the snapshot was checked.
 
     def run(self, statement: str) -> PGresult | None:
@@ -88,7 +90,7 @@ class ReadTransaction:
             names = (name.strip() for name in self._search_path.split(","))
             exact = (name[1:-1].replace('""', '"') if name.startswith('"') else name.lower() for name in names)
             settings = f"SET LOCAL search_path = {', '.join(map(self._wire.quote, exact))};"
-        self._wire.run(f"{BEGIN} {SETTINGS} {first} {settings} {SAVE}")
+        self._wire.run(f"{NEST if self._is_nested else BEGIN} {SETTINGS} {first} {settings} {SAVE}")
         self._is_open = True
         try:
             for statement in self._setup():  # Our settings come again after it, since the rows are decoded by them.
@@ -97,6 +99,11 @@ class ReadTransaction:
             self._is_open = False
             self._wire.run("ROLLBACK")
             raise
+
+    def give_back(self) -> None:
+        """Leave a borrowed connection as it was, with its owner's transaction and settings."""
+        if self._is_open or not self._is_nested:
+            self._wire.give_back(UNNEST if self._is_nested else "ROLLBACK")
 
     def take_snapshot(self, lock: Callable[[], object]) -> None:
         """Call `lock`, which must name every table that will be read, until it ends with a sound snapshot."""

@@ -59,8 +59,8 @@ class Wire:
         self.finish()
         self._connection.close()
 
-    def finish(self) -> None:
-        """End the statement and the transaction, and leave the connection open.
+    def finish(self, undo: str = "ROLLBACK") -> None:
+        """End the statement, undo the transaction, and leave the connection open.
 
         A server works on until it next has a row to send, and a pooler drops a connection that is left busy.
         """
@@ -70,8 +70,18 @@ class Wire:
                 self._cancel(deadline)
                 self._discard(min(time.monotonic() + CANCEL_EVERY, deadline))
             if self._pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-                self._pgconn.send_query(b"ROLLBACK")
+                self._pgconn.send_query(undo.encode())
                 self._discard(deadline)
+
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self._pgconn.transaction_status != TransactionStatus.IDLE)
+
+    def give_back(self, undo: str) -> None:
+        """Return a borrowed connection to its owner. One that is still busy is closed, so that the owner notices."""
+        self.finish(undo)
+        if self._pgconn.transaction_status == TransactionStatus.ACTIVE:
+            self._connection.close()
 
     def _cancel(self, deadline: float) -> None:
         if psycopg.capabilities.has_cancel_safe():

@@ -53,7 +53,7 @@ def value_test(
         own = next((own for base, own in _CLASSES.items() if issubclass(kind, base)), SourceColumn)
         column = (UntypedColumn if is_word else own)(name, Kind.TIMESTAMPTZ if zoned else found)
         reduced = TESTS[operator].reduce(column, operator, given, Zones(request.options.timezone, source_timezone))
-        test = _compiled(reduced)
+        test = compiled(reduced)
         is_search = isinstance(reduced, Condition) and reduced.operator == "matches"
         return (lambda value: test(str(value))) if own is UuidColumn or (is_search and kind is not str) else test
 
@@ -120,10 +120,10 @@ def _is_word(text: str) -> bool:
     return not any(map(str.isdigit, text))
 
 
-def _compiled(test: Condition | AnyOf) -> Test:
+def compiled(test: Condition | AnyOf) -> Test:
     """Return the test as a function of a value that is not None."""
     if isinstance(test, AnyOf):
-        options, negated = [list(map(_compiled, option)) for option in test.options], test.negated
+        options, negated = [list(map(compiled, option)) for option in test.options], test.negated
         return lambda value: any(all(passes(value) for passes in option) for option in options) is not negated
     if test.operator == "matches":
         search = re.compile(test.operand.value.regex()).search

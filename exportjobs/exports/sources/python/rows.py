@@ -25,6 +25,7 @@ def read_rows(
     items = iter([given]) if is_stream else _iterator(given)
     head = list(islice(items, 1))  # The first row may name the columns, so it is drawn even for a limit of 0.
     items = chain(iter(head), items)  # A list's iterator lets go of the list once it is spent.
+    _refuse_orm_objects(head)
     names: list[str] = []
     if is_stream or (head and _has_stream(head[0]) and not hasattr(type(head[0]), "dtype")):
         from exportjobs.exports.sources.python.tables import frames_of_tables  # which loads nanoarrow
@@ -47,6 +48,14 @@ def count_of(given: Any) -> int | None:
         return length_hint(given)
     counts = (getattr(given, name) for name in ("num_rows", "height") if hasattr(type(given), name))
     return len(given) if hasattr(type(given), "itertuples") else next(counts, None)
+
+
+def _refuse_orm_objects(head: list[Any]) -> None:
+    """A row of SQLAlchemy's `select(Order)` holds an object, whose text is not its columns."""
+    for row in head:
+        cells = row if type(row).__module__.startswith("sqlalchemy.") else [row]
+        if any(hasattr(type(cell), "__mapper__") for cell in cells):
+            raise JobError("a row holds a SQLAlchemy object; select its columns, or use SelectDataset", code="bad_rows")
 
 
 def _has_stream(value: Any) -> bool:
