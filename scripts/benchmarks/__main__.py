@@ -29,6 +29,7 @@ SECTIONS = {
     "big-shapes": "big:far_shapes",
     "big-costs": "big:costs",
     "big-memory": "big:memory",
+    "deliveries": "deliveries:deliveries",
     "cancel": "limits:cancel",
     "requests": "queues:requests",
     "backlog": "queues:backlog",
