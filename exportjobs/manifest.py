@@ -28,7 +28,7 @@ class Manifest(Struct, frozen=True, omit_defaults=True, kw_only=True):
     task: str
     bundle: str | None = None  # The manifest inside a bundle's ZIP repeats the name here.
     created_at: datetime
-    since: str | None = None
+    since: str | None = None  # Only an increment has it.
     next_since: str | None = None
     files: tuple[File, ...]
     keys: File | None = None  # the file that `with_keys` asks for
@@ -41,11 +41,12 @@ def of(job: Job) -> Manifest:
         for file in ((job.file,) if job.file else job.files)
     ]
     keys = job.keys
+    has_every_row = any(warning.code == "cursor_reset" for warning in job.warnings)
     return Manifest(
         job_id=job.id,
         task=job.task,
         created_at=job.created_at,
-        since=(job.request or {}).get("since"),
+        since=None if has_every_row else (job.request or {}).get("since"),
         next_since=job.next_since,
         files=tuple(files),
         keys=entry(keys.name, keys.rows, keys.bytes, keys.sha256, keys.columns) if keys else None,

@@ -1,9 +1,8 @@
 """A folder in a bucket of S3, or of a server that has its API."""
 
-import base64
 import contextlib
 import functools
-import hashlib
+import io
 import mimetypes
 import re
 import threading
@@ -18,7 +17,8 @@ from botocore.config import Config
 
 from exportjobs.deliveries.place import FULL, REFUSES_LOGIN, UNREACHABLE, Found, Item, Place
 from exportjobs.errors import ConfigError, unknown
-from exportjobs.results.s3.errors import NETWORK_ERRORS, status
+from exportjobs.results.s3.checksums import BodySender
+from exportjobs.results.s3.errors import NETWORK_ERRORS, error_code, status
 from exportjobs.tasks.follow_up import FollowUpError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _CONFIG = Config(
     signature_version="s3v4",
     connect_timeout=10,
     retries={"mode": "standard", "total_max_attempts": 3},
-    # Many servers refuse the newer checksums. Each body has its MD5, which a bucket with Object Lock asks for.
+    # Many servers refuse the newer checksums. The signature covers each body's SHA-256 in any case.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
@@ -55,7 +55,7 @@ def _translated() -> Iterator[None]:
     except exceptions.BotoCoreError as error:
         raise FollowUpError("the service's credentials for the destination are missing or wrong") from error
     except exceptions.ClientError as error:
-        code = error.response.get("Error", {}).get("Code")
+        code = error_code(error)
         if code in _FULL_CODES or status(error) == 507:
             raise FollowUpError(FULL) from error
         if code == "NoSuchBucket":
@@ -72,6 +72,7 @@ class S3Place(Place):
         self._credentials = _checked({} if credentials is None else credentials)
         self._connection: tuple[float, S3Client] | None = None
         self._lock = threading.Lock()
+        self._send = BodySender()
 
     def __exit__(self, *_: object) -> None:
         if self._connection:
@@ -107,8 +108,8 @@ class S3Place(Place):
         if kind and not compression:
             headers["ContentType"] = kind
         if item.bytes <= _PART:
-            body = _body(b"".join(item.blocks(_PART)))
-            return _unless_taken(self._client.put_object, **address, **headers, **body)
+            put = functools.partial(_unless_taken, self._client.put_object, **address, **headers)
+            return bool(self._send(put, io.BytesIO(b"".join(item.blocks(_PART)))))
         if len(drafts) > 1:
             self._abort_uploads(address)
         upload = address.copy()
@@ -150,7 +151,8 @@ class S3Place(Place):
                         number, block = next(blocks, (0, b""))
                     if not block:
                         return
-                    tags[number] = self._client.upload_part(**upload, PartNumber=number, **_body(block))["ETag"]
+                    put = functools.partial(self._client.upload_part, **upload, PartNumber=number)
+                    tags[number] = self._send(put, io.BytesIO(block))["ETag"]
             except BaseException as error:
                 errors.append(error)
 
@@ -198,10 +200,6 @@ def _connect(credentials: Mapping[str, str]) -> "S3Client":
     return connected
 
 
-def _body(data: bytes) -> dict[str, Any]:
-    return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
-
-
 def _unless_taken(create: Callable[..., object], **arguments: Any) -> bool:
     """Make an object, and return False if there is one already."""
     try:
@@ -211,5 +209,7 @@ def _unless_taken(create: Callable[..., object], **arguments: Any) -> bool:
             return False
         if status(error) != 501:  # A server that lacks conditional writes says so. `find` has already looked there.
             raise
+        if "Body" in arguments:
+            arguments["Body"].seek(0)
         create(**arguments)
     return True

@@ -12,13 +12,16 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 import pytest
+from botocore.config import Config
+from botocore.exceptions import ClientError
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from exportjobs import Bundle, ConfigError, InvalidRequest, SqlDataset
 from exportjobs.cli import main
-from exportjobs.deliveries import place, s3
+from exportjobs.deliveries import place
+from exportjobs.deliveries import s3 as deliveries_s3
 from exportjobs.deliveries.address import Address
 from exportjobs.tasks.submission import deliveries
 from tests.support.processes import eventually, free_port
@@ -115,7 +118,8 @@ def test_a_place_itself_refuses_a_name_that_was_taken_after_it_looked(receiver, 
 
 @SERVERS
 def test_a_receiver_that_goes_away_midway_shows_no_half_file_and_loses_nothing(service, receiver, monkeypatch):
-    monkeypatch.setattr(s3, "_CONFIG", s3._CONFIG.merge(s3.Config(retries={"total_max_attempts": 1})))
+    no_retries = deliveries_s3._CONFIG.merge(Config(retries={"total_max_attempts": 1}))
+    monkeypatch.setattr(deliveries_s3, "_CONFIG", no_retries)
     jobs, sent = service(), []
     jobs.destination("out", receiver.url, **receiver.options)
     opened = jobs.files.open
@@ -219,6 +223,26 @@ def test_a_buckets_own_endpoint_and_keys_stay_out_of_the_store(service, s3, buck
     )
     jobs.shutdown(0)
     assert not any(b"dummy-secret" in content for content in files_in(tmp_path)().values())
+
+
+@pytest.mark.parametrize("size", [10, 9 << 20])
+def test_a_bucket_with_object_lock_gets_the_checksums_that_it_asks_for(service, s3, bucket, monkeypatch, size):
+    def refuse(params, **_):  # This stands for S3's own rule, which moto lacks.
+        if "ContentMD5" not in params:
+            reply = {"Error": {"Code": "InvalidRequest"}, "ResponseMetadata": {"HTTPStatusCode": 400}}
+            raise ClientError(reply, "PutObject")
+
+    def connect(credentials, connect=deliveries_s3._connect):
+        client = connect(credentials)
+        for operation in ("PutObject", "UploadPart"):
+            client.meta.events.register(f"provide-client-params.s3.{operation}", refuse)
+        return client
+
+    monkeypatch.setattr(deliveries_s3, "_connect", connect)
+    jobs = service()
+    jobs.destination("out", f"s3://{bucket}/")
+    deliver(jobs, params={"size": size})
+    assert s3.client.get_object(Bucket=bucket, Key="report.csv")["Body"].read() == content_of(size)
 
 
 def test_a_role_is_assumed(service, s3, bucket):

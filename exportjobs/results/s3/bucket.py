@@ -1,14 +1,12 @@
 """The bucket: its clients, and each operation on whole files."""
 
-import base64
 import contextlib
-import hashlib
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import boto3.s3.inject  # A client needs it, and it cannot be imported once the interpreter has begun to exit.
 from botocore.config import Config
@@ -18,8 +16,9 @@ from exportjobs.errors import ConfigError, Unavailable
 from exportjobs.outages import breaker
 from exportjobs.results.base import Fence, Results, Upload
 from exportjobs.results.retry import NO_RETRY, Retry
+from exportjobs.results.s3.checksums import BodySender
 from exportjobs.results.s3.download import Download
-from exportjobs.results.s3.errors import error_code, missing_ok, status, translated
+from exportjobs.results.s3.errors import missing_ok, status, translated
 from exportjobs.results.s3.upload import MultipartUpload
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ class Bucket(Results):
             )
         self._folder = "".join(f"{name}/" for name in folder.split("/") if name)
         self._clients: dict[int, _Clients] = {}  # By process, since a child must not use its parent's sockets.
-        self._needs_md5 = False
+        self.send = BodySender()
 
     def clients(self) -> _Clients:
         if (pid := os.getpid()) not in self._clients:
@@ -90,25 +89,6 @@ class Bucket(Results):
 
     def address(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._name, "Key": self._folder + key}
-
-    def send(self, request: Callable[..., Any], body: IO[bytes]) -> Any:
-        """Make a request that stores `body`. A bucket with Object Lock takes it only with a checksum.
-
-        MD5 is the one checksum that all servers know. It is slow, so it is sent only once the bucket has asked for it.
-        """
-        if not self._needs_md5:
-            try:
-                body.seek(0)
-                return request(Body=body)
-            except ClientError as error:
-                if error_code(error) not in ("InvalidRequest", "MissingContentMD5"):
-                    raise
-        body.seek(0)
-        md5 = hashlib.file_digest(body, partial(hashlib.md5, usedforsecurity=False))  # type: ignore[call-overload]
-        body.seek(0)
-        reply = request(Body=body, ContentMD5=base64.b64encode(md5.digest()).decode())
-        self._needs_md5 = True
-        return reply
 
     def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
         return MultipartUpload(self, key, fence, retry)
