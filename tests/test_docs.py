@@ -509,6 +509,22 @@ def test_the_resumable_task_writes_its_file(text, capsys):
     assert capsys.readouterr().out == f"{sum(len(str(n * n)) + 1 for n in range(1000))}\n"
 
 
+COVERED.update(pages.blocks("guides/nightly-feed.md", ""))  # tests/deliveries/test_guide.py runs them.
+
+
+@example("deliveries.md", "[destinations.bank]", "toml")
+@example("deliveries.md", "lambda ctx", "per_customer")
+@example("deliveries.md", "jobs.submit(")
+def test_destinations_are_named(text, per_customer, toml):
+    """The manager never starts, so nothing is sent. tests/deliveries sends to each kind of place."""
+    exec(text + per_customer, names := {})
+    [job] = names["jobs"].list()
+    assert [(each.to, each.status) for each in job.deliveries] == [("acme", "pending"), ("drop", "pending")]
+    assert names["jobs"].registry.handlers["delivery", "customer"].varies
+    Path("jobs.toml").write_text(toml)
+    assert ("delivery", "bank") in config.load(Path("jobs.toml"))[0].registry.handlers
+
+
 def test_every_python_toml_and_json_block_is_run():
     must_run = {block for block in pages.BLOCKS if block.language in ("python", "toml", "json")}
     assert must_run - COVERED == set()
