@@ -7,6 +7,7 @@ from pathlib import Path
 from exportjobs import Manager, create_app
 from exportjobs.exports.write import checkpoint, parts
 from exportjobs.results.s3 import upload
+from scripts.faults import followers
 from scripts.faults.traffic import ATTEMPTS, EXPORT_ATTEMPTS, content
 from tests.support.paced import Paced
 
@@ -32,5 +33,6 @@ jobs = Manager()
 for name, attempts in ATTEMPTS.items():
     jobs.task(make_file, name=name, attempts=attempts, http=True)
 jobs.register(Paced("keyed", os.environ["CHAOS_SOURCE"], pace=3000, attempts=EXPORT_ATTEMPTS))
+followers.declare(jobs)
 app = create_app(jobs, auth=lambda request: request.headers.get("Owner"))
 Path(f"{os.getpid()}.pid").touch()

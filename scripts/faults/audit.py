@@ -19,12 +19,17 @@ def audit(cluster, traffic):
         told = sorted(job.id for job in traffic.accepted if job.owner == owner)
         if (listed := sorted(_listed(traffic, owner))) != told:
             yield f"{owner} was told of {len(told)} jobs and has {len(listed)}: {set(told) ^ set(listed)}"
+    yield from cluster.feed.audit()
     yield from traffic.wrongs
 
 
 def strays(cluster, traffic):
     """With each success's file verified, any more than that many are stray."""
-    return len(cluster.files()) - sum(len(files_of(job.final or {})) for job in traffic.accepted)
+    return (
+        len(cluster.files())
+        - cluster.feed.file_count()
+        - sum(len(files_of(job.final or {})) for job in traffic.accepted)
+    )
 
 
 def _job(cluster, traffic, job, runs):

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 
+from scripts.faults.feed import Feed
 from scripts.faults.traffic import ALL_ROWS, NARROW_ROWS
 from tests.support import paced
 from tests.support.databases import Database
@@ -17,6 +18,11 @@ from tests.support.service import EXPORTJOBS, environment, serve
 LEASE = 2
 _APP = ["--app", "scripts.faults.app:app"]
 _SETTINGS = {"workers": 4, "queue_size": 1000, "owner_limit": 500, "lease": LEASE, "shutdown_deadline": 0.3}
+
+
+def _signal(pid, number):
+    with contextlib.suppress(ProcessLookupError):  # A hook may just have killed the process.
+        os.kill(pid, number)
 
 
 class Node:
@@ -63,14 +69,14 @@ class Node:
 
     def kill_process(self, chance):
         pid = self._all_up()[int(chance * self.processes)]
-        os.kill(pid, signal.SIGKILL)
+        _signal(pid, signal.SIGKILL)
         self.process.until(lambda: pid not in self._pids())
 
     def freeze_process(self, chance):
         pid = self._all_up()[0]
-        os.kill(pid, signal.SIGSTOP)
+        _signal(pid, signal.SIGSTOP)
         time.sleep(chance * 2 * LEASE)
-        os.kill(pid, signal.SIGCONT)
+        _signal(pid, signal.SIGCONT)
 
     def stall_process(self, chance):
         """This is too short for its lease to pass."""
@@ -124,6 +130,7 @@ class Source:
         with db:
             paced.fill(db, ALL_ROWS)
             db.execute(f"UPDATE keyed SET note = repeat('x', 4000) || id WHERE id > {NARROW_ROWS}")
+        self.url = db.url
         os.environ["CHAOS_SOURCE"] = db.url.replace(f":{server.port}/", f":{self._relay.port}/")
         self.faults = [self.stop_source, *[self.drop_source_connections] * 4]
 
@@ -169,11 +176,14 @@ class Cluster:
             database, storage = self.servers = [Store(stack), Storage(stack, folder)]
             self.files = storage.files
             settings = {"store": database.url, "results": f"s3://{storage.bucket}/chaos"}
-        self.servers.append(Source(stack, folder))
+        source = Source(stack, folder)
+        self.feed = Feed(folder, source.url, settings)
+        self.servers += [source, self.feed]
         self.nodes = [
             stack.enter_context(contextlib.closing(Node(folder / f"node{number}", processes, _SETTINGS | settings)))
             for number, processes in enumerate([2, 1, 0])
         ]
+        self.feed.start()
 
     def urls(self):
         return [node.process.url for node in self.nodes if node.processes]

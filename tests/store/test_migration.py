@@ -1,7 +1,8 @@
-"""A store that the released 1.0.0 made, and is still using, opens whole."""
+"""A store that the released 1.0.0 or 2.0.0 made, and is still using, opens whole."""
 
 import contextlib
 import json
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -13,9 +14,10 @@ from click.testing import CliRunner
 from standardwebhooks import Webhook
 from werkzeug.test import Client
 
-from exportjobs import FileGone, KeyConflict, Manager, RowsDataset, api_keys, create_app
+from exportjobs import FileGone, KeyConflict, Manager, RowsDataset, SqlDataset, api_keys, create_app
 from exportjobs.cli import main
-from exportjobs.store import counters, migrations
+from exportjobs.store import counters, migrations, runs
+from exportjobs.tasks.schedule_status import schedule_statuses
 from exportjobs.upkeep.janitor import Janitor
 from tests.support import released, tasks
 from tests.support.clock import move_clock
@@ -42,18 +44,30 @@ def receiver():
         yield receiver
 
 
-@pytest.fixture
-def old(store_url, tmp_path, receiver):
-    """The 1.0.0 process, with what it made in `facts`."""
-    code = released.unpack(released.VERSION_1, tmp_path / "old")
+@contextlib.contextmanager
+def running(commit, program, store_url, tmp_path, *arguments):
+    """A process of that release, with what it made in `facts`."""
+    code = released.unpack(commit, tmp_path / "old")
     env = environment(store=store_url, results=tmp_path / "results") | {"PYTHONPATH": str(code)}
-    command = [sys.executable, "-P", Path(__file__).with_name("version_1.py"), receiver.url]
+    command = [sys.executable, "-P", Path(__file__).with_name(program), *arguments]
     with subprocess.Popen(command, cwd=code, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as old:
         try:
             old.facts = json.loads(old.stdout.readline())
             yield old
         finally:
             old.kill()
+
+
+@pytest.fixture
+def old(store_url, tmp_path, receiver):
+    with running(released.VERSION_1, "version_1.py", store_url, tmp_path, receiver.url) as old:
+        yield old
+
+
+def can_do_no_harm(old):
+    old.stdin.write("\n")
+    old.stdin.flush()
+    return old.stdout.readline() == "True\n"
 
 
 def new_code(store_url, tmp_path):
@@ -84,9 +98,7 @@ def test_all_that_version_1_stored_is_there_and_its_process_can_do_no_harm(old, 
     assert ("schema version 1" in checked.output, jobs.store.version()) == (True, 1)
     assert "version 3, up from 1" in CliRunner().invoke(main, ["migrate", "--store", store_url]).output
 
-    old.stdin.write("\n")
-    old.stdin.flush()
-    assert old.stdout.readline() == "True\n"
+    assert can_do_no_harm(old)
     assert_unchanged(jobs, facts)
     assert len(jobs.list()) == len(made)
     assert counters.totals(jobs.store) == facts["counters"]
@@ -117,6 +129,51 @@ def test_all_that_version_1_stored_is_there_and_its_process_can_do_no_harm(old, 
     move_clock(29 * 86400, jobs)
     Janitor(jobs.store, jobs.files).prune()
     assert {job.id for job in jobs.list()} >= {made[name]["id"] for name in ("succeeded", "failed", "canceled")}
+
+
+def test_all_that_version_2_stored_is_there_and_only_migrate_upgrades_it(store_url, tmp_path, receiver):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
+        shop.executescript(
+            "CREATE TABLE orders (id INTEGER, at TIMESTAMP); INSERT INTO orders VALUES (1, '2020-01-01')"
+        )
+    source, jobs, loaded = f"sqlite:///{tmp_path}/shop.db", new_code(store_url, tmp_path), []
+    with running(released.VERSION_2, "version_2.py", store_url, tmp_path, source, receiver.url) as old:
+        made = old.facts["jobs"]
+        for command in ("jobs list", f"jobs cancel {made['queued']['id']}", "schedules", "keys list", "keys create a"):
+            refused = CliRunner().invoke(main, [*command.split(), "--store", store_url])
+            assert (refused.exit_code, "exportjobs migrate" in refused.output, jobs.store.version()) == (2, True, 2)
+        assert "version 3, up from 2" in CliRunner().invoke(main, ["migrate", "--store", store_url]).output
+        assert can_do_no_harm(old)
+    for job in made.values():
+        job.pop("waiting_for", None)  # This depends on which processes are up.
+    assert_unchanged(jobs, old.facts)
+
+    jobs.register(SqlDataset("orders", source=source, table="orders", changed_by="at"))
+    for name in ("taken", "owing", "waiting"):
+        jobs.schedule(name, "0 2 * * *", "orders", owner=name, incremental=True)
+    shown = {each.name: (each.last_status, each.untaken) for each in schedule_statuses(jobs.store, jobs.registry)}
+    assert shown == {"taken": ("succeeded", 0), "owing": ("succeeded", 1), "waiting": ("queued", 0)}
+
+    def cursor(name):
+        [item] = jobs.registry.schedules[name].items(jobs.registry)
+        return runs.histories(jobs.store, name)[item.key].cursor(item.fingerprint)
+
+    assert [cursor(name) for name in shown] == [None, made["taken"]["next_since"], made["waiting"]["next_since"]]
+
+    @jobs.on_finish
+    def load(job):
+        loaded.append(job.id)
+
+    move_clock(700, jobs)
+    with jobs:
+        assert jobs.wait(made["running"]["id"], 30).value == {"step": 7}
+        assert [jobs.wait(made[name]["id"], 30).status for name in ("queued", "queued tick")] == ["succeeded"] * 2
+        assert (content(jobs, made["queued"]), b"\n1," in content(jobs, made["taken"])) == (b"later", True)
+        eventually(lambda: cursor("owing") == made["owing"]["next_since"])
+        eventually(lambda: cursor("waiting") == jobs.get(made["queued tick"]["id"]).next_since)
+        eventually(lambda: jobs.get(made["webhook"]["id"]).webhook.status == "delivered")
+        assert jobs.submit("write", owner="acme", idempotency_key="once", webhook_url=receiver.url).replayed
+    assert made["owing"]["id"] in loaded and made["taken"]["id"] not in loaded
 
 
 @pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
