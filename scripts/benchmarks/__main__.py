@@ -35,6 +35,8 @@ SECTIONS = {
     "backlog": "queues:backlog",
     "scale": "scale:finished_jobs",
     "waiting": "waiting:untakeable",
+    "fan-out": "fan_out:customers",
+    "kinds": "fan_out:param_sets",
     "timing": "waiting:on_time",
     "far": "far:scale_out",
     "migration": "migration:from_version_1",
