@@ -34,7 +34,7 @@ def oldest_wait(reader: Reader, now: int) -> float:
 
 
 def sample(tx: Transaction) -> None:
-    """Note the totals, unless some process has done so this minute. Jobs themselves thus pay nothing for history."""
+    """Note the totals, unless some process has done so this minute. So the history adds no write to any job."""
     minute = tx.now - tx.now % _MINUTE
     tx.send(
         f"""INSERT INTO exportjobs_samples (minute, {", ".join(_SAMPLED)}) VALUES (?, ?, ?, ?, ?, ?)

@@ -1,7 +1,7 @@
 """Which job a free worker takes. The order is by priority, then by fairness between owners, then by age.
 
-No statement here reads through the jobs that are waiting. Each steps along the index of ready jobs from one kind to the
-next, or from one owner to the next, so jobs that a worker cannot take cost it nothing, however many there are.
+Claims use an index, so a backlog does not slow them. Each statement steps along it from one kind of job to the next, or
+from one owner to the next, so jobs that a worker cannot take cost it nothing.
 """
 
 import functools
@@ -202,10 +202,10 @@ class Claimer:
             start, claims, rows = "", 0, reader.run(statement, ["", reader.database.many(kinds)])
         found = [(text, owner) for text, owner, _, _, running, _ in rows if running < limit or not owner]
         found = [(text, owner) for text, owner in found if owner != self._passed_over]
-        # A group has as many claims as it has owners, so that those of a small group get no more than the others.
+        # A group gets one claim for each of its owners, so the owners in a small group get no more than the others.
         if not found or (advance and claims + 1 >= rows[0][3]):
             self._groups[_rank(first)] = (rows and rows[0][2]) or "", 0
-        elif advance:  # A mere look runs beside the claims, and must not write back what they have changed since.
+        elif advance:  # `sees_work` runs beside the claims, and must not overwrite what they have changed.
             self._groups[_rank(first)] = start, claims + 1
         return found
 
@@ -237,7 +237,7 @@ def _has_room(tx: Transaction, column: str, name: str | None, limit: int | None)
 
 
 def _start(tx: Transaction, jobs: list[JobRow], worker: str, lane: str | None) -> list[JobRow]:
-    """Jobs with the same past, such as all that have never run, get the same token from one statement."""
+    """Jobs with the same token, attempt and start, such as all that have never run, share one statement."""
     running = []
     for (token, attempt, started), group in itertools.groupby(jobs, attrgetter("token", "attempt", "started")):
         changes = {

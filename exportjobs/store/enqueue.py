@@ -16,7 +16,7 @@ from exportjobs.store.transaction import Reader, StateChange, Transaction
 
 NOT_READY = "(status || '' = 'scheduled' OR status || '' = 'delayed')"
 
-_MOST_SHOWN = 64 << 10  # A longer request would weigh on every poll and list.
+_MOST_SHOWN = 64 << 10  # A job does not show a longer request, which would slow every poll and list.
 _PROMOTED_AT_ONCE = 500
 _RUNNING = f"(SELECT worker, lane, owner FROM exportjobs_jobs WHERE {having_status('running')}) AS running"
 _TOTALS = (

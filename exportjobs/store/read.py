@@ -18,7 +18,7 @@ T = TypeVar("T")
 NOT_DUE = "its start time has not come"
 
 _LAST_ID = "job_" + "f" * 32
-_TIES = 8  # Processes may draw the same stamp, so each range of a page is read this much further.
+_TIES = 8  # Two processes may give their jobs the same stamp, so each range of a page is read this much further.
 _RETRYABLE = ("unavailable", "worker_lost", "interrupted", "unknown_task")
 _RETRYABLE_UNKNOWN = (None, "internal_error", "timeout")
 

@@ -45,11 +45,14 @@ class StateChange(NamedTuple):
 
 
 class Transaction:
-    """A verb that refuses its caller must raise before it changes anything, since the other verbs go on to commit."""
+    """A verb is a function that reads and writes through a transaction.
+
+    One that refuses its caller must raise before it changes anything, since the other verbs go on to commit.
+    """
 
     def __init__(self, store: StoreLike, connection: Connection, is_hosts: bool = False) -> None:
         self.store, self.database = store, store.database
-        self.is_hosts = is_hosts  # If so, the host commits it later, and nothing here hears of that.
+        self.is_hosts = is_hosts  # If so, it is the host application's own, and we never learn whether it commits.
         self._connection = connection
         self._new_rows: defaultdict[tuple[str, tuple[str, ...]], list[Iterable[Any]]] = defaultdict(list)
         self.now = self.database.now(self.run)

@@ -32,7 +32,7 @@ class Janitor:
         """Do one batch of work, and return a pause of 0 if more is waiting."""
         if self.prune():
             return 0
-        # This waits for the second round. After a long outage, the process that knows a task may start a moment later.
+        # This is skipped at the start: after a long outage, the process that knows a task may start a moment later.
         if self._has_run and self.fail_unknown():
             return 0
         self._store.write(counters.tidy)

@@ -38,7 +38,7 @@ class Lease:
 
     @cached_property
     def id(self) -> str:
-        """It is drawn at the start and no sooner, since uWSGI forks without telling Python."""
+        """A random id. It is made at first use, since uWSGI forks without telling Python."""
         return secrets.token_hex(8)
 
     def note_threads(self, usable: int, stuck: int) -> None:
@@ -51,7 +51,7 @@ class Lease:
 
     @property
     def valid(self) -> bool:
-        """Once it is not, other processes may take this one's jobs."""
+        """Whether the lease still holds. Once it has lapsed, other processes may take this one's jobs."""
         return self.age() < self._seconds
 
     @property

@@ -20,14 +20,14 @@ _TIME_TO_SAVE = 2  # A job that can resume is stopped this many seconds before t
 
 
 class Shutdown:
-    """`run` has a thread from the start, since an exiting interpreter may give none. Callers only wait for it."""
+    """The thread for `run` starts with the manager, since an exiting interpreter cannot start one."""
 
     def __init__(
         self, settings: Settings, store: Store, lease: Lease, tickets: TicketQueue, dispatcher: Dispatcher
     ) -> None:
         self.begun = threading.Event()
         self.done = threading.Event()  # Joining the thread would not do: a join that Ctrl-C interrupts marks it ended.
-        self.deadline = math.inf  # A later call may bring it forward, so no wait for it is long.
+        self.deadline = math.inf  # A later call may bring it forward, so each wait checks it often.
         self.recycled = False
         self._settings, self._store, self._lease = settings, store, lease
         self._tickets, self._dispatcher = tickets, dispatcher

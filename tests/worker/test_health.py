@@ -117,6 +117,7 @@ def test_an_owner_who_fills_the_disk_gets_a_429_while_others_have_room_and_an_ad
         admin = Client(create_app(jobs, auth=lambda request: Caller("ops", admin=True)))
         assert admin.delete(f"/v1/jobs/{made[0].id}/file").status_code == 204
         assert jobs.submit("echo", owner="greedy").status == "queued"
+        assert jobs.get(made[0].id).erased_by == "admin"
 
     monkeypatch.setenv("EXPORTJOBS_RESULTS", str(tmp_path / "results"))
     assert "3 jobs" in CliRunner().invoke(main, ["jobs", "erase", "--owner", "greedy", "--store", store_url]).output
