@@ -130,7 +130,7 @@ class Source:
         with db:
             paced.fill(db, ALL_ROWS)
             db.execute(f"UPDATE keyed SET note = repeat('x', 4000) || id WHERE id > {NARROW_ROWS}")
-        self.url = db.url
+        self.admin_url = db.admin_url
         os.environ["CHAOS_SOURCE"] = db.url.replace(f":{server.port}/", f":{self._relay.port}/")
         self.faults = [self.stop_source, *[self.drop_source_connections] * 4]
 
@@ -177,7 +177,7 @@ class Cluster:
             self.files = storage.files
             settings = {"store": database.url, "results": f"s3://{storage.bucket}/chaos"}
         source = Source(stack, folder)
-        self.feed = Feed(folder, source.url, settings)
+        self.feed = Feed(folder, source.admin_url, settings)
         self.servers += [source, self.feed]
         self.nodes = [
             stack.enter_context(contextlib.closing(Node(folder / f"node{number}", processes, _SETTINGS | settings)))
