@@ -1,4 +1,4 @@
-"""The metrics. All come from the store, so they are the whole service's, whichever process answers."""
+"""Prometheus metrics. They come from the store, so every process reports the same figures for the whole service."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ from exportjobs.store.clock import SECOND, to_micros
 from exportjobs.store.counters import BUCKETS
 from exportjobs.tasks.schedule_status import schedule_statuses
 
-# By the first word of a counter's name in the store. The words after it are its labels.
+# Each key is the first word of a counter's name in the store. The name's other words are its labels.
 _COUNTERS = {
     "finished": ("jobs_finished", "Jobs that have ended.", ("status", "task")),
     "rows": ("rows", "Rows in the files of jobs that succeeded.", ("task",)),

@@ -17,7 +17,7 @@ from exportjobs.web.routes.status import job_reply
 
 
 class DatasetRequest(ExportRequest, frozen=True, kw_only=True):
-    """What to export, and how. Every field is optional, but `dataset` only where there is just one."""
+    """What to export, and how. Every field is optional, except `dataset` if there are several."""
 
     dataset: str | None = None
     webhook_url: str | None = None
@@ -114,14 +114,14 @@ def _submit(call: Call, body: dict[str, Any]) -> Reply:
 
 
 def idempotency_key(call: Call) -> str | None:
-    """The header's specification quotes the key, and most callers do not."""
+    """Return the header's key. Quotes are optional, since the specification has them and most callers do not."""
     key = call.request.environ.get("HTTP_IDEMPOTENCY_KEY")
     return key and unquote_header_value(key.strip())
 
 
 def accepted(call: Call, job: Job) -> Reply:
     path = f"/v1/jobs/{job.id}"
-    # A generic poller that has only `Location` takes its first 200 for the end. With the other, it reads `status`.
+    # With only `Location`, a generic poller would stop at its first 200. `Operation-Location` makes it read `status`.
     places = ("Location", call.link(path)), ("Operation-Location", call.url(path))
     if job.replayed:
         return job_reply(call, msgspec.structs.replace(job, replayed=False), 200, *places)
