@@ -15,6 +15,7 @@ from scripts.benchmarks.bench import Bench
 SECTIONS = {
     "exports": "exports:formats",
     "untuned": "exports:untuned",
+    "long-text": "exports:long_text",
     "tools": "exports:tools",
     "rows": "exports:python_rows",
     "streams": "streams:streams",

@@ -28,8 +28,12 @@ def formats(bench):
 
 
 def untuned(bench):
-    for table in ("flights", "columns_200", "long_text"):
+    for table in ("flights", "columns_200"):
         _beside_peers(bench, table, {"table": table}, patience=1.5)
+
+
+def long_text(bench):
+    _beside_peers(bench, "long_text", {"table": "long_text"}, patience=1.5)
 
 
 def _beside_peers(bench, table, relations, patience):

@@ -7,7 +7,7 @@ import polars as pl
 
 from exportjobs.exports.formats.base import Target, Writer
 from exportjobs.exports.formats.compression import Stream
-from exportjobs.exports.model.columns import SourceColumn
+from exportjobs.exports.model.columns import LONG_CELL_BYTES, SourceColumn
 
 MARKUP_BYTES = 3 << 20  # Lines are made in batches with this much markup, since each batch has a cost for each column.
 BLOCK_BYTES = 1 << 20  # They leave polars in smaller blocks, which are copied several times on the way to the file.
@@ -43,9 +43,20 @@ def formatted(start: str, pieces: Sequence[Piece], end: str) -> pl.Expr:
 
 def lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
     """Yield blocks with a line for each row. Markup can far outweigh the values, so it bounds a batch's rows."""
+    if table.estimated_size() > LONG_CELL_BYTES * table.height * len(pieces) > 0:
+        yield from _long_lines(table, start, pieces, end)
+        return
     line, joined = formatted(start, pieces, end + "\n"), pl.first().str.join().cast(pl.Binary)
     markup = sum(len(template) for template, _ in pieces)
     for batch in table.iter_slices(max(1, MARKUP_BYTES // (markup + 1))):
         texts = batch.select(line)
         for block in texts.iter_slices(max(1, texts.height * BLOCK_BYTES // int(texts.estimated_size()))):
             yield block.select(joined).item()
+
+
+def _long_lines(table: pl.DataFrame, start: str, pieces: Sequence[Piece], end: str) -> Iterator[bytes]:
+    markup = start + "".join(template for template, _ in pieces) + end + "\n"
+    line = markup.replace("%", "%%").format(*["%s"] * len(pieces)).encode()
+    texts = table.select(text.cast(pl.String).cast(pl.Binary).alias(str(at)) for at, (_, text) in enumerate(pieces))
+    for block in texts.iter_slices(max(1, table.height * BLOCK_BYTES // int(table.estimated_size()))):
+        yield b"".join([line % row for row in block.rows()])

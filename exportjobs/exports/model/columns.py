@@ -7,6 +7,8 @@ from enum import StrEnum
 
 MAX_PRECISION = 38  # The most digits of a decimal that readers of Parquet agree on.
 DEFAULT_SCALE = 18  # The places of a decimal that declares none.
+# Python has a cost for each cell, but copies bytes faster than polars. So it splits and joins cells that average this.
+LONG_CELL_BYTES = 512
 
 
 class Kind(StrEnum):

@@ -9,12 +9,13 @@ import pytest
 
 from exportjobs import SqlDataset, testing
 from exportjobs.errors import JobError
-from exportjobs.exports.formats import FORMATS, long_values
+from exportjobs.exports.formats import FORMATS, lines, long_values
 from exportjobs.exports.formats.parquet.rowgroups import RowGroups
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import OVERSIZE_BYTES
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.sources.base import Block
+from exportjobs.exports.sources.mysql import decode as mysql_decode
 from exportjobs.exports.sources.sqlite import decode as sqlite_frames
 from tests.support.databases import Database, exported
 from tests.support.frames import Misfit, export, frame
@@ -104,3 +105,24 @@ def test_very_long_values_are_not_fetched_ahead_of_the_writer():
             threading.Event().wait(0.01)
             drawn.append(each)
     assert (len(drawn), max(ahead)) in [(6, 0), (6, 1)]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "xlsx"])
+def test_long_cells_give_the_same_file_whether_python_or_polars_splits_and_joins_them(
+    mariadb, tmp_path, monkeypatch, format
+):
+    texts = [None, "", '%s {} \x1f"\n<é', *("x" * size for size in (250, 251, 70_000))]
+    rows = [(n or None, text, text and text.encode(), n / 4) for n, text in enumerate(texts)]
+    with Database("mariadb", mariadb, tmp_path) as db:
+        db.create("t", "`100% {n}` integer, a longtext, b longblob, c double")
+        db.connection.cursor().executemany("INSERT INTO t VALUES (%s, %s, %s, %s)", rows)
+        tables = []
+        for least in (1, 10**9):
+            for module in (lines, mysql_decode):
+                monkeypatch.setattr(module, "LONG_CELL_BYTES", least)
+            tables.append(
+                exported(SqlDataset("t", source=db.url, table="t"), format=format, options={"truncate": True})
+            )
+
+    assert tables[0] == tables[1]
+    assert len(tables[0]) == len(rows) + 1

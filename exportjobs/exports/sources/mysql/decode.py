@@ -9,12 +9,13 @@ from functools import lru_cache
 
 import polars as pl
 
-from exportjobs.exports.model.columns import Kind, SourceColumn
+from exportjobs.exports.model.columns import LONG_CELL_BYTES, Kind, SourceColumn
 from exportjobs.exports.model.frames import OVERSIZE_BYTES, Frame
 from exportjobs.exports.model.texts import as_text, checked, evaluated, frame_of
 from exportjobs.exports.sources.mysql.types import MysqlColumn
 
 NULL = 251
+LENGTH_BYTES = {252: 2, 253: 3, 254: 8}
 BYTE = pl.col("row").bin.get(pl.col("at"), null_on_oob=True)
 CELL = pl.col("row").bin.slice(pl.col("at"), pl.col("length"))
 
@@ -24,7 +25,9 @@ def decode(columns: tuple[SourceColumn, ...], rows: list[bytes]) -> Frame:
         # polars copies the values of a table with one row in every operation, so a row of NULLs goes beside it.
         return decode(columns, [*rows, bytes([NULL]) * len(columns)]).slice(0, 1)
     cells, bad_bytes = {}, 0
-    for position, (column, data) in enumerate(zip(columns, _cells(pl.Series(rows, dtype=pl.Binary)), strict=False)):
+    are_long = LONG_CELL_BYTES * len(rows) * len(columns) < sum(map(len, rows)) < OVERSIZE_BYTES
+    split = _long_cells(rows) if are_long else _cells(pl.Series(rows, dtype=pl.Binary))
+    for position, (column, data) in enumerate(zip(columns, split, strict=False)):
         cells[str(position)], bad = (data, 0) if column.kind is Kind.BYTES else as_text(data)
         bad_bytes += bad
     texts = pl.DataFrame(cells)
@@ -52,6 +55,20 @@ def _cells(rows: pl.Series) -> Iterator[pl.Series]:
         cells = pl.DataFrame({"row": rows, "at": start, "length": length}).select_seq(CELL).to_series()
         yield cells.set(is_null, None) if (is_null := head == NULL).any() else cells
         at = start + length
+
+
+def _long_cells(rows: list[bytes]) -> Iterator[pl.Series]:
+    """Yield each column in turn, from rows that are taken apart one at a time."""
+    return (pl.Series(column, dtype=pl.Binary) for column in zip(*map(_row_cells, rows), strict=True))
+
+
+def _row_cells(row: bytes) -> Iterator[bytes | None]:
+    at = 0
+    while at < len(row):
+        head = row[at]
+        start = at + 1 + LENGTH_BYTES.get(head, 0)
+        at = start + (head if head < NULL else int.from_bytes(row[at + 1 : start], "little"))
+        yield None if head == NULL else row[start:at]
 
 
 @lru_cache
