@@ -46,7 +46,7 @@ def holder(target: Path) -> Path:
 
 
 def path_of_file(target: Path, name: str) -> Path:
-    """Where a job's one file goes. Among an earlier export's parts, a reader would take it for one more of them."""
+    """Return where a job's one file goes. A folder of parts is refused, since readers would take it for a part."""
     if is_saved_set(target):
         raise ConfigError(f"cannot save one file in {target}: it is a folder of parts")
     return target / plain_name(name) if target.is_dir() else target

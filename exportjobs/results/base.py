@@ -34,7 +34,7 @@ def file_key(attempt: str, number: int) -> str:
 
 
 class Upload(ABC):
-    """A file on its way in. It can be opened under `key` once `commit` has returned."""
+    """A file that is being stored. It can be opened under `key` once `commit` has returned."""
 
     def __init__(self, results: "Results", key: str) -> None:
         self.key, self._results = key, results
@@ -56,7 +56,7 @@ class Upload(ABC):
         """Stop writing, and remove nothing. This never raises."""
 
     def abort(self, spare: Container[str] = ()) -> None:
-        """Stop, and remove what it has made, except for those keys. This never raises: the janitor takes the rest."""
+        """Stop, and remove what it has made, except for those keys. This never raises: a sweep removes the rest."""
         self.close()
         with contextlib.suppress(Unavailable):
             self._results.delete([key for key in self.created if key not in spare])

@@ -1,4 +1,4 @@
-"""Jobs' files: their keys, the deletion of dead ones, and the disk's reserve."""
+"""Naming jobs' files, deleting those that no job needs, and keeping some of the disk free."""
 
 import contextlib
 import shutil
@@ -29,7 +29,7 @@ class Files:
         self._places = [path for path in (self.results.path, store.database.path) if path]
         self._room_until = 0.0
         self._owners_limit: int | None = None  # in bytes; None while the disk is too empty for anyone to be near it
-        self._sums: dict[str, tuple[float, int]] = {}  # by owner: the time until which its bytes are known, and those
+        self._sums: dict[str, tuple[float, int]] = {}  # For each owner: when its sum goes stale, and the sum in bytes.
         self._known_prefix = ""
 
     @property
@@ -85,7 +85,7 @@ class Files:
             self._room_until = time.monotonic() + _RECHECK
 
     def _held(self, owner: str) -> int:
-        """The sum is slow for an owner with very many jobs, so it then stands for ten times as long as it took."""
+        """Return the bytes of an owner's files. The query can be slow, so it is cached for ten times its duration."""
         began, (until, held) = time.monotonic(), self._sums.get(owner, (0.0, 0))
         if began >= until:
             with contextlib.suppress(Unavailable):  # A job that is writing goes on through an outage of the store.
@@ -96,7 +96,7 @@ class Files:
         return held
 
     def troubles(self) -> list[str]:
-        """What keeps new files from being stored now."""
+        """Return the reasons, if any, why new files cannot be stored now."""
         found = []
         for check in (self.results.check, self.check_reserve):
             try:

@@ -60,9 +60,9 @@ class Outputs:
         self._open: tuple[io.BufferedWriter, Writer] | None = None
         self._has_dropped_bytes = self._is_checked = False
         self.opened = 0  # How many files this attempt has begun or taken up.
-        self._created: list[list[str]] = []  # For each of those that began well, the keys of what it has made.
+        self._created: list[list[str]] = []  # The keys of the objects made for each file that opened.
         self.files = list(self._saved.files)  # These are finished, and are published if the attempt succeeds.
-        self.unfinished = self._saved.unfinished  # This is where the next file that is opened with `resume` goes on.
+        self.unfinished = self._saved.unfinished  # The next file that is opened with `resume` continues this.
         self.notes = self._saved.notes
 
     @property
@@ -191,6 +191,6 @@ class Outputs:
 
 
 def _safe_name(name: str) -> str:
-    """A name that is only a name, in a header and on a disk. A long one loses its middle, to keep its extension."""
+    """Make a file name safe for a header and for a disk. A long one loses its middle, to keep its extension."""
     name = _UNFIT_FOR_NAMES.sub("_", str(name)).strip(". ") or "result"
     return name if len(name.encode()) <= 200 else name.encode()[:120].decode(errors="ignore") + name[-20:]

@@ -11,7 +11,7 @@ from exportjobs.exports.formats.compression import Stream, Write
 
 MAX_32 = 0xFFFFFFFF
 SIZES_FOLLOW_DATA, UTF8_NAME, DEFLATED = 0x08, 0x800, 8
-UNIX, FILE_MODE = 3, 0o100644  # unzip takes the names in an archive from DOS for a code page, whatever the flag says.
+UNIX, FILE_MODE = 3, 0o100644  # If an archive says that DOS made it, unzip does not read its names as UTF-8.
 EARLIEST = datetime(1980, 1, 1)  # With a fixed date, the same rows give the same file.
 
 

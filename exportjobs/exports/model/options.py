@@ -119,11 +119,17 @@ def _marks(locale: str) -> tuple[str, str]:
     if not locale:
         return ",", "."
     from babel import Locale, UnknownLocaleError, numbers
+    from babel.core import get_global
 
+    name = locale.strip().replace("-", "_")
+    language, _, country = name.partition("_")
+    # CLDR may have a language's usual country only under the language alone, as it has for `no-NO`.
+    if country and get_global("likely_subtags").get(language.lower(), "").endswith(f"_{country.upper()}"):
+        name = language
     try:
-        known = Locale.parse(locale.strip().replace("-", "_"))
+        known = Locale.parse(name)
     except (UnknownLocaleError, ValueError):
         message = f"no locale {locale[:100]!r}; give a language and a country, such as 'de-DE' or 'fr-FR'"
         raise InvalidRequest(message, field="options.locale") from None
     mark = "," if numbers.get_decimal_symbol(known) == "," else "."
-    return ";" if mark == "," or known.territory in SEMICOLON_COUNTRIES else ",", mark
+    return ";" if mark == "," or (known.territory or country.upper()) in SEMICOLON_COUNTRIES else ",", mark

@@ -91,7 +91,7 @@ class Checkpoints:
     def discard(self) -> bool:
         """Drop what earlier attempts kept, and say whether there was anything.
 
-        The store counts each save as progress, so only the limit here ends a job that starts again for ever.
+        Saves make restarts free of cost in attempts, so without the limit here a job could start again for ever.
         """
         outputs = self._outputs
         if not (outputs.notes or outputs.files or outputs.unfinished):

@@ -34,7 +34,7 @@ class JobFiles:
         self._ctx, self._plan, self._outputs, self._checkpoints = ctx, plan, outputs, checkpoints
         self.checkpoint = checkpoint
         self.types = Types.load(checkpoint.types) if checkpoint.types else Types()
-        # Otherwise an export with `resume_by` is saved only between files.
+        # A format that cannot continue a file, such as XLSX, is saved only between files.
         self.saves_within_files = bool(plan.resumes) and FORMATS[plan.request.format].resumable
         self._last_file_was_saved = False
         self._saved_rows = checkpoint.rows

@@ -58,3 +58,9 @@ def test_postgresql_loads_every_row_with_null_apart_from_empty_text(postgres, de
         with cursor.copy(f"COPY t FROM STDIN (FORMAT csv, HEADER, DELIMITER '{delimiter}')") as copy:
             copy.write(written.data)
         assert cursor.execute("TABLE t").fetchall() == rows
+
+
+@pytest.mark.parametrize(("locale", "row"), [("no-NO", b"1,5;2"), ("de-DE", b"1,5;2"), ("gsw-CH", b"1.5;2")])
+def test_a_language_in_its_usual_country_is_known(locale, row):
+    columns = [SourceColumn("a", Kind.FLOAT), SourceColumn("b", Kind.INTEGER)]
+    assert export("csv", lambda: (columns, [frame(columns, [[1.5, 2]])]), locale=locale).data.split()[1] == row

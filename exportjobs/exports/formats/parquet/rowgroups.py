@@ -89,7 +89,7 @@ class RowGroups:
         _, footer = _encode(pl.DataFrame(schema=schema), io.BytesIO())
         types = [element[TYPE] for element in footer[SCHEMA][1:]]
         footer[NUM_ROWS] = self._rows
-        footer.pop(KEY_VALUES, None)  # polars' in-memory types, which other readers are better off without
+        footer.pop(KEY_VALUES, None)  # These name polars' in-memory types, which can mislead other readers.
         # The row groups can run to many megabytes, so they are written into a gap and never copied.
         footer[ROW_GROUPS][:] = [b""] * len(self._groups)
         rest = thrift.encode(footer)

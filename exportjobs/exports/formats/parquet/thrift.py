@@ -48,7 +48,7 @@ def _read(data: Iterator[int], type: int) -> Any:
         return items
     if type == BYTE:
         return next(data)
-    if type in (TRUE, FALSE):  # the type is the value
+    if type in (TRUE, FALSE):  # A boolean field has no bytes of its own; its type gives its value.
         return None
     raise ValueError(f"Thrift type {type} is not supported")
 

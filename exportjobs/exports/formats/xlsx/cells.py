@@ -75,7 +75,7 @@ def _too_long(field: Field) -> pl.Expr:
 
 @lru_cache(4096)
 def _as_text(field: Field) -> pl.Expr:
-    """NaN and the infinities are text too, but they are no numbers that a sum would miss."""
+    """NaN and the infinities are written as text too, but are not counted, since no sum could use them."""
     is_finite = field.value.cast(pl.String).str.contains("[0-9]")
     return (is_finite & pl.col(f"number {field.key}").is_null()).sum()
 
@@ -88,7 +88,7 @@ def _needs_text(field: Field, table: pl.DataFrame) -> bool:
 
 @lru_cache(4096)
 def _microseconds(field: Field, timezone: str) -> pl.Expr:
-    """On the wall clock, since 1970 or since midnight."""
+    """Return the local time in microseconds, since 1970 or, for a time of day, since midnight."""
     value = field.native()
     if field.column.kind is Kind.TIMESTAMPTZ and timezone != "UTC":
         value = in_zone(value, timezone).struct.field("clock")
@@ -107,12 +107,12 @@ def _serial(field: Field) -> pl.Expr:
     if field.column.kind is not Kind.TIME:
         clock += EPOCH * DAY
         fits &= clock.is_between(FIRST_DAY * DAY, END_DAY * DAY, closed="left")
-    return pl.when(fits).then(clock // DAY + clock % DAY / DAY)  # In two terms, midnight is a whole number.
+    return pl.when(fits).then(clock // DAY + clock % DAY / DAY)  # Adding two terms keeps midnight a whole number.
 
 
 @lru_cache(4096)
 def _number(field: Field) -> pl.Expr:
-    """What stands in the cell as a number; null for a value that must be text."""
+    """Return the number to store in the cell, or null for a value that must be written as text."""
     value = field.value
     match field.column.kind:
         case Kind.BOOLEAN:

@@ -104,7 +104,7 @@ def _rows(table: pl.DataFrame, pieces: list[Piece], first: int) -> Iterator[byte
 
 
 def _widths(frame: Frame, layout: Layout) -> list[int]:
-    """In characters, from the first rows. A number or date in too narrow a column would show as ###."""
+    """Return the columns' widths in characters, from the first rows. Too narrow a column shows a number as ###."""
     table, fields = unpack(frame)
     if not fields:
         return []
