@@ -1,4 +1,4 @@
-"""The part that runs our Django tests on the oldest and the newest Django."""
+"""The part that runs our Django tests on the oldest and the newest Django and SQLAlchemy."""
 
 import os
 import subprocess
@@ -8,13 +8,25 @@ from tests.support.processes import program
 from tests.support.service import ROOT
 
 # Each has its Python and its packages. The newest also has the MySQL driver that Django recommends, built from source.
-ENVIRONMENTS = {"django-oldest": ("3.11", ["django==4.2.*"]), "django-newest": ("3.13", ["django", "mysqlclient"])}
-TESTS = ["django_*", "queryset*"]
-LIBRARIES = ["django-tenants", "openpyxl", "playwright", "psycopg-pool", "pyarrow"]
+ENVIRONMENTS = {
+    "django-oldest": ("3.11", ["django==4.2.*", "sqlalchemy==1.4.*", "psycopg2-binary"]),
+    "django-newest": ("3.13", ["django", "mysqlclient", "sqlalchemy"]),
+}
+TESTS = ["django_*", "queryset*", "selects"]
+LIBRARIES = [
+    "django-countries",
+    "django-modeltranslation",
+    "django-tenants",
+    "flask-sqlalchemy",
+    "openpyxl",
+    "playwright",
+    "psycopg-pool",
+    "pyarrow",
+]
 
 
 def django():
-    """Querysets, the admin action and the example in Chromium, on Django 4.2 and the newest."""
+    """Querysets, the admin action and the example in Chromium, and selects, on the oldest and the newest ORMs."""
     versions = []
     apt("mariadb_config", "libmariadb-dev")
     apt("pkg-config", "pkg-config")

@@ -342,7 +342,7 @@ def other_packages():
     books = QuerySetDataset("d", Book.objects.order_by("id"), columns=["title", "sold_in", "made_in"])
     with translation.override("de"):
         lines = file_of(books).decode().splitlines()[1:]
-        assert lines == ['Meer,"Österreich, Frankreich",Österreich', 'Land,"",Frankreich']
+        assert lines == ['Meer,"Österreich, Frankreich",Österreich', "Land,,Frankreich"]
         assert tuples(books) == [("Meer", ["AT", "FR"], "AT"), ("Land", [], "FR")]
         assert tuples(QuerySetDataset("d", Review.objects, columns=["book__title"])) == [("Meer",)]
         assert tuples(QuerySetDataset("d", Book.objects.values("title"), columns=["title"])) == [("Meer",), ("Land",)]

@@ -6,11 +6,14 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 
+import flask
 import pytest
 import sqlalchemy as sa
+from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import orm
 
 from exportjobs import Bundle, Column, ConfigError, JobError, Manager, RowsDataset, testing
+from exportjobs.contrib.flask import blueprint, export
 from exportjobs.contrib.sqlalchemy import SelectDataset
 from tests.contrib.shop.files import as_python_rows, can_copy, cells, copies, file_of, tuples
 
@@ -237,6 +240,40 @@ def test_increments_keys_and_bundles(shop):
         assert (first.rows_done, second.keys.rows, run("both").rows_done) == (12, 11, 13)
         least[0] = 1
         assert "cursor_reset" in [each.code for each in run("d", since=second.next_since).warnings]
+
+
+def test_flask_exports_a_select_or_a_query_of_flask_sqlalchemy(tmp_path):
+    app, jobs, db = flask.Flask("host"), Manager(), SQLAlchemy()
+    app.config.update(SECRET_KEY="for tests", TESTING=True, SQLALCHEMY_DATABASE_URI=f"sqlite:///{tmp_path}/main.db")
+    app.config["SQLALCHEMY_BINDS"] = {"other": f"sqlite:///{tmp_path}/other.db"}
+
+    class Book(db.Model):
+        __bind_key__ = "other"
+        id = db.Column(db.Integer, primary_key=True)
+        title = db.Column(db.String)
+
+    @app.get("/select")
+    def selected():
+        return export(jobs, flask.request, db.select(Book), session=db.session, columns=["title"])
+
+    @app.get("/query")
+    def queried():
+        return export(jobs, flask.request, Book.query.filter_by(id=1), columns=["title"])
+
+    db.init_app(app)
+    app.register_blueprint(blueprint(jobs, owner=lambda: "ann"), url_prefix="/exports")
+    jobs.register(SelectDataset("books", lambda ctx: db.select(Book.title), session=db.session))
+    with app.app_context():
+        db.create_all()
+        db.session.add(Book(title="Sea"))
+        db.session.commit()
+    with testing.isolated(jobs) as queue:
+        jobs.submit("books")
+        assert [app.test_client().get(path).status_code for path in ("/select", "/query")] == [202, 202]
+        for _, job in zip(range(3), queue.drain(), strict=True):
+            assert job.status == "succeeded", job.error_detail
+            with jobs.open(job.id) as file:
+                assert file.read() == b"title\nSea\n"
 
 
 def test_mistakes_are_named():

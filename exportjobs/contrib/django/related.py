@@ -1,16 +1,15 @@
 """Related values in batches: from objects by prefetching, or by a query for their keys."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, ObjectDoesNotExist
 from django.db import connections
-from django.db.models import F, QuerySet, prefetch_related_objects
+from django.db.models import F, FileField, QuerySet, prefetch_related_objects
 from django.db.models.constants import LOOKUP_SEP
-from django.db.models.fields.files import FieldFile
 
 from exportjobs.contrib.django.plain import accessor_of
 from exportjobs.contrib.orm.objects import Models
@@ -47,8 +46,13 @@ class DjangoModels(Models):
                 rows: Any = QuerySet(model).using(batch[0]._state.db).filter(pk__in=[each.pk for each in batch])
                 found.update(rows.order_by().values_list("pk", LOOKUP_SEP.join(parts)))
             return [found.get(each.pk) for each in objects]
-        read = attrgetter(parts[0] if parts else "pk")
-        return [value.name if isinstance(value := read(each), FieldFile) else value for each in objects]
+        values = list(map(attrgetter(parts[0] if parts else "pk"), objects))
+        field = next((field for field in model._meta.concrete_fields if (field.name,) == parts), None)
+        if isinstance(field, FileField):
+            return [value.name for value in values]
+        if field and field.choices:  # A field that holds several choices may give them in a container of its own.
+            return [list(v) if isinstance(v, Iterable) and not isinstance(v, str | bytes) else v for v in values]
+        return values
 
 
 def is_many(field: Any) -> bool:

@@ -3,14 +3,19 @@
 import csv
 import os
 
+import sqlalchemy
+from django.core.wsgi import get_wsgi_application
 from django.db import models
+from django.urls import path
+from sqlalchemy import orm
 
-from exportjobs import Manager, SqlDataset, create_app, open_access
-from exportjobs.contrib.django import QuerySetDataset
+from exportjobs import Manager, SqlDataset
+from exportjobs.contrib.django import QuerySetDataset, export, urls
+from exportjobs.contrib.sqlalchemy import SelectDataset
 from tests.support.django import database, set_up
 
 URL = os.environ["BENCH_DATABASE"]
-set_up(DATABASES={"default": database(URL)}, TIME_ZONE="UTC")
+set_up(DATABASES={"default": database(URL, ATOMIC_REQUESTS=True)}, TIME_ZONE="UTC", ROOT_URLCONF=__name__)
 
 
 class Order(models.Model):
@@ -47,7 +52,23 @@ def with_import_export(_, rows, path):
     path.write_text(modelresource_factory(Order)().export(ORDERS[:rows]).csv, encoding="utf-8", newline="")
 
 
+ENGINE = sqlalchemy.create_engine(URL.replace(":", "+psycopg:", 1), connect_args={"options": "-c timezone=UTC"})
+
+
+class MappedOrder(orm.declarative_base()):
+    __table__ = sqlalchemy.Table("django_orders", sqlalchemy.MetaData(), autoload_with=ENGINE)
+
+
 jobs = Manager()
+jobs.register(
+    SelectDataset(
+        "select", sqlalchemy.select(MappedOrder).where(MappedOrder.quantity > 0), session=orm.sessionmaker(ENGINE)
+    )
+)
 jobs.register(QuerySetDataset("queryset", ORDERS, columns=COLUMNS))
 jobs.register(SqlDataset("sql", source=URL, query=str(ORDERS.values_list(*COLUMNS).query)))
-app = create_app(jobs, auth=open_access)
+urlpatterns = [
+    path("orders", lambda request: export(jobs, request, ORDERS, columns=COLUMNS)),
+    path("", urls(jobs, owner=lambda request: "bench")),
+]
+application = get_wsgi_application()
