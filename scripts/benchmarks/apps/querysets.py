@@ -57,6 +57,7 @@ ENGINE = sqlalchemy.create_engine(URL.replace(":", "+psycopg:", 1), connect_args
 
 class MappedOrder(orm.declarative_base()):
     __table__ = sqlalchemy.Table("django_orders", sqlalchemy.MetaData(), autoload_with=ENGINE)
+    __mapper_args__ = {"primary_key": [__table__.c.id]}  # noqa: RUF012
 
 
 jobs = Manager()
