@@ -135,6 +135,9 @@ def many_values(shop):
     assert tuples(dataset(things.filter(tags__name="a"), "id", "tags__name")) == [(1, "a"), (1, "b")]
     assert tuples(dataset(things.annotate(n=Count("tags"))[:1], "n", "tags__name")) == [(2, "a"), (2, "b")]
     assert tuples(dataset(things[:2], "id", "tags__name"), columns=["id"]) == [(1,), (2,)]
+    either = things.order_by().filter(id=1).union(things.order_by().filter(id__in=[1, 2])).order_by("-id")
+    assert tuples(dataset(either, "code", "tags__name")) == [("A", "b"), ("A", "a"), ("A", "b")]
+    assert tuples(dataset(either, "small", "customer__name")) == [(20, "Ann"), (10, "Ann")]
     tagged = {"columns": ["id"], "where": {"tags__name": {"in": ["a", "b"]}}}
     assert tuples(dataset(things, "id", "tags__name"), **tagged) == [(1,), (2,)]
     joined = dataset(things[:3], "id", Column("tags__name", join="; "), Column("tags__loud", join=""))
@@ -240,18 +243,18 @@ def described(shop):
 
 
 def large(shop):
-    """Sixty megabytes pass in a third of that, and the connection is free for lookups in the meantime."""
+    """Sixty megabytes pass in half of that, and the connection is free for lookups in the meantime."""
     from django.db.models import Value, functions
 
-    shop.models.Tag.objects.bulk_create(shop.models.Tag(name="x") for _ in range(3000))
-    wide = shop.models.Tag.objects.annotate(wide=functions.Repeat("name", Value(20_000)))
+    shop.models.Tag.objects.bulk_create(shop.models.Tag(name="x") for _ in range(1500))
+    wide = shop.models.Tag.objects.annotate(wide=functions.Repeat("name", Value(40_000)))
     dataset = shop.dataset(wide, "wide", Column("thing__id", join=","))
     for around in {nullcontext, without_copy} if shop.vendor == "postgresql" else [nullcontext]:
         ctx = Context("job", None, {}, threading.Event())
         request = dataset.plan(ctx, {}).request
         tracemalloc.start()
         with around(), dataset.read(ctx, request, None) as rows:
-            assert sum(frame.height for frame in rows.frames) == 3003
+            assert sum(frame.height for frame in rows.frames) == 1503
         assert tracemalloc.get_traced_memory()[1] < 32 << 20, tracemalloc.get_traced_memory()
         tracemalloc.stop()
 

@@ -15,7 +15,7 @@ from tests.support.django import in_own_process
 @pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
 def test_the_file_equals_what_the_objects_hold(kind, request, tmp_path):
     url = "sqlite:///shop.db" if kind == "sqlite" else request.getfixturevalue(kind).create_database()
-    in_own_process(compare, tmp_path, url, 22, 60)
+    in_own_process(compare, tmp_path, url, 22, 40)
 
 
 def steps(models):

@@ -213,14 +213,14 @@ def test_a_session_of_the_hosts_is_left_as_it_was(shop):
         assert not session.in_transaction()
 
 
-def test_increments_keys_and_bundles(shop):
+def test_increments_keys_and_bundles(shop, tmp_path):
     least = [0]
 
     def orders(ctx):
         return sa.select(Order).where(Order.id > least[0])
 
     options = {"changed_by": "at", "resume_by": "id", "source_timezone": "UTC"}
-    with Manager(workers=1) as jobs:
+    with Manager(workers=1, store=f"sqlite:///{tmp_path}/jobs.db", results=str(tmp_path / "results")) as jobs:
         jobs.register(shop.dataset(orders, "id", "customer__name", **options))
         jobs.register(SelectDataset("people", sa.select(Customer), session=shop.make))
         jobs.register(Bundle("both", datasets=["d", "people"]))

@@ -71,7 +71,8 @@ def with_values(queryset: Any, paths: Sequence[str]) -> Any:
     The joins for `select_related` and the ordering stay, since they may drop or repeat rows. Those for the paths are
     outer joins, so that a related row that is missing, or hidden by row-level security, drops none.
     """
-    queryset = queryset.prefetch_related(None)
+    queryset = queryset.all()
+    queryset._prefetch_related_lookups = ()  # A union refuses `prefetch_related(None)`.
     if queryset.query.combinator:
         return queryset.values_list(*paths)
     if queryset.query.select_related:

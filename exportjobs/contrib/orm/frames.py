@@ -129,6 +129,6 @@ def with_labels(frame: Frame, labels: Mapping[str, Mapping[Any, str]]) -> Frame:
 
 def _label(labels: Mapping[Any, str], value: Any, text: str | None) -> str | None:
     """A field may hold a list of its choices."""
-    if type(value) is Json and value not in labels and isinstance(items := msgspec.json.decode(value), list):
+    if type(value) is Json and value not in labels and isinstance(items := msgspec.json.decode(value.encode()), list):
         return ", ".join(labels.get(plain(item), str(item)) for item in items) or None
     return labels.get(value, text)
