@@ -8,6 +8,8 @@ import time
 import psycopg
 
 from exportjobs import Manager
+from exportjobs.store import handlers
+from exportjobs.store.cache import LAG
 from scripts.faults.followers import TENANTS
 from tests.support.processes import eventually
 
@@ -26,6 +28,10 @@ class Feed:
             source.execute("CREATE TABLE feed (id integer PRIMARY KEY, tenant text, at timestamptz DEFAULT now())")
 
     def start(self):
+        """The older node starts first, and a job that ends before any process has had a hook does not owe it."""
+        eventually(lambda: handlers.hook_names(self._jobs.store), 60)
+        time.sleep(LAG)
+        self._before_hooks = {job.id for job in self._jobs.list()}
         self._writer.start()
 
     def consumer_away(self, chance):
@@ -42,7 +48,7 @@ class Feed:
             yield f"{len(rows)} of the schedule's {self._written} rows never arrived"
         (self._folder / "over").touch()
         _what_stays(lambda: self._jobs.store.run(_STILL_LISTED))
-        for job_id in _what_stays(lambda: {job.id for job in self._jobs.list()} - set(self._noted("hook_calls"))):
+        for job_id in _what_stays(self._uncalled):
             yield f"{job_id} had no call of its hook: {self._jobs.record(job_id).all_follow_ups}"
 
     def summary(self):
@@ -54,6 +60,9 @@ class Feed:
 
     def file_count(self):
         return sum(job.file is not None for job in self._runs())
+
+    def _uncalled(self):
+        return {job.id for job in self._jobs.list()} - self._before_hooks - set(self._noted("hook_calls"))
 
     def _runs(self):
         return [job for tenant in TENANTS for job in self._jobs.list(owner=tenant)]

@@ -11,7 +11,7 @@ from exportjobs.job import DELIVERY, HOOK
 from exportjobs.store import follow_ups
 from exportjobs.upkeep.janitor import Janitor
 from tests.support.destinations import FunctionDestination
-from tests.support.schedules import DAY, Node
+from tests.support.schedules import DAY, Node, on_sqlite
 
 
 class Numbered(RowsDataset):
@@ -61,6 +61,7 @@ def test_a_file_that_nobody_took_is_covered_by_the_next_even_after_it_has_expire
     assert node.jobs.store.run("SELECT count(*) FROM exportjobs_schedule_runs") == [(2,)]
 
 
+@on_sqlite
 def test_an_older_file_that_is_taken_late_moves_the_cursor_only_forward(manager):
     node = deploy(manager())
     first, second, _ = (night(node) for _ in range(3))
@@ -109,6 +110,7 @@ def test_each_item_has_its_own_cursor_which_outlasts_a_short_absence_from_the_li
         assert {owner: since(job) for owner, job in night(node).items()} == {"ann": cursor, "bob": None}
 
 
+@on_sqlite
 def test_a_real_export_goes_on_after_a_canceled_run_and_starts_again_when_its_request_changes(manager, tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as shop:
         shop.executescript(

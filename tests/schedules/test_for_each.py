@@ -12,13 +12,14 @@ from tests.support import tasks
 from tests.support.clock import move_clock
 from tests.support.destinations import FunctionDestination
 from tests.support.processes import eventually
-from tests.support.schedules import DAY, Node
+from tests.support.schedules import DAY, Node, on_sqlite
 
 
 def customers(count):
     return lambda: ({"owner": f"c{number}"} for number in range(count))
 
 
+@on_sqlite
 def test_each_item_adds_to_the_schedules_own_values(manager):
     jobs = manager()
     for name in ("ours", "theirs"):
@@ -32,6 +33,7 @@ def test_each_item_adds_to_the_schedules_own_values(manager):
     ]
 
 
+@on_sqlite
 def test_an_item_that_goes_wrong_in_any_way_holds_up_no_other(manager, monkeypatch):
     jobs, mended = manager(), threading.Event()
     monkeypatch.setattr(calls, "PATIENCE", 0.05)
@@ -50,6 +52,7 @@ def test_an_item_that_goes_wrong_in_any_way_holds_up_no_other(manager, monkeypat
     assert sorted(job.owner for job in node.after(60).drain()) == ["hangs", "raises"]
 
 
+@on_sqlite
 def test_a_for_each_that_raises_says_so_and_is_tried_again(manager):
     answers = [None, [{"owner": "ann"}]]
     node = Node(manager(), for_each=lambda: answers.pop(0)).after(0).after(DAY)

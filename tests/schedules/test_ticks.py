@@ -18,7 +18,7 @@ from exportjobs.tasks.schedule_status import schedule_statuses
 from tests.support import tasks
 from tests.support.clock import move_clock
 from tests.support.processes import Process, eventually
-from tests.support.schedules import DAY, HOUR, NOON, Node
+from tests.support.schedules import DAY, HOUR, NOON, Node, on_sqlite
 from tests.support.service import EXPORTJOBS, environment
 
 EVERY_SECOND = """
@@ -189,6 +189,7 @@ def test_a_tick_that_makes_a_job_is_audited_once(manager, caplog):
     assert events == [("audit.submit", job.id, "schedule", "nightly")]
 
 
+@on_sqlite
 def test_a_schedule_whose_last_job_is_stranded_shows_as_failing_until_the_job_has_run(manager, store_url):
     node = Node(manager()).after(0).after(DAY)
     assert not node.status.failing
@@ -199,17 +200,20 @@ def test_a_schedule_whose_last_job_is_stranded_shows_as_failing_until_the_job_ha
     assert (len(node.drain()), node.status.failing) == (1, False)
 
 
+@on_sqlite
 def test_a_tick_that_no_process_makes_shows_as_failing(manager):
     node = Node(manager()).after(0)
     move_clock(DAY, node.jobs)
     assert "overdue" in node.status.error
 
 
+@on_sqlite
 def test_a_schedule_recovers_from_a_clock_that_was_once_a_day_ahead(manager):
     node = Node(manager(), cron="30 * * * *").after(0)
     assert [len(node.after(seconds).drain()) for seconds in (DAY, -DAY, HOUR, 60)] == [1, 0, 1, 0]
 
 
+@on_sqlite
 def test_a_schedule_whose_allow_blocks_holds_up_no_other(manager):
     jobs, free = manager(), threading.Event()
     jobs.task(tasks.echo, name="paid", allow=lambda owner: free.wait())
@@ -239,6 +243,7 @@ def test_of_two_cron_lines_the_newer_ticks_even_if_old_code_restarts_and_the_old
     assert hours_that_tick([old, restarted]) == [13]
 
 
+@on_sqlite
 def test_the_schedules_zone_is_its_jobs_default(manager):
     jobs = manager()
     jobs.register(

@@ -3,6 +3,8 @@
 import time
 from concurrent.futures import wait
 
+import pytest
+
 from exportjobs import testing
 from exportjobs.tasks.schedule_status import schedule_statuses
 from exportjobs.upkeep.log import DeferredLog
@@ -11,6 +13,9 @@ from tests.support.clock import move_clock
 
 HOUR, DAY = 3600, 86400
 NOON = (time.time() // DAY + 1.5) * DAY
+
+# For a test whose statements other tests already run on both stores.
+on_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 
 
 class Node:
