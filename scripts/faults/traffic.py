@@ -44,7 +44,7 @@ def _without_links(shown):
     return {
         name: list(map(_without_links, value)) if name == "files" else value
         for name, value in shown.items()
-        if name != "result"
+        if name not in ("result", "zip")
     }
 
 

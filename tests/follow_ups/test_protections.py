@@ -219,7 +219,7 @@ def test_a_transfer_is_stopped_when_it_is_no_longer_its_processes(manager, how):
 def test_one_that_is_added_after_the_submit_runs_once(manager, tmp_path, when):
     jobs, sent = manager(), []
     mail = type("Mail", (FunctionDestination,), {"kind": EMAIL})
-    mail(jobs, "", lambda attempt: sent.append(attempt.target))
+    mail(jobs, "note", lambda attempt: sent.append(attempt.target))
     job = jobs.submit("until_file", {"path": str(tmp_path / "go")})
     steps = {
         "queued": lambda: None,
@@ -229,6 +229,6 @@ def test_one_that_is_added_after_the_submit_runs_once(manager, tmp_path, when):
     for state, step in steps.items():
         step()
         for _ in range(2 * (state == when)):
-            assert jobs.add_follow_up(job.id, Planned(EMAIL, target="ann@example.com")).notify
+            assert jobs.add_follow_up(job.id, Planned(EMAIL, "note", target="ann@example.com")).notify
     eventually(lambda: owed(jobs, job)[EMAIL].status == "delivered")
     assert sent == ["ann@example.com"] and "ann@" not in api(jobs, True).get(f"/v1/jobs/{job.id}").text
