@@ -230,5 +230,5 @@ def test_one_that_is_added_after_the_submit_runs_once(manager, tmp_path, when):
         step()
         for _ in range(2 * (state == when)):
             assert jobs.add_follow_up(job.id, Planned(EMAIL, "note", target="ann@example.com")).notify
-    eventually(lambda: owed(jobs, job)[EMAIL].status == "delivered")
+    eventually(lambda: owed(jobs, job)["note"].status == "delivered")
     assert sent == ["ann@example.com"] and "ann@" not in api(jobs, True).get(f"/v1/jobs/{job.id}").text
