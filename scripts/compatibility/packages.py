@@ -122,7 +122,7 @@ def _shop(tab, folder):
         page.get_by_role("link", name="Your exports").last.click()
         expect(page.locator("#exports tr")).to_have_count(3)
         newest = page.locator("#exports tr").first
-        assert tab.saved(newest.get_by_role("link", name="Download").click)[0] == "products.csv"
+        assert tab.saved(newest.get_by_role("link", name="Download").click)[0] == "Products.csv"
         page.on("dialog", lambda dialog: dialog.accept())
         newest.get_by_role("button", name="Erase").click()
         expect(newest.get_by_role("link", name="Download")).to_have_count(0)

@@ -110,6 +110,7 @@ def test_export_writes_rows_or_a_select_inside_the_request(site):
     name, file = site.finish(site.browser.get("/rows?name={a}.xlsx"))
     assert (name, read("xlsx", file)) == ("{a}.xlsx", [["org", "n"], ["acme", 0], ["acme", 1]])
     assert site.browser.get("/rows?format=doc").json["field"] == "format"
+    assert site.finish(site.browser.get("/select")) == ("selected.jsonl", b'{"org":"acme"}\n')
 
 
 def test_a_mistake_names_its_cure(site):

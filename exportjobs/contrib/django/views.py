@@ -57,7 +57,6 @@ def export(
 
 
 def _dataset_of(name: str, rows: Any, session: Any, **options: Any) -> Dataset:
-    """A queryset of objects must list its columns. One of `values()` has named them already."""
-    if isinstance(rows, models.QuerySet) and (options["columns"] or rows.query.default_cols):
+    if isinstance(rows, models.QuerySet):
         return QuerySetDataset(name, rows, **options)
     return dataset_of(name, rows, session, **options)

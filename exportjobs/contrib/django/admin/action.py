@@ -98,7 +98,7 @@ def _dataset(
 ) -> Dataset:
     model_admin.show_full_result_count = False
     changelist = model_admin.get_changelist_instance(request)
-    by_page = issubclass(type(changelist), ChangeList)
+    by_page = type(changelist).get_results is not ChangeList.get_results
     columns = columns_of(changelist, declared, for_people, with_objects=by_page)
     if not by_page:
         return QuerySetDataset(name, queryset, columns=columns)

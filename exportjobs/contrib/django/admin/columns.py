@@ -1,7 +1,7 @@
 """The columns of a change list, each with the heading and the values that the list shows."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -9,13 +9,14 @@ from typing import Any
 
 from django.contrib.admin import utils
 from django.core.exceptions import ObjectDoesNotExist
-from django.db.models import Model
+from django.db.models import JSONField, Model
 from django.db.models.constants import LOOKUP_SEP
 from django.utils.safestring import SafeData
 from django.utils.text import capfirst
 
 from exportjobs.contrib.django.admin.text import text_of
 from exportjobs.contrib.django.fields import heading, path_of
+from exportjobs.contrib.orm import RelatedColumn
 from exportjobs.errors import ExportJobsError, JobError
 from exportjobs.exports import Column
 
@@ -23,17 +24,11 @@ _TYPED = (bool, int, float, Decimal, date, time)  # These keep their type in the
 _PLAIN = {type(None), str, *_TYPED}
 
 
-@dataclass(frozen=True)
-class Shown(Column):
-    value: Any = None
-    join: Any = None
-
-
-def columns_of(changelist: Any, declared: Sequence[Column], for_people: bool, with_objects: bool) -> list[Shown]:
+def columns_of(changelist: Any, declared: Sequence[Column], for_people: bool, with_objects: bool) -> list[Column]:
     """`declared`, or else the list's own columns. `with_objects` gives each a `value`, even one that is stored."""
     admin, entries = changelist.model_admin, _by_name(changelist.list_display)
     columns = []
-    for column in (Shown(**vars(each)) for each in declared or map(Column, entries)):
+    for column in declared or map(Column, entries):
         entry = entries.get(column.name, column.name)
         column = replace(column, label=column.heading() or _heading(entry, admin))
         fields = [] if _is_method(entry, admin) else path_of(admin.model, entry)
@@ -43,8 +38,8 @@ def columns_of(changelist: Any, declared: Sequence[Column], for_people: bool, wi
         elif with_objects or _is_method(entry, admin):
             columns.append(replace(column, value=_shown(column.name, entry, admin, for_people)))
         elif is_path and _ends_at_object(entry, fields):
-            columns.append(Shown(entry, value=_readable, label=column.label, type=column.type))
-        elif (not is_path or _is_djangos(fields[-1])) if fields else entry in changelist.queryset.query.annotations:
+            columns.append(RelatedColumn(entry, value=_readable, label=column.label, type=column.type))
+        elif _reads_as_stored(fields[-1], is_path) if fields else entry in changelist.queryset.query.annotations:
             columns.append(column)  # The database has the value, so it may be read with no objects.
         else:
             columns.append(replace(column, value=_shown(column.name, entry, admin, for_people)))
@@ -76,9 +71,11 @@ def _ends_at_object(name: str, fields: Sequence[Any]) -> bool:
     return bool(last.related_model and (last.many_to_one or last.one_to_one) and last_name == last.name)
 
 
-def _is_djangos(field: Any) -> bool:
-    """Another package's field may show more than it stores, as an amount does with its currency."""
-    return type(field).__module__.startswith("django.db.models.")
+def _reads_as_stored(field: Any, is_whole_field: bool) -> bool:
+    """Another package's field may show more than it stores, such as a currency. Text in JSON is shown unquoted."""
+    if is_whole_field:
+        return type(field).__module__.startswith("django.db.models.")
+    return not isinstance(field, JSONField)
 
 
 def _heading(entry: Any, admin: Any) -> str:
@@ -121,8 +118,12 @@ def _look_up(entry: str, instance: Model, admin: Any) -> tuple[Any, Any]:
         return field, value
     value = instance
     for part in parts:
-        if value is not None:
-            value = value.get(part) if isinstance(value, dict) else getattr(value, part)
+        if isinstance(value, dict):
+            value = value.get(part)
+        elif isinstance(value, list) and part.isdecimal():
+            value = value[int(part)] if int(part) < len(value) else None
+        elif value is not None:
+            value = getattr(value, part)
     return fields[-1] if len(fields) == len(parts) else None, value
 
 
