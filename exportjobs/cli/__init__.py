@@ -1,5 +1,7 @@
 """The `exportjobs` command. A subcommand's module is loaded only to run it, so that a poller starts fast."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -67,3 +69,5 @@ class Commands(click.Group):
 @click.version_option(package_name="exportjobs", prog_name="exportjobs")
 def main() -> None:
     """Big exports and other long jobs behind a web API."""
+    if click.get_current_context().invoked_subcommand == "export":
+        atexit.register(gc.freeze)  # Python's last collections would take longer than a small export does.

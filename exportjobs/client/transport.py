@@ -1,24 +1,29 @@
-"""HTTP calls to one service. This decides which URLs get the token, what a reply means, and what is retried."""
+"""HTTP calls to one service. This decides which URLs get the token, what a reply means, and what is retried.
+
+Functions import requests themselves, since it is slow to load and an export with no server makes no call.
+"""
+
+from __future__ import annotations
 
 import json
 import logging
 import re
 import secrets
-import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode, urljoin, urlsplit
 
 import msgspec
-import requests
-import urllib3
 
 from exportjobs import errors
 from exportjobs.client.errors import ServiceError
 from exportjobs.client.pace import Pace, retry_after
+
+if TYPE_CHECKING:
+    import requests
 
 T = TypeVar("T")
 log = logging.getLogger("exportjobs.client")
@@ -68,14 +73,21 @@ def _shown(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{re.sub(r'(?<=/file)/.+(?=/)', '/...', parts.path)}"
 
 
-class _Session(requests.Session):
-    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
-        """After a redirect, `Transport._authorize` decides again. The default of requests would read ~/.netrc."""
-        prepared_request.prepare_auth(self.auth)
+def _new_session() -> requests.Session:
+    import requests
+
+    class Session(requests.Session):
+        def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+            """After a redirect, `Transport._authorize` decides again. The default of requests would read ~/.netrc."""
+            prepared_request.prepare_auth(self.auth)
+
+    return Session()
 
 
 class Transport:
     def __init__(self, url: str, token: str, timeout: float | None) -> None:
+        import requests
+
         try:
             checked = requests.Request("GET", url).prepare().url or ""
         except ValueError:
@@ -90,7 +102,7 @@ class Transport:
         self._login = requests.utils.get_auth_from_url(checked)
         self._reached = False
         self._view_paths: set[str] = set()  # Outside the API, only these get the login.
-        self._session = _Session()
+        self._session = _new_session()
         self._session.auth = self._authorize
         self._session.headers["User-Agent"] = "exportjobs"
 
@@ -122,6 +134,8 @@ class Transport:
 
     def request_view(self, path: str, form: Mapping[str, Any] | None, kind: type[T], key: str | None = None) -> T:
         """Request one of the host's own views. It gets our login, and has an idempotency key as `post` does."""
+        import requests
+
         if not re.match(r"/(?![/\\])", path):
             raise errors.InvalidRequest("a view's path must start with one slash, as in /orders.csv?status=paid")
         parts, headers = urlsplit(self.url), {"Idempotency-Key": _checked_key(key)}
@@ -179,6 +193,9 @@ class Transport:
         self, method: str, link: str, pace: Pace, headers: Mapping[str, str], body: bytes | None = None
     ) -> Iterator[requests.Response]:
         """Send the request once, and yield a successful response whose body is not yet read."""
+        import requests
+        import urllib3
+
         url, left = self._resolve(link), pace.left()
         try:
             with (
@@ -242,6 +259,10 @@ def _refusal(response: requests.Response) -> Exception:
 
 def _network_fault(error: Exception, url: str) -> Exception:
     """Return the error to raise. It quotes only the root cause, since the full message would reveal a signed link."""
+    import ssl
+
+    import requests
+
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper

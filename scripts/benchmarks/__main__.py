@@ -17,6 +17,8 @@ SECTIONS = {
     "untuned": "exports:untuned",
     "long-text": "exports:long_text",
     "tools": "exports:tools",
+    "zones": "exports:zones",
+    "start": "exports:start",
     "rows": "exports:python_rows",
     "streams": "streams:streams",
     "querysets": "querysets:querysets",

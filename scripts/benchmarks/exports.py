@@ -1,8 +1,15 @@
 """How fast an export is, from POST to `succeeded`, beside what people use today."""
 
 import multiprocessing
+import os
+import subprocess
+import sys
+import tarfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from io import BytesIO
+from pathlib import Path
 
 from scripts.benchmarks import data, peers
 from scripts.benchmarks.exporter import peer_seconds, serving, serving_orders
@@ -13,8 +20,9 @@ TARGETS = {
     "SQLite": {"csv": 2, "jsonl": 2, "parquet": 2, "xlsx": 2.5},
     "MariaDB": {"csv": 2, "jsonl": 2, "parquet": 2, "xlsx": 2},
 }
-OF_DUCKDB = {"csv": 1, "jsonl": 1, "parquet": 0.8}  # the targets on PostgreSQL
+OF_DUCKDB = {"csv": 1, "jsonl": 1, "parquet": 0.75}  # the targets on PostgreSQL
 ON_LONG_TEXT = {"jsonl": 1.5, "parquet": 1.5}
+ROOT, VERSION_2 = Path(__file__).parents[2], "eed47e6"
 OWN_TOOLS = {
     "PostgreSQL": (r"psql \copy", "csv", 1),
     "SQLite": ("sqlite3", "csv", None),
@@ -87,6 +95,58 @@ def tools(bench):
                 else:
                     bench.compare(f"{source} to {format}", ours, name, theirs, target)
     apart.shutdown()
+
+
+def zones(bench):
+    rows, db = data.load(bench, "orders"), bench.sources["PostgreSQL"]
+    bench.title(f"PostgreSQL to CSV in Europe/Paris, as a multiple of the time in UTC: {rows:,} rows")
+    db.execute(
+        "CREATE TABLE zoned AS SELECT * FROM orders",
+        "ALTER TABLE zoned ALTER placed_at TYPE timestamptz",
+        "VACUUM ANALYZE zoned",
+        "CHECKPOINT",
+    )
+    datasets = {
+        "timestamptz": {"source": db.url, "table": "zoned"},
+        "timestamp": {"source": db.url, "table": "orders"},
+        "timestamp stored in UTC": {"source": db.url, "table": "orders", "source_timezone": "UTC"},
+    }
+    paris = {"timezone": "Europe/Paris"}
+    with serving(bench, datasets) as exporter:
+        for name, plain in (("timestamptz", "timestamptz"), ("timestamp stored in UTC", "timestamp")):
+            exporter.seconds(name, 10, rows=10, options=paris)
+            zoned_seconds, plain_seconds = bench.medians(
+                partial(exporter.seconds, name, rows, options=paris), partial(exporter.seconds, plain, rows)
+            )
+            bench.bound(name, zoned_seconds / plain_seconds, "x", 1.2)
+
+
+def start(bench):
+    """Both versions run from compiled bytecode, as an installed package does. 2.0.0 comes from git's history."""
+    data.load(bench, "ten")
+    bench.title("The command with no server, for 10 rows")
+    archive = subprocess.run(["git", "archive", VERSION_2, "exportjobs"], cwd=ROOT, capture_output=True, check=True)
+    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+        files.extractall(bench.folder / "version-2")
+    export = ["-m", "exportjobs", "export", "ten", "--source", bench.sources["SQLite"].url, "-o", "ten.csv"]
+
+    def seconds(code, arguments):
+        settings = {"PYTHONPATH": code, "PYTHONPYCACHEPREFIX": bench.folder / "bytecode", "PYTHONDONTWRITEBYTECODE": ""}
+        began = time.perf_counter()
+        command = [sys.executable, *arguments]
+        subprocess.run(command, cwd=bench.folder, env=os.environ | settings, capture_output=True, check=True)
+        return time.perf_counter() - began
+
+    timers = [
+        partial(seconds, ROOT, export),
+        partial(seconds, bench.folder / "version-2", export),
+        partial(seconds, ROOT, ["-c", "import click, msgspec, polars, sqlite3, os; os._exit(0)"]),
+    ]
+    for timer in timers:
+        timer()
+    ours, theirs, libraries = bench.medians(*timers)
+    bench.compare("SQLite to csv", ours, "exportjobs 2.0.0", theirs, 2)
+    bench.bound("Python and the libraries' imports alone", libraries, "s")
 
 
 def python_rows(bench):

@@ -1,7 +1,7 @@
 """Frames that arrive as finished CSV. They go to a CSV file as they are, and are parsed only if something looks in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,6 +18,7 @@ class Lines:
     data: bytes
     count: int
     parse: Callable[[bytes, int, Sequence[int] | None], Frame]  # It takes the positions of the columns to parse.
+    parse_as_written: Callable[[bytes, int], Frame]  # Its zoned times keep their text, so they are of another kind.
 
     @cached_property
     def text(self) -> pl.Series:
@@ -65,7 +66,9 @@ class CsvFrame(Frame):
         if not (lines := self.lines) or not (rows := range(lines.count)[start:][:length]):
             return super().slice(start, length)
         data = lines.data[lines.starts[rows.start] : lines.starts[rows.stop]]
-        return self.of(self.columns, Lines(data, len(rows), lines.parse), self.keys and self.keys.slice(start, length))
+        return self.of(
+            self.columns, replace(lines, data=data, count=len(rows)), self.keys and self.keys.slice(start, length)
+        )
 
     def only(self, positions: Sequence[int]) -> Frame:
         if not self.lines:
@@ -74,6 +77,10 @@ class CsvFrame(Frame):
         parse = partial(self.lines.parse, self.lines.data, self.lines.count, positions)
         vars(frame).update(columns=tuple(self.columns[position] for position in positions), _parse=parse)
         return frame
+
+    def as_written(self) -> Frame:
+        """Return a frame that gives the same CSV, and whose times need not be moved into their zone again."""
+        return self.lines.parse_as_written(self.lines.data, self.lines.count) if self.lines else self
 
     def with_keys(self, keys: Frame) -> Frame:
         return self.of(self.columns, self.lines, keys) if self.lines else super().with_keys(keys)

@@ -144,17 +144,17 @@ def _calendar_shifts() -> pl.Series:
     return pl.Series([date(year, 1, 1) - known[calendar(year)] for year in range(LAST_KNOWN_YEAR, 10_000)])
 
 
-def offset_text(seconds: pl.Expr) -> pl.Expr:
-    """The text of an offset from UTC, such as `+01:00`. Only some old offsets have seconds, which then follow."""
+def with_offset(text: pl.Expr, seconds: pl.Expr) -> pl.Expr:
+    """The text, followed by an offset from UTC such as `+01:00`. Only some old offsets have seconds too."""
     size = seconds.abs()
     minutes, rest = _offset_texts()
-    sign = pl.when(seconds < 0).then(pl.lit("-")).otherwise(pl.lit("+"))
-    return pl.concat_str(sign, pl.lit(minutes).gather(size // 60), pl.lit(rest).gather(size % 60))
+    place = size // 60 * 2 + (seconds < 0).cast(pl.Int64)
+    return pl.concat_str(text, pl.lit(minutes).gather(place), pl.lit(rest).gather(size % 60))
 
 
 @cache
 def _offset_texts() -> tuple[pl.Series, pl.Series]:
-    minutes = [f"{hour:02}:{minute:02}" for hour in range(24) for minute in range(60)]
+    minutes = [f"{sign}{hour:02}:{minute:02}" for hour in range(24) for minute in range(60) for sign in "+-"]
     return pl.Series(minutes), pl.Series(["", *(f":{second:02}" for second in range(1, 60))])
 
 
@@ -162,7 +162,7 @@ def _zoned(instant: pl.Expr, timezone: str) -> pl.Expr:
     """A time that the zone would move out of the years 1 to 9999 stays in UTC."""
     clock, in_utc = pl.field("clock"), pl.field("instant").dt.replace_time_zone(None)
     shown = pl.when(clock.is_between(datetime.min, datetime.max)).then(clock).otherwise(in_utc)
-    text = text_form(clock, Kind.TIMESTAMP) + offset_text((clock - in_utc).dt.total_seconds())
+    text = with_offset(text_form(clock, Kind.TIMESTAMP), (clock - in_utc).dt.total_seconds())
     return in_zone(instant, timezone).struct.with_fields(clock=shown).struct.with_fields(text=text).struct.field("text")
 
 

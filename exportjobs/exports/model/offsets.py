@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from exportjobs.exports.model.fields import LAST_KNOWN_YEAR, offset_text
+from exportjobs.exports.model.fields import LAST_KNOWN_YEAR, with_offset
 
 START, END = datetime(1900, 1, 1), datetime(LAST_KNOWN_YEAR + 1, 1, 1)
 DAY = 86_400  # No zone has changed its offset twice within so many seconds.
@@ -35,4 +35,4 @@ def periods(timezone: str) -> list[Period]:
         before, after = before.zip_with(has_changed, middle), middle.zip_with(has_changed, after)
     starts = days.head(1).append(after.filter(after < end))
     table = pl.DataFrame({"start": (starts * 1000).cast(pl.Datetime("ms")), "seconds": offsets(starts)})
-    return [Period(*row) for row in table.with_columns(suffix=offset_text(pl.col("seconds"))).iter_rows()]
+    return [Period(*row) for row in table.with_columns(suffix=with_offset(pl.lit(""), pl.col("seconds"))).iter_rows()]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exportjobs import Column, Context, SqlDataset, testing
-from exportjobs.exports.datasets import database
+from exportjobs.exports.datasets import planner
 from exportjobs.exports.formats.base import Target
 from exportjobs.exports.formats.csv import writer as csv
 from exportjobs.exports.model.columns import Kind, SourceColumn
@@ -47,7 +47,7 @@ def outcome(dataset, request):
 
 def parsed_outcome(dataset, request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(database, "can_pass_through", lambda *_: False)
+        patch.setattr(planner, "can_pass_through", lambda *_: False)
         return outcome(dataset, request)
 
 

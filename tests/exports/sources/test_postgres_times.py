@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from exportjobs import SqlDataset, testing
-from exportjobs.exports.datasets import database
+from exportjobs.exports.datasets import planner
 from exportjobs.exports.model.offsets import periods
 from tests.support.databases import Database
 
@@ -46,8 +46,8 @@ def assert_agrees(db, request, **options):
 
     fast = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(database, "can_pass_through", lambda *_: False)
-        patch.setattr(database, "wants_native_times", lambda *_: False)
+        patch.setattr(planner, "can_pass_through", lambda *_: False)
+        patch.setattr(planner, "wants_native_times", lambda *_: False)
         assert fast == outcome()
     return fast[0]
 
@@ -62,8 +62,9 @@ def test_the_server_writes_a_zones_times_as_we_do(db, zone):
         written = datetime.fromisoformat(line.split(",")[3])
         assert written == moment.replace(tzinfo=UTC)
         assert moment.year < 1972 or written.utcoffset() == written.astimezone(ZoneInfo(zone)).utcoffset()
-    fill(db, [*moments, *EXTREMES, None], text="=1")
-    assert_agrees(db, request, source_timezone="UTC")
+    for extremes in (EXTREMES, ["infinity", "-infinity", "0044-03-15 12:00 BC", "10000-01-01"]):
+        fill(db, [*(moment for moment in moments if moment.year > 1972), *extremes, None], text="=1")
+        assert_agrees(db, request, source_timezone="UTC")
 
 
 @pytest.mark.parametrize("format", ["csv", "jsonl", "parquet"])

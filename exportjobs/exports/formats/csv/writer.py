@@ -41,7 +41,7 @@ class CsvWriter(LineWriter):
         if isinstance(frame, CsvFrame) and frame.lines and _needs_no_escapes(frame.lines, self._options):
             self.stream.write(frame.lines.data)
         else:
-            self._write(frame, first_row)
+            self._write(frame.as_written() if isinstance(frame, CsvFrame) else frame, first_row)
 
     def _write(self, frame: Frame, first_row: int | None) -> None:
         codec = self._options.codec

@@ -29,8 +29,10 @@ def _decoded(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, code
     parse = partial(_parsed, columns, form)
     if codec == "utf-8":
         with suppress(pl.exceptions.ComputeError):  # The block holds bytes that are not UTF-8.
-            if _is_finished(data, form) and len((lines := Lines(bytes(data), rows, parse)).text):
-                return CsvFrame.of(columns, lines)
+            if _is_finished(data, form):
+                lines = Lines(bytes(data), rows, parse, partial(_parsed_as_written, columns))
+                if len(lines.text):
+                    return CsvFrame.of(columns, lines)
             return parse(data, rows)
     text = data.decode(codec, "backslashreplace")
     frame = parse(text.encode(), rows)
@@ -71,6 +73,12 @@ def _parsed(
     values = table.with_columns(conversions)
     values.columns = [columns[position].name for position in positions]
     return Frame(tuple(columns[position] for position in positions), values, misfits)
+
+
+def _parsed_as_written(columns: tuple[SourceColumn, ...], data: bytes, rows: int) -> Frame:
+    """A CSV writer leaves the text of a timestamp with no zone as it is."""
+    plain = (SourceColumn(c.name, Kind.TIMESTAMP) if c.kind is Kind.TIMESTAMPTZ else c for c in columns)
+    return _parsed(tuple(plain), Form.CSV, data, rows)
 
 
 def _as_text(misfits: pl.Series, kind: Kind) -> pl.Series:
@@ -123,11 +131,9 @@ def _plan(columns: tuple[SourceColumn, ...], positions: tuple[int, ...], form: F
 
 
 def _instant(text: pl.Expr) -> pl.Expr:
-    """The moment that ISO text with any offset stands for."""
-    clock, offset = pl.field("clock"), pl.field("offset")
-    parts = pl.struct(text=text, offset=text.str.slice(19).str.strip_chars_start(".0123456789"))
-    parts = parts.struct.with_fields(clock=pl.field("text").str.strip_suffix(offset))
-    hours, minutes, seconds = (offset.str.slice(at, 2).cast(pl.Int64, strict=False).fill_null(0) for at in (1, 4, 7))
-    ahead = (hours * 3600 + minutes * 60 + seconds) * pl.when(offset.str.starts_with("-")).then(-1).otherwise(1)
-    instant = native_form(clock, SourceColumn("clock", Kind.TIMESTAMP)).dt.epoch("us") - ahead * 1_000_000
-    return parts.struct.with_fields(instant=instant).struct.field("instant").cast(pl.Datetime("us", "UTC"))
+    """The moment that ISO text stands for, whose offset has no seconds."""
+    hours_and_minutes = text.str.tail(6).str.replace(":", "", literal=True).cast(pl.Int64)
+    size = hours_and_minutes.abs()
+    ahead = (size // 100 * 60 + size % 100) * hours_and_minutes.sign() * 60_000_000
+    clock = native_form(text.str.head(-6), SourceColumn("clock", Kind.TIMESTAMP))
+    return (clock.dt.epoch("us") - ahead).cast(pl.Datetime("us", "UTC"))

@@ -1,6 +1,7 @@
 """Reading a statement's rows with COPY, a block at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 def copy_rows(wire: Wire, sql: PostgresSql, encoding: Encoding, select: Select, emit: Callable[[Block], None]) -> int:
     """Emit the rows, and return how many bytes they took."""
+    if encoding.name != "UTF8" and select.csv_timezone != "UTC":  # Its rows are parsed in any case.
+        select = replace(select, for_csv=False)
     query = sql.select(select, [_cell(sql.value(select, column), column.kind, select) for column in select.columns])
     statement = f"COPY ({query}) TO STDOUT (FORMAT csv, ENCODING '{encoding.name}')"
     columns = zoned_columns(select.columns, select.timezone) if select.for_csv else select.columns

@@ -45,6 +45,8 @@ def as_text_in_zone(value: str, kind: Kind, timezone: str) -> str:
 
     def cases() -> Iterator[str]:
         for number, (seconds, suffix) in enumerate(offsets):
+            if seconds % 60:  # Such an old offset is left to us, so that each one that is sent has six characters.
+                continue
             interval = f"INTERVAL '{seconds} seconds'"
             clock = f"{value} AT TIME ZONE {interval}" if kind is Kind.TIMESTAMPTZ else f"{value} + {interval}"
             yield f"WHEN {number} THEN replace(({clock})::text, ' ', 'T') || '{suffix}'"

@@ -49,7 +49,7 @@ _TEXT = f"""
     WHEN @ IS NULL THEN '' WHEN typeof(@) IN ('text', 'integer') THEN '{SPELLED}' || @"""
 _USUAL = {
     Kind.INTEGER: "WHEN @ | 0 = @ THEN @ | 0",
-    Kind.BOOLEAN: "WHEN @ & 1 = @ THEN @ & 1",
+    Kind.BOOLEAN: "WHEN @ = 0 THEN '0' WHEN @ = 1 THEN '1'",
     Kind.FLOAT: _REAL,
     Kind.DECIMAL: _REAL,
     Kind.BYTES: f"WHEN @ > x'' THEN hex(@) WHEN @ = x'' THEN '{SPELLED}'",
