@@ -170,7 +170,7 @@ class Storage:
 class Cluster:
     def __init__(self, stack, folder, store):
         if store == "sqlite":
-            self.servers, self.files = [], lambda: list(folder.glob("results/*"))
+            self.servers, self.files = [], lambda: [path for path in folder.glob("results/**/*") if path.is_file()]
             settings = {"store": f"sqlite:///{folder}/jobs.db", "results": folder / "results"}
         else:
             database, storage = self.servers = [Store(stack), Storage(stack, folder)]
