@@ -20,8 +20,9 @@ from exportjobs.tasks.context import Context
 
 DEFAULT_OVERLAP, MOST_OVERLAP = 300, 366 * 86400
 WESTMOST = timedelta(hours=12)  # No zone is further behind UTC.
+EASTMOST = timedelta(hours=14)  # No zone is further ahead of UTC.
 CLOCK_CHANGE = timedelta(hours=2)  # The most by which any zone's clocks go back.
-LONG_AGO = datetime(1971, 1, 1, tzinfo=UTC)  # It is after any zero date.
+LONG_AGO = datetime(1971, 1, 1, tzinfo=UTC)  # It is later than the dates that stand for no time, such as 0000-00-00.
 HELD_BY_ROWS = "next_since has not moved on, since an export that is limited by rows may leave changes out."
 HELD_BY_WRITER = "A transaction was still open in the database, so the next export will repeat some of these rows."
 HELD_BY_REPLICA = (
@@ -102,7 +103,7 @@ class Changes:
         moment, open_writers = cursor.settled(horizon)
         is_held = open_writers is not None
         if moment and horizon.follows_rows:
-            moment = _newest(session, select, column, moment)
+            moment = _last_write(session, select, column, moment)
         if moment:
             moment -= self._overlap if _has_zone(select, column) else self._overlap + WESTMOST
         if moment and (uncommitted := _oldest_uncommitted(session, select, column, cursor.moment, moment)):
@@ -116,8 +117,9 @@ class Changes:
         return Cursor(cursor.scope, moment, open_writers, cursor.source)
 
 
-def _newest(session: Session, select: Select, column: SourceColumn, present: datetime) -> datetime | None:
-    """Return the latest stamp that is not in the future."""
+def _last_write(session: Session, select: Select, column: SourceColumn, present: datetime) -> datetime | None:
+    """Return the earliest moment at which the newest row may have been written. Stamps in the future are ignored."""
+    zone_ahead = timedelta() if _has_zone(select, column) else EASTMOST
     where = (_bound(select, column, "gte", LONG_AGO), _condition(select, column, "lte", present))
     newest = replace(select, columns=(column,), where=where, order=((column, True),), limit=1)
     newest = replace(newest, requested_keys=0, for_csv=False, native_times=False)
@@ -126,7 +128,7 @@ def _newest(session: Session, select: Select, column: SourceColumn, present: dat
     for frame in (block() for block in blocks):
         for value in (*frame.values.to_series(), *frame.misfits.get(column.name, ())):
             with suppress(ValueError):
-                return min(present, _moment_of(select, column, str(value)))
+                return min(present, _moment_of(select, column, str(value))) - zone_ahead
     return None
 
 
@@ -142,7 +144,7 @@ def _oldest_uncommitted(
         return None
     with suppress(ValueError):
         return _moment_of(select, column, stamp)
-    return start or LONG_AGO  # It is no time, and may hide a later one that is.
+    return start or LONG_AGO  # This stamp is no valid time, so the oldest valid one is unknown.
 
 
 def _moment_of(select: Select, column: SourceColumn, stamp: str) -> datetime:

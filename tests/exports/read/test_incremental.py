@@ -57,6 +57,19 @@ def test_a_row_in_utc_says_nothing_about_the_zone_of_the_others(db, clock):
     assert follower.pull() == [1, 2]
 
 
+@only("sqlite")
+def test_a_row_from_the_east_does_not_move_the_cursor_past_an_open_writer_in_the_west(db, clock):
+    db.create("t", "id integer, v integer, at datetime", [(0, 0, clock.stamp("Pacific/Kiritimati"))])
+    follower = Follower(db.url)
+    with closing(db.connect()) as writer:
+        writer.execute("begin")
+        writer.execute(f"insert into t values (1, 0, '{clock.stamp('Etc/GMT+12')}')")
+        clock.advance(days=1)
+        assert follower.pull() == [0]
+        writer.execute("commit")
+    assert follower.pull() == [0, 1]
+
+
 def test_a_column_of_whole_seconds_loses_no_row_to_the_cursors_fraction(db, clock):
     db.create("t", f"id integer, v integer, at {db.naive}", [(0, 0, "2020-01-01")])
     follower = Follower(db.url, overlap=0.25, source_timezone="UTC")
