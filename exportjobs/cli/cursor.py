@@ -1,6 +1,5 @@
 """The file in which `exportjobs export --incremental` keeps its cursor, and the names of its increments."""
 
-import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,10 +54,15 @@ class CursorFile:
 
 
 def unused_path(target: Path, job: Job) -> Path:
-    """Return where to save an increment. In a folder, a name that is taken gets a number, which sorts after it."""
+    """Return where to save an increment. In a folder, it gets a number after those of the increments that are there.
+
+    A name that a loader has freed is not used again while a later one is waiting, since they load in order of name.
+    """
     if holder(target) != target:
         return target
     name = plain_name(job.file.name) if job.file else name_of_set(job.files)
     stem = without_extension(name) if job.file else name
-    names = itertools.chain([name], (f"{stem}_{number:04}{name[len(stem) :]}" for number in itertools.count(2)))
-    return next(path for path in map(target.joinpath, names) if not path.exists())
+    extension = name.removeprefix(stem)
+    numbered = re.compile(rf"{re.escape(stem)}(?:_([0-9]{{4,}}))?{re.escape(extension)}", re.IGNORECASE)
+    taken = [int(match[1] or 1) for path in target.iterdir() if (match := numbered.fullmatch(path.name))]
+    return target / (f"{stem}_{max(taken) + 1:04}{extension}" if taken else name)

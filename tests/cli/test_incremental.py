@@ -85,6 +85,16 @@ def test_no_increment_is_replaced(db, request, has_service):
         assert [path.read_text().split() for path in saved] == [["id", "1", "2"], ["id", "2"], ["id", "2"]]
 
 
+def test_an_increment_sorts_after_those_that_a_loader_has_not_removed_yet(db):
+    Path("files").mkdir()
+    for has_loader_run in (False, False, True):
+        before = sorted(Path("files").iterdir())
+        if has_loader_run:
+            before.pop(0).unlink()
+        assert run("--config", "jobs.toml", "-o", "files").exit_code == 0
+        assert sorted(Path("files").iterdir())[:-1] == before
+
+
 @pytest.mark.parametrize("has_service", [True, False])
 def test_the_keys_are_saved_beside_the_file_or_the_folder_of_parts(db, request, has_service):
     db.execute("alter table t add name text default 'a'")
