@@ -116,7 +116,7 @@ def export(
     except (ExportJobsError, OSError) as error:
         if as_json:
             _print_json(run.job, error=one_line(error), error_code=getattr(error, "code", "local_error"))
-        raise Failure(f"{error}{_advice(error, run)}", _exit_code(error)) from None
+        raise Failure(f"{error}{_advice(error, run, output)}", _exit_code(error)) from None
     assert run.job
     if as_json:
         _print_json(run.job, path=click.format_filename(saved))
@@ -250,10 +250,10 @@ def _request(
     }
 
 
-def _advice(error: Exception, run: "RemoteRun | LocalRun") -> str:
+def _advice(error: Exception, run: "RemoteRun | LocalRun", output: str) -> str:
     if not isinstance(run, RemoteRun):
         return ""
-    if run.job and isinstance(error, TimedOut):
+    if run.job and isinstance(error, TimedOut) and "://" not in output:  # A delivery keeps nothing between runs.
         return f"; run the same command again to pick up {run.job.id}"
     if isinstance(error, ServiceError) and error.status == 401 and not run.token:
         return "; put your key in EXPORTJOBS_TOKEN"

@@ -18,7 +18,7 @@ _ESCAPED = re.compile(r"[^\w@+,. -]|^\.|[. ]$")  # This finds each character of 
 
 
 class Address:
-    """Its messages never show the URL, which may hold a password."""
+    """A parsed URL. Its errors never show the URL, which may hold a password."""
 
     def __init__(self, url: object) -> None:
         match = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
@@ -49,7 +49,7 @@ class Address:
 
     @property
     def root(self) -> str:
-        """The folder that holds all that is delivered here."""
+        """The folder before the first placeholder. All that is delivered here is inside it."""
         start = self._literal(self._pieces[0][0])
         return start[: start.rindex("/") + 1] if self.placeholders or self.file_name else as_folder(start)
 
@@ -64,7 +64,7 @@ class Address:
                 path += _segment(name, values)
         return path
 
-    def shown(self, path: str) -> str:
+    def public_url(self, path: str) -> str:
         """The URL of a path here, without the user and the password."""
         return f"{self.scheme}://{self.authority.rpartition('@')[2]}{path}"
 

@@ -52,7 +52,7 @@ class Destination(Handler):
             raise FollowUpError(GONE, final=True)
         try:
             self._deliver(attempt)
-        except ConfigError as error:  # Its words are for the operator, and the job's owner sees this error.
+        except ConfigError as error:  # The job's owner sees the outer error, and only admins see its cause.
             raise FollowUpError("the destination's settings do not fit this job") from error
 
     def check(self) -> None:
@@ -76,7 +76,7 @@ class Destination(Handler):
                 parcel.deliver(connected, draft_names(job.id, self.name, ctx.attempt))
 
     def _checked(self, url: str, options: Mapping[str, Any]) -> Inbox | Address:
-        """Of an option that is still a function, only the name is checked."""
+        """Parse the URL and check the options. If an option is still a function, only its name is checked."""
         if isinstance(url, str) and url.strip().lower().startswith(inbox.SCHEME):
             return Inbox(url, self._service.settings, **place.known_options(options, Inbox))
         address = Address(url)
@@ -98,6 +98,6 @@ class Destination(Handler):
 def _resolved(what: str, value: Any, ctx: Context) -> Any:
     if not callable(value):
         return value
-    if (result := value(ctx)) in (None, "", {}):  # The default might be the service's own keys.
+    if (result := value(ctx)) in (None, "", {}):  # Leaving it out might fall back on the service's own keys.
         raise ConfigError(f"the function for {what} returned nothing")
     return result

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -37,11 +36,13 @@ class FolderPlace(Place):
         path = self._path / item.name
         if not os.path.lexists(path):
             return Found.NOTHING
-        with contextlib.suppress(PermissionError):
-            if path.is_file() and path.stat().st_size == item.bytes:
-                with path.open("rb") as file:
-                    return Found.SAME if hashlib.file_digest(file, "sha256").hexdigest() == item.sha256 else Found.OTHER
-        return Found.OTHER
+        try:
+            if not (path.is_file() and path.stat().st_size == item.bytes):
+                return Found.OTHER
+            with path.open("rb") as file:
+                return item.compare(file.read)
+        except PermissionError:
+            return Found.HIDDEN
 
     @_translated()
     def put(self, item: Item, drafts: list[str]) -> bool:
@@ -56,7 +57,7 @@ class FolderPlace(Place):
             is_new = _publish(draft, self._path / item.name)
         finally:
             draft.unlink(missing_ok=True)
-        sync_to_disk(self._path)
+        _sync_names(self._path)
         return is_new
 
     @_translated()
@@ -68,11 +69,16 @@ class FolderPlace(Place):
         missing = [folder for folder in (self._path, *self._path.parents) if not folder.exists()]
         self._path.mkdir(parents=True, exist_ok=True)
         for folder in missing:
-            sync_to_disk(folder.parent)
+            _sync_names(folder.parent)
+
+
+def _sync_names(folder: Path) -> None:
+    with contextlib.suppress(PermissionError):  # A drop folder may let us write, and not open it for reading.
+        sync_to_disk(folder)
 
 
 def _publish(draft: Path, path: Path) -> bool:
-    """Unlike a rename, a link never replaces a file."""
+    """Give the draft its name, or return False if that is taken. Unlike a rename, a link never replaces a file."""
     try:
         os.link(draft, path)
     except FileExistsError:

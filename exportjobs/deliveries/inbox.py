@@ -25,6 +25,8 @@ class Inbox:
         self._to = [unquote(address).strip() for address in url.strip()[len(SCHEME) :].split(",")]
         if "?" in url or not all(map(is_address, self._to)):
             raise ConfigError("the URL must look like mailto:ADDRESS, with commas between several addresses")
+        if "{" in url:
+            raise ConfigError("an address takes no placeholder; for each customer's own, give the URL as a function")
         if not isinstance(attach, bool):
             raise ConfigError("attach must be True or False")
         if not (attach or settings.public_url):

@@ -16,7 +16,10 @@ Opener = Callable[[JobFile], BinaryIO]
 
 
 class Parcel:
-    """`progress` is called with the size of each block that is read, and may raise to stop the delivery."""
+    """What one job sends to a destination.
+
+    `progress` is called with the size of each block that is read, and may raise to stop the delivery.
+    """
 
     def __init__(self, job: Job, open_file: Opener, progress: Callable[[int], object]) -> None:
         self._job, self._open, self._progress = job, open_file, progress
@@ -28,8 +31,10 @@ class Parcel:
         was_renamed_before = len(drafts) > 1 and place.find(unique[0]) is Found.SAME
         if not was_renamed_before and put_all(place, plain, drafts):
             return plain
-        for item in unique:  # Only this job has these names, so a file that is there already is its own.
-            if place.find(item) is not Found.SAME:
+        for item in unique:  # Only this job uses these names, so a file there that we cannot look at is its own.
+            if (found := place.find(item)) is Found.OTHER:
+                raise FollowUpError("the destination has another file under a name with this job's id")
+            if found is not Found.SAME:
                 place.put(item, drafts)
         return unique
 
@@ -41,14 +46,15 @@ class Parcel:
             return replace(file, name=(file is job.file and name) or stem + file.name.removeprefix(self._stem))
 
         items = [Item(renamed(file).name, file.bytes, file.sha256, partial(self._read, file)) for file in job.all_files]
-        shown = replace(
+        as_delivered = replace(
             job,
             file=job.file and renamed(job.file),
             files=tuple(map(renamed, job.files)),
             keys=job.keys and renamed(job.keys),
         )
-        text = manifest.encode(manifest.of(shown))
-        return [*items, Item(f"{stem}.manifest.json", len(text), hashlib.sha256(text).hexdigest(), partial(_cut, text))]
+        text = manifest.encode(manifest.of(as_delivered))
+        digest = hashlib.sha256(text).hexdigest()
+        return [*items, Item(f"{stem}.manifest.json", len(text), digest, partial(_in_blocks, text))]
 
     def _read(self, file: JobFile, size: int) -> Iterator[bytes]:
         digest = hashlib.sha256()
@@ -61,15 +67,15 @@ class Parcel:
             raise FollowUpError("the job's stored file does not match its SHA-256")
 
 
-def put_all(place: Place, items: list[Item], drafts: list[str], *, blind: bool = False) -> bool:
+def put_all(place: Place, items: list[Item], drafts: list[str], *, may_be_hidden: bool = False) -> bool:
     """Put those items that are not there yet, in order. Return False if one of the names belongs to another file.
 
     Where the place does not let us look, a later attempt could not tell its own file from another job's. So that too
-    returns False, unless the caller is `blind` and leaves it to the place to refuse a name that is taken.
+    returns False, unless `may_be_hidden` leaves it to the place to refuse a name that is taken.
     """
     missing = []
     for item in reversed(items):  # Another job's manifest is the cheapest to tell apart.
-        if (found := place.find(item)) is Found.OTHER or (found is Found.HIDDEN and not blind):
+        if (found := place.find(item)) is Found.OTHER or (found is Found.HIDDEN and not may_be_hidden):
             return False
         if found is not Found.SAME:
             missing.append(item)
@@ -82,5 +88,5 @@ def draft_names(job_id: str, destination: str, attempt: int) -> list[str]:
     return [f".{job_id}-{digest}-{number}.part" for number in range(1, attempt + 1)]
 
 
-def _cut(text: bytes, size: int) -> Iterator[bytes]:
+def _in_blocks(text: bytes, size: int) -> Iterator[bytes]:
     return (text[start : start + size] for start in range(0, len(text), size))

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, Self
 
 from exportjobs.errors import ConfigError, needs_extra, unknown
 
-# By a URL's scheme: the module and the class. A module that needs a library is named as the extra that installs it.
+# The module and the class for each scheme. A module that needs a library has the name of the extra that installs it.
 KINDS = {"s3": ("s3", "S3Place"), "sftp": ("sftp", "SftpPlace"), "file": ("folder", "FolderPlace")}
 
 UNREACHABLE = "the destination cannot be reached"
 REFUSES_LOGIN = "the destination refuses the service's credentials"
 REFUSES_WRITE = "the destination does not let the service write there"
 FULL = "the destination is full"
+
+Read = Callable[[int], bytes]
 
 
 class Item(NamedTuple):
@@ -26,18 +28,22 @@ class Item(NamedTuple):
     sha256: str
     blocks: Callable[[int], Iterator[bytes]]  # It takes the size of a block.
 
+    def compare(self, read: Read) -> "Found":
+        """Compare it with a file of the same size, of which `read` returns so many more bytes."""
+        return Found.SAME if all(read(len(block)) == block for block in self.blocks(1 << 20)) else Found.OTHER
+
 
 class Found(enum.Enum):
-    """What a place has under an item's name."""
+    """What a place has under an item's name: nothing, the same content, other content, or it will not say."""
 
     NOTHING = enum.auto()
     SAME = enum.auto()
     OTHER = enum.auto()
-    HIDDEN = enum.auto()  # The place does not let us look.
+    HIDDEN = enum.auto()
 
 
 class Place(ABC):
-    """One folder, open for one attempt. Making one only checks its options, and `with` connects.
+    """A folder at a destination. The constructor only checks the options, and `with` connects for one attempt.
 
     A fault is raised as a `FollowUpError`, whose message names no host, path or credential.
     """

@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 CREDENTIALS = (*_KEYS, "profile_name", "role_arn", "external_id", "region_name", "endpoint_url")
+# Without the second field of a pair, boto3 would ignore the first and use the service's own keys.
+_NEEDS = {
+    "aws_access_key_id": "aws_secret_access_key",
+    "aws_secret_access_key": "aws_access_key_id",
+    "aws_session_token": "aws_access_key_id",
+    "external_id": "role_arn",
+}
 
 _PART = 8 << 20
 _MOST_PARTS = 10_000
@@ -110,8 +117,6 @@ class S3Place(Place):
         if item.bytes <= _PART:
             put = functools.partial(_unless_taken, self._client.put_object, **address, **headers)
             return bool(self._send(put, io.BytesIO(b"".join(item.blocks(_PART)))))
-        if len(drafts) > 1:
-            self._abort_uploads(address)
         upload = address.copy()
         upload["UploadId"] = self._client.create_multipart_upload(**address, **headers)["UploadId"]
         is_new = False
@@ -122,6 +127,8 @@ class S3Place(Place):
             if not is_new:
                 with contextlib.suppress(exceptions.BotoCoreError, exceptions.ClientError):
                     self._client.abort_multipart_upload(**upload)
+        if len(drafts) > 1:
+            self._abort_uploads(address)
         return is_new
 
     @_translated()
@@ -131,8 +138,11 @@ class S3Place(Place):
         self._client.abort_multipart_upload(**address, UploadId=upload)
 
     def _abort_uploads(self, address: dict[str, Any]) -> None:
-        """An attempt that was killed has left its parts, for which the bucket's owner pays."""
-        with contextlib.suppress(exceptions.ClientError):  # The bucket's policy need not allow this.
+        """Remove the parts that killed attempts left, for which the bucket's owner pays.
+
+        They cannot be told from those of another job that wants this name, so this waits until the name is taken.
+        """
+        with contextlib.suppress(exceptions.BotoCoreError, exceptions.ClientError):  # The policy need not allow this.
             listed = self._client.list_multipart_uploads(Bucket=address["Bucket"], Prefix=address["Key"])
             for upload in listed.get("Uploads", ()):
                 if upload["Key"] == address["Key"]:
@@ -175,8 +185,12 @@ def _checked(credentials: object) -> Mapping[str, str]:
             raise ConfigError(f"credentials has {unknown('field', name, CREDENTIALS)}")
         if not (isinstance(value, str) and value.strip()):  # Left out, it would stand for the service's own keys.
             raise ConfigError(f"credentials has {name}, which must be text and not empty")
-    if ("aws_access_key_id" in credentials) != ("aws_secret_access_key" in credentials):
-        raise ConfigError("credentials needs both aws_access_key_id and aws_secret_access_key, or neither")
+        if name in _KEYS and not re.fullmatch(r"[ -~]+", value.strip()):  # A library's error would quote it.
+            raise ConfigError(f"credentials has {name}, which must be one line of ASCII")
+        if name in _NEEDS and _NEEDS[name] not in credentials:
+            raise ConfigError(f"credentials has {name}, so it needs {_NEEDS[name]} too")
+        if name == "endpoint_url" and not re.fullmatch(r"(?i)https?://[^@\s]+", value.strip()):
+            raise ConfigError("credentials has endpoint_url, which must look like https://HOST:PORT")
     return {name: value.strip() for name, value in credentials.items()}
 
 
@@ -189,7 +203,10 @@ def _connect(credentials: Mapping[str, str]) -> "S3Client":
     def client(service: str) -> Any:
         region, endpoint = credentials.get("region_name"), credentials.get("endpoint_url")
         named: dict[str, Any] = dict(zip(_KEYS, keys, strict=True))
-        return session.create_client(service, region, endpoint_url=endpoint, config=_CONFIG, **named)
+        try:
+            return session.create_client(service, region, endpoint_url=endpoint, config=_CONFIG, **named)
+        except ValueError as error:
+            raise FollowUpError("the destination's endpoint or region is not valid") from error
 
     if role := credentials.get("role_arn"):
         proof = {"ExternalId": credentials["external_id"]} if "external_id" in credentials else {}

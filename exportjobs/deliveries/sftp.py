@@ -1,19 +1,20 @@
 """A folder on an SFTP server, whose host key must be known."""
 
 import contextlib
-import hashlib
+import logging
 import os
 import posixpath
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
 import paramiko
-from paramiko.hostkeys import InvalidHostKey
 
+from exportjobs.deliveries import known_hosts as known_hosts_file
 from exportjobs.deliveries.place import REFUSES_LOGIN, REFUSES_WRITE, UNREACHABLE, Found, Item, Place
 from exportjobs.errors import ConfigError
 from exportjobs.tasks.follow_up import FollowUpError
@@ -24,20 +25,29 @@ _WRITE = 32 << 10  # Every server must take a write of this size.
 _BLOCK = 32 * _WRITE
 # These need no second pass over the bytes for a MAC, which makes them the fastest that paramiko has.
 _FAST_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com")
+_RSA_SIGNATURES = ("rsa-sha2-512", "rsa-sha2-256")
+
+# With no handler, Python would print paramiko's traceback of each failed connection, which we report ourselves.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
-class _RefuseUnknown(paramiko.MissingHostKeyPolicy):
+class _HostKeyCheck(paramiko.MissingHostKeyPolicy):
+    """paramiko is given no host keys, so it asks this about each server, before it sends any credential."""
+
+    def __init__(self, known: Collection[str]) -> None:
+        self._known = known
+
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        cause = paramiko.SSHException(f"{hostname} showed the key {key.get_name()} {key.fingerprint}")
-        raise FollowUpError("the destination's host key is not in known_hosts") from cause
+        if key.get_base64() not in self._known:
+            cause = paramiko.SSHException(f"{hostname} showed the key {key.get_name()} {key.fingerprint}")
+            fault = "is not the one in" if self._known else "is not in"
+            raise FollowUpError(f"the destination's host key {fault} known_hosts") from cause
 
 
 @contextlib.contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
-    except paramiko.BadHostKeyException as error:
-        raise FollowUpError("the destination's host key is not the one in known_hosts") from error
     except paramiko.AuthenticationException as error:
         raise FollowUpError(REFUSES_LOGIN) from error
     except (paramiko.SSHException, paramiko.SFTPError, EOFError) as error:
@@ -70,16 +80,24 @@ class SftpPlace(Place):
             self._host, self._port = parts.hostname or "", parts.port or 22
         except ValueError:
             self._host = ""
-        if not self._host:
+        if not self._host or parts.netloc != authority:  # A `#` or a `?` in a password must be escaped.
             raise ConfigError("the URL must look like sftp://USER@HOST:PORT/FOLDER/")
+        for name, value in {"passphrase": passphrase, "password": password}.items():
+            if not isinstance(value, str | None):
+                raise ConfigError(f"{name} must be text, so put it in quotes")
+        if not (isinstance(key_file, str | os.PathLike | None) and isinstance(known_hosts, str | os.PathLike)):
+            raise ConfigError("key_file and known_hosts must be paths")
+        if "" in (key_file, password):  # Left out, they would stand for the service's own keys.
+            raise ConfigError("key_file and password must not be empty")
         self._user = parts.username and unquote(parts.username)
         self._password = password or (parts.password and unquote(parts.password))
         self._key_file, self._passphrase, self._known_hosts = key_file, passphrase, known_hosts
         self._client = paramiko.SSHClient()
 
     def __enter__(self) -> Self:
-        key = self._load_keys()
-        uses_own_keys = not (key or self._password)  # as ssh does: those of the agent, and those in ~/.ssh
+        host_keys, key = self._host_keys(), self._private_key()
+        self._client.set_missing_host_key_policy(_HostKeyCheck(host_keys))
+        uses_own_keys = not (key or self._password)  # Like ssh, it then tries the agent's keys and ~/.ssh.
         try:
             with _translated():
                 self._client.connect(
@@ -92,7 +110,7 @@ class SftpPlace(Place):
                     allow_agent=uses_own_keys,
                     look_for_keys=uses_own_keys,
                     channel_timeout=_CONNECT_TIMEOUT,
-                    transport_factory=_transport,
+                    transport_factory=partial(_transport, host_keys.values()),
                 )
                 self._sftp = self._start_sftp()
         except BaseException:
@@ -103,13 +121,13 @@ class SftpPlace(Place):
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def _load_keys(self) -> paramiko.PKey | None:
-        """Read the known hosts, and return the private key."""
-        self._client.set_missing_host_key_policy(_RefuseUnknown())
+    def _host_keys(self) -> dict[str, str]:
         try:
-            self._client.load_system_host_keys(os.path.expanduser(self._known_hosts))
-        except (OSError, ValueError, InvalidHostKey) as error:
+            return known_hosts_file.keys_of(Path(self._known_hosts).expanduser(), self._host, self._port)
+        except OSError as error:
             raise FollowUpError("the destination's known_hosts cannot be read") from error
+
+    def _private_key(self) -> paramiko.PKey | None:
         if not self._key_file:
             return None
         try:
@@ -132,15 +150,12 @@ class SftpPlace(Place):
         try:
             if self._sftp.lstat(path).st_size != item.bytes:
                 return Found.OTHER
-            digest = hashlib.sha256()
-            with self._sftp.open(path, "rb") as file:
-                for start in range(0, item.bytes, _BLOCK):
-                    digest.update(*file.readv([(start, min(_BLOCK, item.bytes - start))]))
+            with self._sftp.open(path, "rb") as file:  # Unlike `read`, `readv` does not wait for each 32 KiB in turn.
+                return item.compare(lambda size: b"".join(file.readv([(file.tell(), size)])))
         except FileNotFoundError:
             return Found.NOTHING
         except PermissionError:
             return Found.HIDDEN
-        return Found.SAME if digest.hexdigest() == item.sha256 else Found.OTHER
 
     @_translated()
     def put(self, item: Item, drafts: list[str]) -> bool:
@@ -177,8 +192,9 @@ class SftpPlace(Place):
                 file.set_pipelined(left > 0)
                 file.write(piece)
         file.close()
-        if self._sftp.stat(path).st_size != item.bytes:
-            raise FollowUpError("the destination did not keep the whole file")
+        with contextlib.suppress(PermissionError):
+            if self._sftp.stat(path).st_size != item.bytes:
+                raise FollowUpError("the destination did not keep the whole file")
 
     def _publish(self, draft: str, path: str) -> bool:
         """By the protocol a rename never replaces a file. Not every server keeps to that, so this looks first."""
@@ -198,14 +214,17 @@ class SftpPlace(Place):
             try:
                 self._sftp.mkdir(folder)
             except OSError:
-                if not self._exists(folder):  # Another delivery may have just made it.
+                if self._exists(folder) is False:  # Another delivery may have just made it.
                     raise
 
-    def _exists(self, path: str) -> bool:
+    def _exists(self, path: str) -> bool | None:
+        """Return None if the server does not let us look."""
         try:
             self._sftp.lstat(path)
         except FileNotFoundError:
             return False
+        except PermissionError:
+            return None
         return True
 
     def _remove(self, path: str) -> None:
@@ -213,9 +232,12 @@ class SftpPlace(Place):
             self._sftp.remove(path)
 
 
-def _transport(connection: socket.socket, **options: None) -> paramiko.Transport:
+def _transport(key_types: Collection[str], connection: socket.socket, **options: None) -> paramiko.Transport:
+    """A server has host keys of several types, so this asks first for the types that are known."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     transport = paramiko.Transport(connection, **options)  # type: ignore[arg-type]
     security = transport.get_security_options()
     security.ciphers = sorted(security.ciphers, key=lambda name: name not in _FAST_CIPHERS)
+    known = {*key_types, *(_RSA_SIGNATURES if "ssh-rsa" in key_types else ())}
+    security.key_types = sorted(security.key_types, key=lambda name: name not in known)
     return transport

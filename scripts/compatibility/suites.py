@@ -21,6 +21,7 @@ def minio():
     """The S3 tests on MinIO, as a user with only the documented policy."""
     variables = programs.minio()
     pytest("tests/results", "tests/exports", "tests/web/test_other_clients.py", "-k", "s3", **variables)
+    pytest("tests/deliveries", "-k", "s3 or bucket or toml", **variables)
     return f"MinIO {programs.version(variables['TEST_MINIO'])}"
 
 

@@ -6,8 +6,9 @@ import sqlite3
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
-from exportjobs.cli import main
+from exportjobs.cli import local, main, upload
 from exportjobs.deliveries import parcel
 from exportjobs.tasks.follow_up import FollowUpError
 
@@ -68,3 +69,22 @@ def test_a_fault_of_the_destination_is_found_before_the_export_runs(export, tmp_
     result = export("", "--known-hosts=empty", "--json")
     assert result.exit_code == 1 and "SHA256:" in result.output and "job_" not in result.output
     assert "did you mean 'date'" in export("{dat}/").output
+
+
+@pytest.mark.parametrize("receiver", ["s3", "sftp"], indirect=True)
+def test_the_timeout_holds_when_the_receiver_says_nothing(export, receiver, monkeypatch):
+    monkeypatch.setattr(upload, "_CLEAN_UP_WAIT", 0)
+    receiver.relay.flowing.clear()
+    assert "did not finish in time" in export("", "--timeout=0.1").output
+
+
+@pytest.mark.parametrize("receiver", ["file"], indirect=True)
+def test_a_name_from_the_service_cannot_leave_the_folder(export, receiver, monkeypatch):
+    def with_another_name(run, *arguments, real=local.LocalRun.export):
+        path = real(run, *arguments)
+        run.job = replace(run.job, file=replace(run.job.file, name="../orders.csv"))
+        return path
+
+    monkeypatch.setattr(local.LocalRun, "export", with_another_name)
+    assert export("in/").exit_code == 0
+    assert receiver.files().keys() == {"in/orders.csv", "in/orders.manifest.json"}

@@ -11,6 +11,7 @@ from io import BytesIO
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
+import paramiko
 import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
@@ -23,6 +24,7 @@ from exportjobs.cli import main
 from exportjobs.deliveries import place
 from exportjobs.deliveries import s3 as deliveries_s3
 from exportjobs.deliveries.address import Address
+from exportjobs.tasks.follow_up import FollowUpError
 from exportjobs.tasks.submission import deliveries
 from tests.support.processes import eventually, free_port
 from tests.support.receivers import content_of, files_in, tried
@@ -193,6 +195,36 @@ def test_sftp_says_why_it_waits(service, sftp, tmp_path):
     assert not (sftp.home / "refused").exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "is_known"),
+    [
+        ("@cert-authority *.example {other}\n|1|broken {other}\n{host} {key}", True),
+        ("{host} {other}\n{host} {key}", True),
+        ("\ufeffother,{host}  {key} a comment\r\n", True),
+        ("[127.0.0.?]:* {key}", True),
+        ("{hashed} {key}", True),
+        ("*,!{host} {key}", False),
+        ("127.0.0.1 {key}\n#,{host} {key}\n@cert-authority {host} {key}", False),
+        ("{host} {key}\n@revoked * {key}", False),
+    ],
+)
+def test_known_hosts_is_read_as_ssh_reads_it(sftp, tmp_path, text, is_known):
+    host, other = f"[127.0.0.1]:{sftp.port}", make_key(tmp_path / "other")
+    (path := tmp_path / "hosts").write_text(
+        text.format(host=host, hashed=paramiko.HostKeys.hash_host(host), key=sftp.host_key, other=other)
+    )
+    expected = contextlib.nullcontext() if is_known else pytest.raises(FollowUpError, match="not in known_hosts")
+    with expected, Address(sftp.url("")).place("/~/", sftp.options | {"known_hosts": path}):
+        pass
+
+
+@pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
+def test_it_is_enough_to_know_one_of_a_servers_host_keys(sftp, tmp_path, kind):
+    (path := tmp_path / "hosts").write_text(f"[127.0.0.1]:{sftp.port} {sftp.other_host_keys[kind]}")
+    with Address(sftp.url("")).place("/~/", sftp.options | {"known_hosts": path}) as opened:
+        opened.check()
+
+
 def test_a_full_sftp_server_keeps_nothing_and_gets_the_file_later(service, sftp):
     jobs = service()
     jobs.destination("out", sftp.url("full/"), **sftp.options)
@@ -276,7 +308,14 @@ def test_a_job_with_no_file_owes_no_delivery_and_only_known_names_are_taken(serv
         ("s3://bucket/{date/", {}, "path is wrong"),
         ("s3://bucket/", {"credential": {}}, "did you mean 'credentials'"),
         ("s3://bucket/", {"credentials": {"access_key_id": "a"}}, "did you mean 'aws_access_key_id'"),
-        ("s3://bucket/", {"credentials": {"aws_access_key_id": "a"}}, "needs both"),
+        ("s3://bucket/", {"credentials": {"aws_access_key_id": "a"}}, "needs aws_secret_access_key"),
+        ("s3://bucket/", {"credentials": {"external_id": "a"}}, "needs role_arn"),
+        ("s3://bucket/", {"credentials": {"aws_session_token": "hunter2\n2"}}, "one line"),
+        ("s3://bucket/", {"credentials": {"endpoint_url": "minio:9000"}}, "must look like https"),
+        ("sftp://user:1#hunter2@host/", {}, "must look like"),
+        ("sftp://host/", {"password": 1234}, "in quotes"),
+        ("sftp://host/", {"password": ""}, "not be empty"),
+        ("mailto:{owner}@example.com", {"attach": True}, "no placeholder"),
         ("s3://bucket/", {"credentials": {"role_arn": None}}, "not empty"),
         ("sftp://user:hunter2@host:port/", {}, "must look like"),
         ("sftp://host/in/", {"keyfile": lambda ctx: "key"}, "did you mean 'key_file'"),

@@ -20,7 +20,7 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="session")
 def sftp():
-    with Sftp() as server:
+    with Sftp(other_kinds=("rsa", "ecdsa")) as server:
         yield server
 
 

@@ -16,6 +16,7 @@ import pytest
 from tests.support.processes import Process, free_port, listening
 
 ADMIN = "administrator"
+needs_minio = pytest.mark.skipif("TEST_MINIO" not in os.environ, reason="moto checks no keys, policies or quotas")
 needs_regions = pytest.mark.skipif("TEST_MINIO" in os.environ, reason="MinIO has one region for all its buckets")
 
 
@@ -53,7 +54,7 @@ class S3(Process):
     """
 
     def __init__(self, folder, prefix=""):
-        self.port = free_port()
+        self.port, self._folder = free_port(), folder
         self._numbers = itertools.count(1)
         variables = aws_variables(self.port)
         if minio := os.environ.get("TEST_MINIO"):
@@ -81,22 +82,22 @@ class S3(Process):
             self.until(lambda: listening(self.port))
             if minio:
                 self.until(lambda: "API: http" in self.output)
-                self._add_user(folder, prefix, variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"])
+                keys = variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"]
+                self.add_user(*keys, documented_policy(prefix))
         except BaseException:
             self.kill()
             raise
 
-    def _add_user(self, folder, prefix, name, secret):
-        (policy := folder / "policy.json").write_text(json.dumps(documented_policy(prefix)))
-        variables = {"MC_HOST_s3": f"http://{ADMIN}:{ADMIN}@127.0.0.1:{self.port}", "HOME": str(folder)}
-        for words in (
-            ["user", "add", "s3", name, secret],
-            ["policy", "create", "s3", "documented", policy],
-            ["policy", "attach", "s3", "documented", "--user", name],
-        ):
-            subprocess.run(
-                [os.environ["TEST_MC"], "admin", *words], check=True, env=variables, stdout=subprocess.DEVNULL
-            )
+    def add_user(self, name, secret, policy):
+        (path := self._folder / "policy.json").write_text(json.dumps(policy))
+        self.mc("admin", "user", "add", "s3", name, secret)
+        self.mc("admin", "policy", "create", "s3", name, path)
+        self.mc("admin", "policy", "attach", "s3", name, "--user", name)
+
+    def mc(self, *words):
+        """Run MinIO's client as the admin. It knows the server as `s3`."""
+        variables = {"MC_HOST_s3": f"http://{ADMIN}:{ADMIN}@127.0.0.1:{self.port}", "HOME": str(self._folder)}
+        subprocess.run([os.environ["TEST_MC"], *words], check=True, env=variables, stdout=subprocess.DEVNULL)
 
     def create_bucket(self, **options):
         name = f"bucket{next(self._numbers)}"

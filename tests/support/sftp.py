@@ -10,38 +10,43 @@ from tests.support.processes import Process, free_port, listening, program, serv
 USER = "daemon"  # Where the tests run as root, the server runs as this user. OpenSSH lets no one in as `nobody`.
 
 
-def make_key(path, passphrase=""):
+def make_key(path, passphrase="", kind="ed25519"):
     """Return the public key."""
-    subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", passphrase, "-f", path], check=True)
+    subprocess.run([program("ssh-keygen"), "-q", "-t", kind, "-N", passphrase, "-f", path], check=True)
     return " ".join(path.with_suffix(".pub").read_text().split()[:2])
 
 
 class Sftp(Process):
-    """A login starts in `home`. `options` are those of a destination that the server accepts."""
+    """A login starts in `home`. `options` are those of a destination that the server accepts.
 
-    def __init__(self):
+    `denied` names the requests that it refuses, with commas between them. It has an Ed25519 host key, and one of
+    each of `other_kinds`.
+    """
+
+    def __init__(self, denied="", other_kinds=()):
         self.folder, self.port, account = server_folder("sftp", USER), free_port(), unprivileged(USER)
         self.user, self.home = USER if account else getpass.getuser(), self.folder / "home"
         self.home.mkdir()
         self.host_key = make_key(self.folder / "host_key")
+        self.other_host_keys = {kind: make_key(self.folder / f"host_key_{kind}", kind=kind) for kind in other_kinds}
+        host_key_files = [self.folder / "host_key", *(self.folder / f"host_key_{kind}" for kind in other_kinds)]
         (self.folder / "authorized_keys").write_text(make_key(self.folder / "key") + "\n")
         self.options = {"key_file": self.folder / "key", "known_hosts": self.folder / "known_hosts"}
         self.trust(self.port)
         settings = {
             "ListenAddress": f"127.0.0.1:{self.port}",
-            "HostKey": self.folder / "host_key",
             "AuthorizedKeysFile": self.folder / "authorized_keys",
             "PidFile": "none",
             "StrictModes": "no",
             "MaxStartups": "200",
             "PasswordAuthentication": "no",
             "Subsystem": f"sftp internal-sftp -d {self.home}",
-            "ForceCommand": f"internal-sftp -d {self.home}",
+            "ForceCommand": f"internal-sftp -d {self.home}" + (f" -P {denied}" if denied else ""),
         }
         (self.folder / "config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
-        for path in (self.home, self.folder / "host_key") if account else ():
+        for path in (self.home, *host_key_files) if account else ():
             os.chown(path, account["user"], account["group"])
-        sshd = [program("sshd"), "-D", "-e", "-f", self.folder / "config"]
+        sshd = [program("sshd"), "-D", "-e", "-f", self.folder / "config", *(f"-h{path}" for path in host_key_files)]
         super().__init__(["sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", *sshd], self.folder / "sshd.log", **account)
         try:
             self.until(lambda: listening(self.port))
