@@ -153,7 +153,7 @@ def test_a_caller_needs_the_right_to_every_member(manager):
     )
     for who, status in [("ann", 202), ("bob", 422), ("eve", 422), ("root", 422)]:
         listed = {each["name"]: each for each in browser.get("/v1/datasets", headers={"Who": who}).json["datasets"]}
-        shown = {"name": "all", "params": [], "members": ["a", "b"], "preview": False}
+        shown = {"name": "all", "params": [], "members": ["a", "b"], "preview": False, "sortable": False}
         assert listed.get("all") == (shown if who == "ann" else None)
         assert browser.post("/v1/exports", json={"dataset": "all"}, headers={"Who": who}).status_code == status
     with pytest.raises(InvalidRequest):
