@@ -32,7 +32,7 @@ def main(stores, faults, jobs, seed, seconds):
 
     Some jobs are resumable exports, from a PostgreSQL server that has outages. With a PostgreSQL store the files go to
     S3, and both of those suffer faults too. Hooks crash and hang, one node has older code, and the consumer of an
-    incremental schedule goes away.
+    incremental schedule goes away. The receivers of deliveries are away, slow or full, or refuse our keys.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     seed = random.randrange(10**6) if seed is None else seed
@@ -82,7 +82,7 @@ def run(folder, store, faults, jobs, seed, seconds):
         wrongs = list(audit(cluster, traffic))
         if traffic.over.is_set():
             return [f"after {seconds} s, the audit is unfinished"]
-        click.echo(f"  {cluster.feed.summary()}")
+        click.echo(f"  {cluster.feed.summary()}\n  {cluster.receivers.summary()}")
         # A process sweeps as it starts, and hourly after that.
         click.echo(f"  {strays(cluster, traffic)} files were left for the sweep")
         cluster.nodes[-1].stop_node(0)

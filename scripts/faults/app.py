@@ -1,5 +1,6 @@
 """What every process of the cluster runs."""
 
+import json
 import os
 import secrets
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.support.paced import Paced
 
 # These make a small export do what a large one does: save often, have parts, and share an upload between attempts.
 checkpoint.FIRST_SAVE, parts.MB, upload.PART = 0.1, 50_000, 5 << 20
+DESTINATIONS = json.loads(os.environ["CHAOS_DESTINATIONS"])
 
 
 def make_file(ctx, *, size: int, seconds: float):
@@ -29,7 +31,15 @@ def make_file(ctx, *, size: int, seconds: float):
     return run
 
 
-jobs = Manager()
+class Delivering(Manager):
+    def submit(self, task, params=None, *, owner=None, **options):
+        """Only server code names a destination, so this stands in for a host's own view."""
+        return super().submit(task, params, owner=owner, deliver_to=owner if owner in DESTINATIONS else None, **options)
+
+
+jobs = Delivering()
+for owner, place in DESTINATIONS.items():
+    jobs.destination(owner, **place)
 for name, attempts in ATTEMPTS.items():
     jobs.task(make_file, name=name, attempts=attempts, http=True)
 jobs.register(Paced("keyed", os.environ["CHAOS_SOURCE"], pace=3000, attempts=EXPORT_ATTEMPTS))

@@ -20,6 +20,7 @@ def audit(cluster, traffic):
         if (listed := sorted(_listed(traffic, owner))) != told:
             yield f"{owner} was told of {len(told)} jobs and has {len(listed)}: {set(told) ^ set(listed)}"
     yield from cluster.feed.audit()
+    yield from cluster.receivers.audit()
     yield from traffic.wrongs
 
 

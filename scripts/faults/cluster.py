@@ -5,7 +5,9 @@ import os
 import signal
 import time
 
+from exportjobs import Manager
 from scripts.faults.feed import Feed
+from scripts.faults.receivers import Receivers
 from scripts.faults.traffic import ALL_ROWS, NARROW_ROWS
 from tests.support import paced
 from tests.support.databases import Database
@@ -178,7 +180,8 @@ class Cluster:
             settings = {"store": database.url, "results": f"s3://{storage.bucket}/chaos"}
         source = Source(stack, folder)
         self.feed = Feed(folder, source.admin_url, settings)
-        self.servers += [source, self.feed]
+        self.receivers = Receivers(stack, folder, Manager(**settings))
+        self.servers += [source, self.feed, self.receivers]
         self.nodes = [
             stack.enter_context(contextlib.closing(Node(folder / f"node{number}", processes, _SETTINGS | settings)))
             for number, processes in enumerate([2, 1, 0])

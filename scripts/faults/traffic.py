@@ -40,11 +40,11 @@ def files_of(shown):
 
 
 def _without_links(shown):
-    """Each link is signed afresh."""
+    """Each link is signed afresh, and deliveries go on after a job's end."""
     return {
         name: list(map(_without_links, value)) if name == "files" else value
         for name, value in shown.items()
-        if name not in ("result", "zip")
+        if name not in ("result", "zip", "deliveries")
     }
 
 
