@@ -353,11 +353,11 @@ def test_the_cron_guide_writes_its_files(page, steps):
     Path("out").mkdir()
     shell(by_hand.replace("postgresql://reporter@db/shop", "sqlite:///shop.db"))
     shell(crontab + changes, {"15 2 * * * cd /srv/exports && /srv/exports/venv/bin/": ""})
-    [paid], changed = Path("out").glob("paid-????-??-??.parquet"), Path("out/changes.csv")
+    [paid], [changed, keys] = Path("out").glob("paid-????-??-??.parquet"), sorted(Path("out").glob("changes-*"))
     assert ids("parquet", paid.read_bytes()) == [1, 2, 4]
     assert ids("csv", Path("orders.csv.gz").read_bytes(), "gzip") == ids("csv", changed.read_bytes()) == [1, 2, 3, 4]
     assert Path("changes.cursor").exists()
-    assert ids("csv", Path("out/changes.keys.csv").read_bytes()) == [1, 2, 3, 4]
+    assert ids("csv", keys.read_bytes()) == [1, 2, 3, 4]
 
 
 @guide("guides/customer-api.md")

@@ -70,6 +70,8 @@ def test_the_upserts_equal_the_source_every_night(db, clock, seed, zone, from_st
     url, options = (db.server.standby.url_for(db.url), {"overlap": OVERLAP}) if from_standby else (db.url, {})
     dataset = SqlDataset("t", source=url, table="t", changed_by="at", source_timezone=zone, **options)
     writers = Writers(db, clock, draw, [zone] if zone else ["UTC", "America/Los_Angeles", "Asia/Tokyo"])
+    if db.kind == "mariadb":
+        db.execute("set sql_mode = ''")  # By default, MySQL does not alter a table that holds a zero date.
     migrations = {
         5: "alter table t add currency varchar(3) default 'EUR'",
         10: db.pick(

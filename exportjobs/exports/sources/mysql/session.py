@@ -55,7 +55,9 @@ class MysqlSession(Session):
 
     def tests_for_no_time(self, select: Select, stamp: SourceColumn) -> list[Condition]:
         """No index helps the test for a day such as 2026-00-00, so it is used only if the column has one."""
-        tests = [*super().tests_for_no_time(select, stamp), Condition(stamp, "lt", Value("1000-01-01", str))]
+        # Only a zero date is below the type's range. MySQL finds no row at all if the bound is outside that range.
+        earliest = "1970-01-01 00:00:01" if stamp.kind is Kind.TIMESTAMPTZ else "1000-01-01"
+        tests = [*super().tests_for_no_time(select, stamp), Condition(stamp, "lt", Value(earliest, str))]
         if stamp.kind is Kind.TIMESTAMPTZ and select.relation.table:  # A TIMESTAMP has no such days.
             return tests
         no_day = Condition(stamp, "no_such_day", Value(True, bool))
