@@ -36,3 +36,5 @@ def _troubles(schedule: ScheduleStatus) -> Iterator[str]:
         yield f"{item.owner or 'no owner'}: {item.error}"
     if schedule.untaken:
         yield f"its cursor waits; runs whose files nobody has taken: {schedule.untaken}"
+    if schedule.owners_behind:
+        yield f"furthest behind: {', '.join(schedule.owners_behind)}"

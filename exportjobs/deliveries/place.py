@@ -18,6 +18,7 @@ REFUSES_WRITE = "the destination does not let the service write there"
 FULL = "the destination is full"
 
 Read = Callable[[int], bytes]
+ReadBlocks = Callable[[int], Iterator[bytes]]  # It takes the size of a block.
 
 
 class Item(NamedTuple):
@@ -26,7 +27,7 @@ class Item(NamedTuple):
     name: str
     bytes: int
     sha256: str
-    blocks: Callable[[int], Iterator[bytes]]  # It takes the size of a block.
+    blocks: ReadBlocks
 
     def compare(self, read: Read) -> "Found":
         """Compare it with a file of the same size, of which `read` returns so many more bytes."""

@@ -13,6 +13,7 @@ from typing import Self
 from urllib.parse import unquote, urlsplit
 
 import paramiko
+from paramiko.pkey import UnknownKeyType
 
 from exportjobs.deliveries import known_hosts as known_hosts_file
 from exportjobs.deliveries.place import REFUSES_LOGIN, REFUSES_WRITE, UNREACHABLE, Found, Item, Place
@@ -132,8 +133,8 @@ class SftpPlace(Place):
             return None
         try:
             passphrase = self._passphrase.encode() if self._passphrase else None
-            return paramiko.PKey.from_path(Path(self._key_file).expanduser(), passphrase)
-        except (OSError, ValueError, TypeError, paramiko.SSHException, paramiko.UnknownKeyType) as error:
+            return paramiko.PKey.from_path(Path(self._key_file).expanduser(), passphrase)  # type: ignore[arg-type]
+        except (OSError, ValueError, TypeError, paramiko.SSHException, UnknownKeyType) as error:
             raise FollowUpError("the destination's key_file cannot be read, or its passphrase is wrong") from error
 
     def _start_sftp(self) -> paramiko.SFTPClient:

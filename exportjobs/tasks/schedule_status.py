@@ -27,7 +27,8 @@ class ScheduleStatus(Struct, frozen=True):
     """`next_run` is in the past while a tick is overdue. `error` says why the schedule is `failing`.
 
     `items` counts the items of `for_each`, and `failing_items` shows the first 20 that went wrong. `untaken` is how
-    many runs the cursor is waiting for, in the item that is furthest behind.
+    many runs the cursor is waiting for, in the item that is furthest behind. `owners_behind` names the owners of the
+    20 items that are furthest behind.
     """
 
     name: str
@@ -45,6 +46,7 @@ class ScheduleStatus(Struct, frozen=True):
     items: int
     failing_items: list[FailingItem]
     untaken: int
+    owners_behind: list[str]
 
 
 def schedule_statuses(store: Store, registry: Registry) -> list[ScheduleStatus]:
@@ -61,6 +63,7 @@ def _status(store: Store, row: ScheduleRow, now: int) -> ScheduleStatus:
     histories = [by_item[item.item] for item in items]
     failing = [item for item in items if _is_failing(item, by_item[item.item])]
     shown = [_failing_item(store, item, by_item[item.item].last) for item in failing[:_MOST_SHOWN]]
+    behind = sorted(items, key=lambda item: -len(by_item[item.item].untaken))[:_MOST_SHOWN]
     last_runs = [history.last for history in histories if history.last]
     last = min(last_runs, key=lambda run: (_WORST_FIRST.index(run.status), -run.created), default=None)
     successes = [run.finished for history in histories if (run := history.last_success) and run.finished]
@@ -87,6 +90,7 @@ def _status(store: Store, row: ScheduleRow, now: int) -> ScheduleStatus:
         items=len(items) if row.listed_tick else max(len(items), 1),
         failing_items=shown,
         untaken=max((len(history.untaken) for history in histories), default=0),
+        owners_behind=list(dict.fromkeys(item.owner for item in behind if item.owner and by_item[item.item].untaken)),
     )
 
 

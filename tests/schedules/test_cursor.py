@@ -102,6 +102,7 @@ def test_each_item_has_its_own_cursor_which_outlasts_a_short_absence_from_the_li
     node = deploy(manager(retention=3.5 * DAY), for_each=lambda: [{"owner": owner} for owner in owners])
     first = night(node)
     node.jobs.open(first["ann"].id).close()
+    assert node.status.owners_behind == ["bob"]
     for nights_away, cursor in ((0, first["ann"].id), (1, first["ann"].id), (4, None)):
         owners.remove("ann")
         for _ in range(nights_away):

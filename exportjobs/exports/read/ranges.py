@@ -16,8 +16,8 @@ MOST_STREAMS, MOST_BY_DEFAULT = 16, 4
 FIRST_CELLS = 200_000  # The first range of a key has this many cells. Later ones are sized by the bytes that came.
 FEWEST_ROWS, MOST_ROWS = 16, 1_000_000
 FEWEST_RANGES = 4
-GUESSES = 7  # So many ranges may be guessed after each search, if the keys are whole numbers that lie close together.
-WIDEST_GAP = 4  # The mean distance between such keys.
+GUESSES = 7  # The ends of this many ranges are guessed after each search, if the keys are closely spaced integers.
+WIDEST_GAP = 4  # Keys are closely spaced if the mean distance between them is at most this.
 SEVERAL_SNAPSHOTS = "The rows were read over several connections, each at its own moment. Each key appears once."
 
 
@@ -68,7 +68,8 @@ def split(
 class _KeyRanges:
     """Finds where each range ends as it is needed, by skipping along the key's index.
 
-    Any end gives the right rows, so where the keys are evenly spaced, most ends are guessed and cost no statement.
+    The rows are right wherever a range ends. So where the keys are evenly spaced, most ends are guessed, which
+    costs no statement.
     """
 
     def __init__(self, select: Select, dialect: Dialect, rows: int) -> None:

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from exportjobs.exports.model.frames import Frame
 
 SORTED_PREFIX = 255  # MySQL sorts long text by its start alone.
-# After a restart, so many rows are searched for the last key that was written, which the database may take to equal the
-# starting one.
+# After a restart, this many rows are searched for the last key that was written. If it comes again, the database takes
+# it to equal the starting key, so the key is not unique.
 DUPLICATE_KEY_CHECK_ROWS = 10_000
 
 _PARSERS: dict[Kind, Callable[[str], Any]] = {
@@ -51,9 +51,9 @@ _EXACT_IN_SQLITE = (Kind.INTEGER, Kind.TEXT, Kind.BYTES)  # It stores the others
 
 
 class Start(msgspec.Struct, frozen=True):
-    """Where a read goes on. It is the first key that was not written, so that no row with an equal key is passed.
+    """Where a resumed read starts: at the first key that was not written, so that no row with an equal key is skipped.
 
-    Each field goes by the names of the key's columns.
+    Each field is keyed by the names of the key's columns.
     """
 
     kinds: dict[str, Kind]
