@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from exportjobs.job import Job, JobColumn
+from exportjobs.job import Job, JobColumn, JobFile
 
 # Its name among a job's parts. Readers of partitioned data skip a file whose name starts with an underscore.
 NAME_AMONG_PARTS = "_manifest.json"
@@ -55,8 +55,11 @@ def of(job: Job) -> Manifest:
 
 def stem(job: Job) -> str:
     """What the names of a job's files start with: `orders` for `orders.csv.gz`, and for `orders-00001.csv`."""
-    name = without_extension(job.all_files[0].name)
-    return re.sub(r"-[0-9]{5,}$", "", name) if job.files else name
+    return stem_of_parts(job.files) if job.files else without_extension(job.all_files[0].name)
+
+
+def stem_of_parts(parts: Sequence[JobFile]) -> str:
+    return re.sub(r"-[0-9]{5,}$", "", without_extension(parts[0].name))
 
 
 def without_extension(name: str) -> str:

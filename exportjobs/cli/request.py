@@ -40,7 +40,8 @@ def file_kind(path: Path, format: str | None, compression: str | None) -> tuple[
     named = FORMATS.get(extension)
     packed = packed or (named and UNCOMPRESSED)  # The name overrides a dataset's default compression.
     if extension in MISLEADING and not format:
-        raise ConfigError(f"no format is written as .{extension}; use .csv, .jsonl, .parquet or .xlsx, or --format")
+        *others, last = (f".{each.extension}" for each in formats.FORMATS.values())
+        raise ConfigError(f"no format is written as .{extension}; use {', '.join(others)} or {last}, or --format")
     if format and named and format != named:
         raise ConfigError(f"--format {format} does not fit the name {path.name}")
     if compression and packed and compression != packed:

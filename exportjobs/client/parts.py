@@ -20,7 +20,7 @@ from exportjobs.job import Job, JobFile
 
 MARKER = "_SUCCESS"  # Readers of partitioned data skip an empty file of this name, or wait for it.
 _OWN_FILES = {MARKER, manifest.NAME_AMONG_PARTS}
-_NUMBERED = re.compile(r"(.+)-[0-9]{5}(\.\w+){1,2}")
+_NUMBERED = re.compile(r".+-[0-9]{5}(\.\w+){1,2}")
 
 
 def is_saved_set(path: Path) -> bool:
@@ -59,7 +59,7 @@ def path_of_keys(saved: Path, keys: JobFile) -> Path:
 
 
 def name_of_set(parts: Sequence[JobFile]) -> str:
-    return plain_name(_NUMBERED.sub(r"\1", parts[0].name))
+    return plain_name(manifest.stem_of_parts(parts))
 
 
 def folder_for(target: Path, parts: Sequence[JobFile]) -> Path:

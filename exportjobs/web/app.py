@@ -17,8 +17,8 @@ from exportjobs.web import dead_links, origins
 from exportjobs.web.auth import Auth
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply, problem
+from exportjobs.web.route_table import ROUTES
 from exportjobs.web.routes.route import FILE, Access
-from exportjobs.web.routes.table import ROUTES
 from exportjobs.web.site import Site, SiteOption
 
 if TYPE_CHECKING:

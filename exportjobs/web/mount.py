@@ -9,7 +9,7 @@ from exportjobs.manager import Manager
 from exportjobs.web.app import create_app
 from exportjobs.web.call import Call
 from exportjobs.web.replies import Reply
-from exportjobs.web.routes.table import ROUTES
+from exportjobs.web.route_table import ROUTES
 from exportjobs.web.site import Site
 
 HostSite = Site | Callable[[Any], Site]  # The function takes the host's own request.

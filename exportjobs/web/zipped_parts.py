@@ -1,7 +1,6 @@
 """One download for a result in parts: a ZIP that is made from the stored parts as it is sent."""
 
 import io
-import re
 import zipfile
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 _CHUNK = 256 << 10
-_PART_ENDING = re.compile(r"-[0-9]{5}\.[^-]*$|\.[^-]*$")
 
 
 class _Pipe(io.RawIOBase):
@@ -38,7 +36,7 @@ class _Pipe(io.RawIOBase):
 
 def name(parts: Sequence[JobFile]) -> str:
     """For `orders-00001.csv.gz` and the parts after it, this is `orders-parts.zip`."""
-    return f"{_PART_ENDING.sub('', parts[0].name)}-parts.zip"
+    return f"{manifest.stem_of_parts(parts)}-parts.zip"
 
 
 def chunks(files: Files, job: Record) -> Generator[bytes, None, None]:

@@ -12,7 +12,7 @@ from exportjobs.exports import ExportRequest
 from exportjobs.exports.datasets.demo import write_orders
 from exportjobs.store import credentials
 from exportjobs.web import App
-from exportjobs.web.routes.table import ROUTES
+from exportjobs.web.route_table import ROUTES
 from tests.support import tasks
 from tests.support.service import environment
 from tests.support.threaded import serving

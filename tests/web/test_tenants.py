@@ -8,7 +8,7 @@ from werkzeug.test import Client
 from exportjobs import Caller, InvalidRequest, SqlDataset, create_app, open_access
 from exportjobs.results import links
 from exportjobs.store import credentials
-from exportjobs.web.routes.table import ROUTES
+from exportjobs.web.route_table import ROUTES
 from tests.support import tasks
 from tests.support.processes import eventually
 from tests.support.tenants import Tenants, token_of

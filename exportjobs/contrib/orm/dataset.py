@@ -24,7 +24,7 @@ from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.read.resume_key import Start
 from exportjobs.exports.sources.base import Session, Source
 from exportjobs.exports.sql.select import Dialect, Relation, Select
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.django import without_schema
 from exportjobs.tasks.params import Params

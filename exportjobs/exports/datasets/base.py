@@ -8,16 +8,17 @@ from typing import Any, Unpack
 import msgspec
 
 from exportjobs.errors import ConfigError, InvalidRequest, JobError, invalid, unknown
+from exportjobs.exports.datasets.defaults import Defaults, as_given, with_host_zone
+from exportjobs.exports.datasets.filenames import FileName
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.model import declared
 from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.model.defaults import Defaults, as_given, with_host_zone
-from exportjobs.exports.model.filenames import FileName
-from exportjobs.exports.model.request import MOST_ROWS, ExportRequest, parse_request
+from exportjobs.exports.model.request import MOST_ROWS, ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.read.resume_key import Start
 from exportjobs.exports.sources.base import Session
 from exportjobs.exports.write.exporter import export
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.exports.write.polars_fork import require_working_polars
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from exportjobs.errors import ConfigError, InvalidRequest
 from exportjobs.exports.model.conditions import Owner, Value, Zones
-from exportjobs.exports.sql.lexer import MYSQL, Dialect
+from exportjobs.exports.sql.lexer import Dialect
 from exportjobs.exports.sql.query import Query
 from exportjobs.exports.sql.select import Relation
 from exportjobs.tasks import django
@@ -102,7 +102,7 @@ def _defaults(params: Params) -> dict[str, Any]:
 
 
 def _exact(value: Any, param: Param, dialect: Dialect) -> Value:
-    """Text is compared as exactly as an owner is. So is a number in MySQL, where 7 would equal the text `7abc`."""
-    if param.kind is str or (param.kind is int and dialect is MYSQL):
+    """Have a context's text compared as exactly as an owner is, and its numbers too if text could pass for them."""
+    if param.kind is str or (param.kind is int and dialect.reads_text_as_numbers):
         return Value(value if value is None or param.many else str(value), Owner, param.many)
     return Value(value, param.kind, param.many)

@@ -16,7 +16,7 @@ from exportjobs.exports.formats.xlsx.writer import Sheets
 from exportjobs.exports.model.columns import unique_names
 from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.model.rows import Rows
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.exports.write.single_file import write_file
 from exportjobs.tasks.context import Context
 

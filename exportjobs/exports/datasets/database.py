@@ -10,10 +10,11 @@ from typing import Any, Unpack
 
 from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.datasets.base import Dataset, DatasetOptions
+from exportjobs.exports.datasets.defaults import with_host_zone
 from exportjobs.exports.datasets.planner import Planner
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.model.columns import SourceColumn, unique_names
-from exportjobs.exports.model.defaults import with_host_zone
-from exportjobs.exports.model.request import ExportRequest, parse_request
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
 from exportjobs.exports.read.changes import Changes
@@ -27,7 +28,7 @@ from exportjobs.exports.sources.base import Session, Source, bad_query
 from exportjobs.exports.sources.changes import Identity
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.select import Dialect, Relation, Select
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 
@@ -86,7 +87,7 @@ class DatabaseDataset(Dataset):
         if not self.resume_by:
             return plan
         definition = self.definition(ctx, plan.request)
-        return replace(plan, resumes=repr((self.resume_by, self.source_timezone, definition)))
+        return replace(plan, query_fingerprint=repr((self.resume_by, self.source_timezone, definition)))
 
     @abstractmethod
     def definition(self, ctx: Context, request: ExportRequest) -> object:

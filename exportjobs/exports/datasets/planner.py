@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from exportjobs.errors import ConfigError, invalid, unknown
 from exportjobs.exports.datasets.base import check_names
+from exportjobs.exports.datasets.passthrough import can_pass_through, wants_native_times
 from exportjobs.exports.model.columns import Kind, SourceColumn, column_named
 from exportjobs.exports.model.conditions import Zones
 from exportjobs.exports.model.filters import conditions
-from exportjobs.exports.model.passthrough import can_pass_through, wants_native_times
 from exportjobs.exports.model.request import UNSORTABLE, ExportRequest
 from exportjobs.exports.read.resume_key import check_key
 from exportjobs.exports.sources.base import bad_query

@@ -7,7 +7,7 @@ import msgspec
 
 from exportjobs.exports.datasets.base import ColumnInfo, Dataset
 from exportjobs.exports.model.request import ExportRequest
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context
 
 if TYPE_CHECKING:

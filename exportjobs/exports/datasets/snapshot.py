@@ -10,7 +10,7 @@ from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.base import Session, Source
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.select import Relation
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context
 
 

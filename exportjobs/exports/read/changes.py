@@ -15,7 +15,7 @@ from exportjobs.exports.model.columns import Kind, SourceColumn, StampColumn, Un
 from exportjobs.exports.read.cursors import Cursor
 from exportjobs.exports.sources.base import Block, Session, bad_query
 from exportjobs.exports.sources.changes import STAMP_CURE, Horizon, Identity
-from exportjobs.exports.sql.select import SQLITE, AnyOf, Condition, Dialect, Select, Value
+from exportjobs.exports.sql.select import AnyOf, Condition, Dialect, Select, Value
 from exportjobs.tasks.context import Context
 
 DEFAULT_OVERLAP, MOST_OVERLAP = 300, 366 * 86400
@@ -52,11 +52,11 @@ class Changes:
             raise bad_query() from ConfigError(
                 f"changed_by: {unknown('column', self.name, (c.name for c in available))}"
             )
-        if dialect is SQLITE and (column.kind is Kind.TEXT or isinstance(column, UntypedColumn)):
+        if not dialect.has_typed_columns and (column.kind is Kind.TEXT or isinstance(column, UntypedColumn)):
             return StampColumn(column.name, Kind.TIMESTAMP)  # SQLite has no type for times, so many are text.
         if column.kind not in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.DATE):
             raise bad_query(f"the dataset's changed_by column {column.name!r} {STAMP_CURE}")
-        return StampColumn(column.name, column.kind) if dialect is SQLITE else column
+        return column if dialect.has_typed_columns else StampColumn(column.name, column.kind)
 
     def horizon(self, ctx: Context, session: Session) -> Horizon:
         """Call this before the session takes its snapshot."""

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from exportjobs.exports.model.request import ExportRequest, invalid
+from exportjobs.errors import invalid
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.tasks import context_digest, django
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from exportjobs.errors import invalid
 from exportjobs.exports.model.columns import column_named
-from exportjobs.exports.model.request import invalid
 from exportjobs.exports.sql.select import Select
 
 

@@ -25,7 +25,7 @@ from exportjobs.exports.model.columns import (
 )
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import Session
-from exportjobs.exports.sql.select import SQLITE, AnyOf, Condition, Dialect, Select, Value
+from exportjobs.exports.sql.select import AnyOf, Condition, Dialect, Select, Value
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,7 +47,8 @@ _PARSERS: dict[Kind, Callable[[str], Any]] = {
     Kind.TIMESTAMP: datetime.fromisoformat,
     Kind.TIMESTAMPTZ: datetime.fromisoformat,
 }
-_EXACT_IN_SQLITE = (Kind.INTEGER, Kind.TEXT, Kind.BYTES)  # It stores the others in any of several spellings.
+# A database with no typed columns stores values of the other kinds in any of several spellings.
+_EXACT_WITHOUT_TYPES = (Kind.INTEGER, Kind.TEXT, Kind.BYTES)
 
 
 class Start(msgspec.Struct, frozen=True):
@@ -99,7 +100,7 @@ def key_names(dataset: str, resume_by: object) -> tuple[str, ...]:
 
 
 def check_key(key: SourceColumn, dialect: Dialect) -> None:
-    kinds = _EXACT_IN_SQLITE if dialect is SQLITE else _PARSERS
+    kinds = _PARSERS if dialect.has_typed_columns else _EXACT_WITHOUT_TYPES
     if key.kind not in kinds or isinstance(key, ChoiceColumn | EnumColumn | OpaqueColumn):
         raise _bad_key([key], "has a type that cannot mark an exact place; use an integer, a UUID or text")
 
@@ -117,7 +118,7 @@ def is_integer(key: SourceColumn) -> bool:
 
 def key_condition(key: SourceColumn, operator: str, value: Any, dialect: Dialect) -> Condition:
     # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
-    column = SourceColumn(key.name, Kind.TEXT) if dialect is SQLITE else key
+    column = key if dialect.has_typed_columns else SourceColumn(key.name, Kind.TEXT)
     return Condition(column, operator, Value(value, type(value)))
 
 
@@ -170,7 +171,7 @@ def read_by_key(
 
 def _is_enforced(session: Session, select: Select, keys: Sequence[SourceColumn], dialect: Dialect) -> bool:
     """Whether the database guarantees that the key is unique integers. SQLite lets other values into a primary key."""
-    if dialect is SQLITE or not all(map(is_integer, keys)):
+    if not dialect.has_typed_columns or not all(map(is_integer, keys)):
         return False
     return set(session.primary_key(select.relation)) == {key.name for key in keys}
 

@@ -19,6 +19,8 @@ class Dialect:
     nests_comments: bool = False
     names_subquery_columns: bool = False
     pipes_join_text: bool = True  # In MySQL, `||` usually means OR.
+    has_typed_columns: bool = True  # In SQLite, any cell may hold a value of any type, and there is no type for times.
+    reads_text_as_numbers: bool = False  # In MySQL, 7 equals the text `7abc`.
 
     def quote(self, *names: str) -> str:
         mark = self.quote_mark
@@ -88,6 +90,7 @@ SQLITE = Dialect(
     comment=r"--[^\n]*|/\*.*?(?:\*/|\Z)",
     in_nothing="IN ()",
     not_in_nothing="NOT IN ()",
+    has_typed_columns=False,
 )
 MYSQL = Dialect(
     quote_mark="`",
@@ -97,6 +100,7 @@ MYSQL = Dialect(
     in_nothing="IN (SELECT NULL FROM DUAL WHERE FALSE)",
     not_in_nothing="NOT IN (SELECT NULL FROM DUAL WHERE FALSE)",
     pipes_join_text=False,
+    reads_text_as_numbers=True,
 )
 
 

@@ -12,7 +12,7 @@ import msgspec
 from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.read.resume_key import Start
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.job import JobColumn, JobWarning
 from exportjobs.results.output import Outputs
 
@@ -77,7 +77,7 @@ class Checkpoints:
     def __init__(self, outputs: Outputs, plan: Plan) -> None:
         self._outputs = outputs
         # A deploy may change any of these, and the rest of the file would then not fit its start.
-        self._plan = _digest([VERSION, plan.resumes, msgspec.json.encode(plan.request), plan.layout])
+        self._plan = _digest([VERSION, plan.query_fingerprint, msgspec.json.encode(plan.request), plan.layout])
         self._fresh_starts: int = (outputs.notes or {}).get("fresh_starts", 0)
         self._began = self._saved = time.monotonic()
 

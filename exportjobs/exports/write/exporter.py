@@ -12,11 +12,11 @@ from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.read.cursors import earlier
 from exportjobs.exports.read.resume_key import CannotResume, Start
 from exportjobs.exports.write.checkpoint import AllRead, Checkpoint, Checkpoints, OpenFile, Origin, Reading, fingerprint
-from exportjobs.exports.write.feed import Feed
+from exportjobs.exports.write.frame_reader import FrameReader
 from exportjobs.exports.write.job_files import JobFiles
 from exportjobs.exports.write.memory import memory_returned
 from exportjobs.exports.write.parts import PartLimit
-from exportjobs.exports.write.pipeline import Plan, Progress
+from exportjobs.exports.write.plan import Plan, Progress
 from exportjobs.exports.write.second_pass import rewrite_drafts
 from exportjobs.results.base import KeptBytesGone
 from exportjobs.tasks.context import Context
@@ -33,7 +33,7 @@ STARTED_AGAIN = "The export was interrupted, and started again from its first ro
 @memory_returned()
 def export(ctx: Context, plan: Plan, read: Read) -> None:
     """Write the job's files, going on from its checkpoint if that can be trusted."""
-    outputs = ctx.take_outputs(parts=bool(plan.request.part_mb), resumable=bool(plan.resumes))
+    outputs = ctx.take_outputs(parts=bool(plan.request.part_mb), resumable=bool(plan.query_fingerprint))
     checkpoints, warnings = Checkpoints(outputs, plan), dict(ctx.warnings)
     reason = "its dataset, or the version of the service, had changed"
     if checkpoint := checkpoints.load():
@@ -78,39 +78,39 @@ def _write_rows(ctx: Context, plan: Plan, read: Read, files: JobFiles, stage: Re
         rows = Progress(ctx).track(plan, rows._replace(estimate=checkpoint.origin.estimate), done=checkpoint.rows)
         # The source is closed with its last row, so that it is not held while the file is synced or uploaded.
         frames = rows.frames if rows.present_keys else itertools.chain(rows.frames, iter(source.close, None))
-        feed = Feed(ctx, frames, looks_ahead=bool(plan.resumes), start=stage.start)
-        _fill_file(ctx, plan, files, rows.columns, feed, stage.file)
-        while not feed.is_used_up:
-            files.save_between_files(Reading(feed.start()))
-            _fill_file(ctx, plan, files, rows.columns, feed, OpenFile())
+        reader = FrameReader(ctx, frames, looks_ahead=bool(plan.query_fingerprint), start=stage.start)
+        _fill_file(ctx, plan, files, rows.columns, reader, stage.file)
+        while not reader.is_used_up:
+            files.save_between_files(Reading(reader.start()))
+            _fill_file(ctx, plan, files, rows.columns, reader, OpenFile())
         if rows.present_keys:
             files.add_keys(rows.present_keys)
     files.save_between_files(AllRead())
 
 
 def _fill_file(
-    ctx: Context, plan: Plan, files: JobFiles, columns: Sequence[SourceColumn], feed: Feed, saved: OpenFile
+    ctx: Context, plan: Plan, files: JobFiles, columns: Sequence[SourceColumn], reader: FrameReader, saved: OpenFile
 ) -> None:
     """Write rows to one file until there are no more, or until it is a full part."""
     with files.open(files.count, columns, saved) as file:
         part = PartLimit(file.writer, plan.request.part_mb, bool(file.rows)) if plan.request.part_mb else None
         while True:
             try:
-                if not feed.has_more():
+                if not reader.has_more():
                     break
             except (Exception, Canceled) as error:
                 will_run_again = isinstance(error, Unavailable) or ctx.canceled.is_set()
                 if will_run_again and files.saves_within_files and files.has_unsaved_rows:
-                    files.save(Reading(feed.start(), file.checkpoint()))
+                    files.save(Reading(reader.start(), file.checkpoint()))
                 raise
-            if not (count := part.admit(feed.next_frame) if part else feed.next_frame.height):
+            if not (count := part.admit(reader.next_frame) if part else reader.next_frame.height):
                 break
-            file.writer.columns = feed.next_frame.columns
-            file.writer.write(feed.take(count))
+            file.writer.columns = reader.next_frame.columns
+            file.writer.write(reader.take(count))
             file.rows += count
             files.checkpoint.rows += count
-            if files.is_save_due() and not feed.is_used_up:
-                files.save(Reading(feed.start(), file.checkpoint()))
+            if files.is_save_due() and not reader.is_used_up:
+                files.save(Reading(reader.start(), file.checkpoint()))
 
 
 def _origin(earlier_attempts: Origin | None, rows: Rows, next_since: str | None) -> Origin:

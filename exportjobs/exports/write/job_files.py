@@ -13,7 +13,7 @@ from exportjobs.exports.model.rows import ReadKeys
 from exportjobs.exports.write.checkpoint import Checkpoint, Checkpoints, OpenFile, Stage
 from exportjobs.exports.write.keys_file import write_keys
 from exportjobs.exports.write.parts import part_stem
-from exportjobs.exports.write.pipeline import Plan
+from exportjobs.exports.write.plan import Plan
 from exportjobs.results.output import Outputs
 from exportjobs.tasks.context import Context
 
@@ -35,7 +35,7 @@ class JobFiles:
         self.checkpoint = checkpoint
         self.types = Types.load(checkpoint.types) if checkpoint.types else Types()
         # A format that cannot continue a file, such as XLSX, is saved only between files.
-        self.saves_within_files = bool(plan.resumes) and FORMATS[plan.request.format].resumable
+        self.saves_within_files = bool(plan.query_fingerprint) and FORMATS[plan.request.format].resumable
         self._last_file_was_saved = False
         self._saved_rows = checkpoint.rows
 
@@ -88,6 +88,6 @@ class JobFiles:
 
         A finished file is never opened for writing again, so a later attempt would have to copy it.
         """
-        has_no_other_saves = self._plan.resumes and self._plan.request.part_mb and not self.saves_within_files
+        has_no_other_saves = self._plan.query_fingerprint and self._plan.request.part_mb and not self.saves_within_files
         if self._last_file_was_saved or has_no_other_saves:
             self.save(stage)

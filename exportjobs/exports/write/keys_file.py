@@ -2,7 +2,7 @@
 
 from exportjobs.exports.formats import file_name
 from exportjobs.exports.model.rows import ReadKeys
-from exportjobs.exports.write.pipeline import Plan, Progress
+from exportjobs.exports.write.plan import Plan, Progress
 from exportjobs.exports.write.single_file import write_file
 from exportjobs.results.output import Outputs
 from exportjobs.tasks.context import Context

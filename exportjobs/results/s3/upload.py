@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 from botocore.exceptions import ClientError
@@ -21,9 +21,7 @@ from exportjobs.errors import JobError
 from exportjobs.results.base import Bookmark, Fence, KeptBytesGone, Upload, copy_start
 from exportjobs.results.retry import Retry
 from exportjobs.results.s3.errors import error_code, missing_ok, status, translated
-
-if TYPE_CHECKING:
-    from exportjobs.results.s3.bucket import Bucket
+from exportjobs.results.s3.objects import Objects
 
 T = TypeVar("T")
 
@@ -96,7 +94,7 @@ class _Part(threading.Thread):
 
 
 class MultipartUpload(Upload):
-    def __init__(self, bucket: "Bucket", key: str, fence: Fence, retry: Retry) -> None:
+    def __init__(self, bucket: Objects, key: str, fence: Fence, retry: Retry) -> None:
         super().__init__(bucket, key)
         self._bucket, self._fence, self._client = bucket, fence, bucket.clients().patient
         self._own_key, self._upload_id, self._retry = key, "", retry

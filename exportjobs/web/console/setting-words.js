@@ -1,13 +1,15 @@
 // The request's settings for the file, by their paths. `standard` is what the service does when neither the request nor
 // the dataset says, and `words` describes any other value.
 
+import { $ } from "./dom.js";
 import { count } from "./words.js";
 
-const FORMATS = { csv: "CSV", xlsx: "Excel", parquet: "Parquet", jsonl: "JSON Lines" };
 const LOADERS = { postgres: "PostgreSQL’s COPY", mysql: "MySQL’s LOAD DATA" };
 const DELIMITERS = { ",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars" };
 
-export const formatName = (format) => FORMATS[format] ?? format;
+/** The server writes a radio button for each format into the page, with its label and its facts as data attributes. */
+export const formatButton = (format) => [...$("export").elements.format].find(({ value }) => value === format);
+export const formatName = (format) => formatButton(format)?.parentElement.textContent ?? format;
 
 export const SETTINGS = {
   format: { standard: "csv", words: () => "" },

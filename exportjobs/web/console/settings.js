@@ -3,7 +3,7 @@
 import { $, say, setText } from "./dom.js";
 import { Doubt, collect, quote } from "./field-errors.js";
 import { options } from "./inputs.js";
-import { SETTINGS, describeSettings, localeName, valueAt } from "./setting-words.js";
+import { SETTINGS, describeSettings, formatButton, localeName, valueAt } from "./setting-words.js";
 import { readCount } from "./typed.js";
 import { count, phrase } from "./words.js";
 
@@ -63,13 +63,14 @@ export class Settings {
   /** Show only the settings that can have an effect. The lists hold columns' types, which are undefined if unknown. */
   update(exportedTypes, filteredTypes) {
     const format = this.#value("format");
+    const traits = formatButton(format)?.dataset ?? {};
     const mayBeZoned = (type) => !type || type === "timestamptz";
     const facts = {
       [format]: true,
       noDialect: format === "csv" && !this.#hasDialect,
-      compressible: ["csv", "jsonl"].includes(format) && !this.#dataset.members,
+      compressible: "compressible" in traits && !this.#dataset.members,
       divisible: !this.#dataset.members,
-      zoned: filteredTypes.some(mayBeZoned) || (format !== "parquet" && exportedTypes.some(mayBeZoned)),
+      zoned: filteredTypes.some(mayBeZoned) || (!("typed" in traits) && exportedTypes.some(mayBeZoned)),
     };
     for (const field of $("settings").querySelectorAll("[data-for]")) field.hidden = !facts[field.dataset.for];
     const folded = foldedPaths().filter(isShown);

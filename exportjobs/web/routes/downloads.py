@@ -13,6 +13,7 @@ from werkzeug.wrappers import Request, Response
 from werkzeug.wsgi import ClosingIterator, wrap_file
 
 from exportjobs.errors import FileGone, JobNotFound
+from exportjobs.exports.formats import FORMATS
 from exportjobs.results import links
 from exportjobs.results.base import Results
 from exportjobs.store import Record
@@ -28,15 +29,12 @@ _RANGE = re.compile(r"bytes=\s*([0-9]{0,30})-([0-9]{0,30})\s*", re.IGNORECASE)
 _PLAIN_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -+\--~]{1,200})?", re.ASCII)
 # A file is never sent with a type that a browser would run, such as HTML.
 _RUNNABLE = re.compile(r"html|script|[/+]xml\b|xsl|^multipart", re.IGNORECASE)
-_TYPES = {
+_TYPES = {format.extension: format.media_type for format in FORMATS.values()} | {
     "csv": "text/csv; charset=utf-8",
     "gz": "application/gzip",
     "json": "application/json",
-    "jsonl": "application/jsonl",
-    "parquet": "application/vnd.apache.parquet",
     "pdf": "application/pdf",
     "txt": "text/plain; charset=utf-8",
-    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
     "zip": "application/zip",
     "zst": "application/zstd",
 }

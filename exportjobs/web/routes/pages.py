@@ -10,6 +10,7 @@ import msgspec
 from werkzeug.exceptions import NotFound, Unauthorized
 from werkzeug.wrappers import Response
 
+from exportjobs.exports.formats import FORMATS
 from exportjobs.web import admin_words, dead_links, job_page, translation
 from exportjobs.web.auth import ApiKeys
 from exportjobs.web.call import Call
@@ -20,6 +21,7 @@ _IMPORT = re.compile(r'\bfrom "\./[\w-]+\.js(?=")')
 _KEEP = "private, max-age=31536000, immutable"
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HOST_PLACEHOLDER = "configure({});"  # in button.js
+_FORMATS_PLACEHOLDER = "<!-- formats -->"  # in index.html
 _HEADERS = (
     ("Content-Security-Policy", POLICY),
     ("Referrer-Policy", "same-origin"),
@@ -52,7 +54,17 @@ def show_me(call: Call) -> Reply:
 def page(call: Call) -> Response:
     # A relative link would break where the address is the mount prefix with no slash after it.
     text = _files()["index.html"].replace('="console/', f'="{call.link("/console/")}')
-    return _static(call, text, "text/html", "no-cache")
+    return _static(call, text.replace(_FORMATS_PLACEHOLDER, _format_choices()), "text/html", "no-cache")
+
+
+def _format_choices() -> str:
+    """Return a radio button for each format, with the facts by which the form shows or hides its settings."""
+    choices = []
+    for name, format in sorted(FORMATS.items(), key=lambda item: item[1].menu_position):
+        flags = {"checked": name == "csv", "data-compressible": format.compressible, "data-typed": format.typed}
+        attributes = "".join(f" {flag}" for flag, is_set in flags.items() if is_set)
+        choices.append(f'<label><input type="radio" name="format" value="{name}"{attributes}>{format.label}</label>')
+    return "\n".join(choices)
 
 
 def asset(call: Call, name: str) -> Response:

@@ -1,13 +1,16 @@
 """The routes that make jobs, and the list of what can be exported."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta
 from werkzeug.exceptions import Forbidden
 from werkzeug.http import unquote_header_value
 
 from exportjobs.errors import InvalidRequest, one_of, unknown
 from exportjobs.exports import Dataset, DatasetInfo, ExportRequest
+from exportjobs.exports.formats import COMPRESSIONS, FORMATS
+from exportjobs.exports.model.request import UNCOMPRESSED
 from exportjobs.job import Job
 from exportjobs.web.bodies import read_object
 from exportjobs.web.call import Call
@@ -19,6 +22,9 @@ from exportjobs.web.routes.status import job_reply
 class DatasetRequest(ExportRequest, frozen=True, kw_only=True):
     """What to export, and how. Every field is optional, except `dataset` if there are several."""
 
+    # These two are declared again so that the OpenAPI document lists their choices.
+    format: Annotated[str, Meta(extra_json_schema={"enum": [*FORMATS]})] = "csv"
+    compression: Annotated[str, Meta(extra_json_schema={"enum": [*COMPRESSIONS, UNCOMPRESSED]})] | None = None
     dataset: str | None = None
     webhook_url: str | None = None
     notify: bool | None = None

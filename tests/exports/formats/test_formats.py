@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 from exportjobs.errors import Canceled, InvalidRequest
 from exportjobs.exports import formats
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.formats.base import Target
 from exportjobs.exports.model.columns import Kind, SourceColumn, unique_names
 from exportjobs.exports.model.fields import unpack
 from exportjobs.exports.model.options import Options
-from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.model.zones import zone_names
 from tests.support.frames import Misfit, Pipe, export, export_column, frame, text_of
 from tests.support.frames import write as write_file

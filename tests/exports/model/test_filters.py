@@ -8,7 +8,7 @@ from uuid import UUID
 import pytest
 
 from exportjobs import ConfigError, InvalidRequest, JobError, RowsDataset, SqlDataset, testing
-from exportjobs.exports.model.request import parse_request
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.tasks.context import Context
 from tests.support.databases import Database, exported, first_column
 

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from exportjobs import Bundle, ConfigError, InvalidRequest, JobError, RowsDataset, SqlDataset, testing
-from exportjobs.exports.model.request import parse_request
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.sources.python import blocks, sorting
 from exportjobs.tasks.context import Context
 from tests.support.databases import Database, exported, first_column

@@ -10,8 +10,8 @@ import pytest
 
 from exportjobs import ConfigError, JobError, SqlDataset, Unavailable, testing
 from exportjobs.cli import config
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.datasets.snapshot import one_snapshot
-from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.read import prefetch as streams
 from exportjobs.exports.read import ranges
 from exportjobs.exports.sources.postgres import pages

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from exportjobs import Column, Context, SqlDataset, testing
 from exportjobs.exports.datasets import planner
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.formats.base import Target
 from exportjobs.exports.formats.csv import writer as csv
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.options import Options
-from exportjobs.exports.model.request import parse_request
 from exportjobs.exports.sources.postgres import decode as frames
 from exportjobs.exports.sources.postgres.times import Form
 from tests.support.databases import Database

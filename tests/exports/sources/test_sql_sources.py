@@ -20,7 +20,7 @@ from exportjobs.exports.formats.csv.writer import CsvWriter
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.sources.reading import connected
 from exportjobs.exports.sql.select import Relation, Select
-from exportjobs.exports.write.feed import Feed
+from exportjobs.exports.write.frame_reader import FrameReader
 from tests.support.databases import Database, export_threads, exported, first_column
 from tests.support.mariadb import MYSQLD
 from tests.support.processes import eventually, free_port
@@ -58,7 +58,7 @@ def jobs(tmp_path):
 @pytest.fixture
 def at_frame(monkeypatch):
     """`at_frame(n, action)` runs the action as an export's format takes its nth frame."""
-    take = Feed.take
+    take = FrameReader.take
 
     def arrange(number, action):
         counts = collections.Counter()
@@ -69,7 +69,7 @@ def at_frame(monkeypatch):
                 action()
             return take(feed, rows)
 
-        monkeypatch.setattr(Feed, "take", watched)
+        monkeypatch.setattr(FrameReader, "take", watched)
 
     return arrange
 

@@ -22,8 +22,8 @@ from exportjobs.contrib.django.host import find_mount
 from exportjobs.contrib.orm import FOR_PEOPLE
 from exportjobs.errors import ConfigError, InvalidRequest, JobError
 from exportjobs.exports import Column, Dataset, RowsDataset
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.model.declared import declare
-from exportjobs.exports.model.request import parse_request
 from exportjobs.manager import Manager
 from exportjobs.replay.view import Export, View
 from exportjobs.tasks.context import Context

@@ -9,10 +9,11 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
+from exportjobs.errors import invalid
 from exportjobs.exports.model.columns import DurationColumn, Kind, SourceColumn, UntypedColumn, UuidColumn
 from exportjobs.exports.model.conditions import ORDERINGS, AnyOf, Condition, Zones
 from exportjobs.exports.model.filters import TESTS
-from exportjobs.exports.model.request import ExportRequest, invalid
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.python.plain import NESTED, PLAIN, Json, plain
 
 Test = Callable[[Any], bool]

@@ -26,7 +26,8 @@ class Plan:
     max_rows: int | None = None
     layout: Layout = field(default_factory=Layout)
     types: Mapping[str, SourceColumn] = field(default_factory=dict)  # The columns whose types are declared, by name.
-    resumes: str | None = None  # With `resume_by`, what is read. A checkpoint is taken up only while this is the same.
+    # This describes the query, and is set only with `resume_by`. A checkpoint is used only while it stays the same.
+    query_fingerprint: str | None = None
 
     @property
     def file_name(self) -> str:

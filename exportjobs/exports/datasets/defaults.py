@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from exportjobs.errors import InvalidRequest
+from exportjobs.exports.datasets.request_checks import parse_request
 from exportjobs.exports.formats import FORMATS
-from exportjobs.exports.model.request import ExportRequest, parse_request
+from exportjobs.exports.model.request import ExportRequest
 from exportjobs.tasks.params import Params
 
 MERGED_BY_NAME = ("params", "options")

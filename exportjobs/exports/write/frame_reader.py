@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from exportjobs.exports.model.frames import Frame
 
 
-class Feed:
+class FrameReader:
     """With `looks_ahead`, a frame is handed out only once the next has come, so the next row's key is always known.
 
     The warnings that arise as a frame is read wait with it, so that a checkpoint counts none that will arise again.
