@@ -43,13 +43,16 @@ class Manager(Declarations, Submitting, Relocating):
 
     def __init__(self, **settings: Unpack[SettingArguments]) -> None:
         self.settings = Settings.load(settings)
+        # The secret is the key for digests of trusted contexts. It is read from the store when it is first needed.
         self.registry = Registry(self.settings.lanes, lambda: credentials.secret(self.store, credentials.CONTEXTS))
         self.tasks, self.wrappers = self.registry.tasks, self.registry.wrappers
         self.may_start = True  # `testing.isolated` clears it, to run jobs on the test's own thread.
         self.started = False
+        # The guard decides which addresses a webhook may be sent to.
         self._guard = webhooks.Guard(self.settings.webhook_allow)
         self.registry.add_handler(webhooks.WebhookHandler(self._guard, self.webhook_secret))
         self.registry.add_handler(NotifyHandler(self.settings))
+        # Under a host's test runner, this moves the manager to a throwaway store.
         self.test_store = host_tests.TestStore(self)
         self._attach()
         on_fork(in_child=self._reset)
@@ -61,7 +64,10 @@ class Manager(Declarations, Submitting, Relocating):
         self._reset()
 
     def _reset(self) -> None:
-        """Become a manager that has not started, as a new one is and as a forked copy must be."""
+        """Make the queue and all that belongs to one run of the manager.
+
+        This is done for a new manager, in a forked child, and for a start after a shutdown.
+        """
         settings, store, registry = self.settings, self.store, self.registry
         store.reset()
         self._queue = TicketQueue(
@@ -89,6 +95,11 @@ class Manager(Declarations, Submitting, Relocating):
     # Taking jobs
 
     def _admit(self, tx: Transaction, job: NewJob, bounded: bool) -> Job:
+        """Store a job in this transaction, or return the earlier job that has its idempotency key.
+
+        If it is `bounded` and due now, it is refused when `queue_size` jobs are waiting, or its owner is at
+        `owner_limit`.
+        """
         is_due = job.is_due(tx.now)
         admission.lock(tx, job, checks_limits=bounded and is_due)
         if earlier := admission.replay(tx, job.owner, job.key, job.fingerprint):
@@ -97,15 +108,18 @@ class Manager(Declarations, Submitting, Relocating):
             waiting = admission.queue_length(tx, job, self.settings, self._lease, self._usable_threads())
             with self._queue.with_store_length(waiting):
                 try:
+                    # The ticket is an event, which tells the worker that takes it when the job has been committed.
                     self._queue.put_nowait(tx.visible)
                 except queue.Full:
                     raise QueueFull("the queue is full") from None
             admission.check_owner(tx, job, self.settings.owner_limit)
         else:
+            # `_on_commit` adds a ticket for it, which needs no room in the queue.
             tx.made_ready += is_due
         return enqueue.insert(tx, job)
 
     def _store_length(self) -> int:
+        """Return how many jobs are waiting in the store, apart from those that an idle thread here is about to take."""
         return admission.counted_length(self.store, self.settings, self._lease, self._usable_threads())
 
     def _usable_threads(self) -> int:
@@ -118,7 +132,7 @@ class Manager(Declarations, Submitting, Relocating):
         self.test_store.use_if_testing()
         if self.closing.is_set():
             if self.started:
-                self._shutdown.done.wait()  # `shutdown` returns in time, even while its last writes wait for the store.
+                self._shutdown.done.wait()  # `shutdown` may have returned before its last writes ended.
             self._reset()
         if not self.may_start or hosts.defer_start(self):
             return
@@ -130,11 +144,12 @@ class Manager(Declarations, Submitting, Relocating):
                 self._upkeep.heartbeat.beat()
             self.store.open()
             self._workers = [_daemon(str(number), self._work) for number in range(self.settings.workers)]
-            closer = _daemon("shutdown", lambda: self._shutdown.run(self._workers, self._leave))
+            shutdown_thread = _daemon("shutdown", lambda: self._shutdown.run(self._workers, self._leave))
             self.started = True  # This is set before any job can run, so that a shutdown from now on waits for it.
             self._shut_down_with_the_process()
-            # The workers start last: a signal may end this loop, and a job needs the thread that hands it back.
-            for thread in (*self._upkeep.threads, self._follow_ups.loop, closer, *self._workers):
+            # The workers start last. A signal may interrupt this loop, and no job may run without the shutdown thread,
+            # which would put it back in the queue.
+            for thread in (*self._upkeep.threads, self._follow_ups.loop, shutdown_thread, *self._workers):
                 thread.start()
 
     def _work(self) -> None:
@@ -145,11 +160,12 @@ class Manager(Declarations, Submitting, Relocating):
             claim = dispatcher.finish_and_claim(None, ticket)
             while claim:
                 attempt = self._run(claim, dispatcher, shutdown, store)
+                # This thread was stuck and has been replaced, so it records the end of its job and exits.
                 if not attempt.keeps_thread():
                     dispatcher.finish_and_claim(attempt, None)
                     return
                 if claim.job.lane or self.settings.owner_workers:
-                    tickets.offer()  # Its end makes room for a job that claims have been passing over.
+                    tickets.offer()  # Another job may have been waiting for this lane or owner.
                 claim = dispatcher.finish_and_claim(attempt, tickets.get_if_any())
 
     def _work_as_guest(self) -> None:
@@ -172,6 +188,7 @@ class Manager(Declarations, Submitting, Relocating):
         return attempt
 
     def _add_threads(self) -> None:
+        """Replace stuck threads, and start the guest thread if other owners' jobs need it. Upkeep calls this often."""
         self._replace_stuck()
         dispatcher = self._dispatcher
         if self._queue.closed or (dispatcher.guest and dispatcher.guest.is_alive()):
@@ -186,7 +203,7 @@ class Manager(Declarations, Submitting, Relocating):
         thread.start()
 
     def _replace_stuck(self) -> None:
-        """Start a thread in place of each that a task has not given back, up to a bound."""
+        """Start a thread in place of each whose task ignores being stopped, up to `_SPARE_THREADS`."""
         stuck = [attempt for attempt in self._dispatcher.running() if attempt.abandoned]
         for attempt in stuck:
             if (
@@ -211,6 +228,7 @@ class Manager(Declarations, Submitting, Relocating):
         self.store.check_writable()
 
     def _on_commit(self, tx: Transaction) -> None:
+        """Act on a commit of this process: wake workers and waiting callers, and stop the jobs that it canceled."""
         self._queue.offer(tx.made_ready)
         for attempt in self._dispatcher.running() if tx.canceled else ():
             if attempt.job.id in tx.canceled:
@@ -228,6 +246,7 @@ class Manager(Declarations, Submitting, Relocating):
         host.watch_for_stop()  # This handles the signals, in the way that the WSGI server allows.
         atexit.unregister(host.finish)  # An earlier start may have registered it.
         atexit.register(host.finish)
+        # This calls `finish` when the main thread ends, while executors still accept the jobs' work.
         host.hook_early_exit()
 
     def begin_shutdown(self, deadline: float | None = None, *, recycled: bool = False) -> None:
@@ -245,6 +264,7 @@ class Manager(Declarations, Submitting, Relocating):
             self._shutdown.wait()
 
     def _leave(self) -> None:
+        """End a shutdown: put unfinished jobs back in the queue, give up the lease, and close the store."""
         try:
             self._follow_ups.finish(self._shutdown.deadline + GRACE)
             with contextlib.suppress(Unavailable):  # Another process will then rescue the jobs.

@@ -40,11 +40,16 @@ class DatabaseOptions(DatasetOptions, total=False):
 
 
 class DatabaseDataset(Dataset):
-    """A subclass says where a job's rows are. `order_by` holds column names, each with an optional `desc`."""
+    """A dataset whose rows come from a database. A subclass says where they are, by `locate`.
 
+    `order_by` holds column names, each with an optional `desc`.
+    """
+
+    # Reading has no effect on the source, so an outage before the first row costs the job no attempt.
     only_reads = True
     context_names: Collection[str] = ()  # The names in a job's context that its SQL may use.
-    declared_query: object = None  # What it reads, as JSON. This is None if each job makes its own query.
+    declared_query: object = None  # This describes the table or query, as JSON. It is None if each job makes its own.
+    # This is how many connections may read at once. With None, `read.ranges.split` decides.
     streams: int | None = 1
     source_timezone: str | None = None
 
@@ -79,6 +84,7 @@ class DatabaseDataset(Dataset):
     ) -> dict[str, Any]:
         stored = super().validate(request, owner, context)
         if stored.get("since") is not None:
+            # This raises if the cursor was made for another request.
             self._cursor(parse_request(with_host_zone(stored, context), self.max_rows), owner, context)
         return stored
 
@@ -91,7 +97,10 @@ class DatabaseDataset(Dataset):
 
     @abstractmethod
     def definition(self, ctx: Context, request: ExportRequest) -> object:
-        """Return what chooses a job's rows. A change starts the job again."""
+        """Return a value that describes a job's query.
+
+        If it differs from the last attempt's, the job starts again from its first row.
+        """
 
     @abstractmethod
     def locate(self, ctx: Context, request: ExportRequest) -> tuple[Source, Relation]:
@@ -116,17 +125,24 @@ class DatabaseDataset(Dataset):
         start: Start | None = None,
         sessions: Mapping[str, Session] = {},
     ) -> Iterator[Rows]:
+        """Open the source, take a snapshot, and yield the request's rows, which are fetched as they are used.
+
+        `start` is the `resume_by` key at which to begin. `sessions` holds the open sessions of a bundle, by source.
+        """
         source, relation = self.locate(ctx, request)
         shared = sessions.get(source.key)
         streams = 1 if shared and not source.shares_snapshots else self.streams
         with nullcontext(shared) if shared else connected(source, ctx.on_cancel) as session, ExitStack() as reading:
-            # The horizon must be found before the snapshot is taken, so a bundle's shared session has no cursor.
+            # The horizon is the time before which all changes are committed. It must be found before the snapshot is
+            # taken. A bundle has taken its snapshot already, so its members get no cursor.
             changes = None if shared else self._changes
             horizon = changes.horizon(ctx, session) if changes and request.rows is None else None
-            session.begin([relation, relation] if request.with_keys else [relation])  # The keys are a second read.
+            # With `with_keys` the relation is read twice, and `begin` is told of each read.
+            session.begin([relation, relation] if request.with_keys else [relation])
             select = self.select(session, relation, request, limit)
             keys = select_keys(select, self.primary_key(session, relation)) if request.with_keys else None
 
+            # A cursor or a checkpoint is valid only for the same database and columns, so those get a digest.
             identity = session.identity(relation) if changes or (self.resume_by and not shared) else Identity()
             digest = source_digest(identity, [*self.planner.offered(select.available).values(), *self.types.values()])
             if changes:
@@ -135,6 +151,7 @@ class DatabaseDataset(Dataset):
 
             @contextmanager
             def present_keys(keys: Select) -> Iterator[Rows]:
+                # The session can run one statement at a time, so the read of the rows ends first.
                 reading.close()
                 with self.fetch(ctx, source, session, streams if source.shares_snapshots else 1, keys) as rows:
                     yield zoned_rows(ctx, rows, self.source_timezone, request)
@@ -151,7 +168,7 @@ class DatabaseDataset(Dataset):
     def fetch(
         self, ctx: Context, source: Source, session: Session, streams: int | None, select: Select
     ) -> Iterator[Rows]:
-        """Run a planned statement. Its values come as the source holds them."""
+        """Run a planned statement, over several connections if that helps. Timestamps are not yet given a zone."""
         estimate = estimate_of(session, select)
         ctx.check()
         ranges = split(ctx, source, session, select, estimate, streams, keyed=bool(self.resume_by))
@@ -161,7 +178,7 @@ class DatabaseDataset(Dataset):
     def select(self, session: Session, relation: Relation, request: ExportRequest, limit: int | None) -> Select:
         """Take the session's snapshot, and plan the statement for a request."""
         session.begin([relation])
-        if not (columns := named(self.describe_relation(session, relation))):
+        if not (columns := with_unique_names(self.describe_relation(session, relation))):
             raise bad_query("the dataset has no columns, so there is nothing to export")
         dialect = self.dialect_of(relation)
         select = replace(self.planner.select(relation, columns, dialect, request), limit=limit)
@@ -172,6 +189,7 @@ class DatabaseDataset(Dataset):
         return select
 
     def _cursor(self, request: ExportRequest, owner: str | None, context: Mapping[str, Any]) -> Cursor:
+        """Return the cursor in the request's `since`, or raise `InvalidRequest` if it was made for other rows."""
         params = self.params.parse(request.params)
         dataset = (self.name, self.changed_by, self.source_timezone, self.declared_query)
         return Cursor.of(request, scope_of(dataset, request, params, owner, context, self.context_names))
@@ -188,14 +206,14 @@ class DatabaseDataset(Dataset):
         return Cursor(cursor.scope, source=source)
 
 
-def named(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
+def with_unique_names(columns: Sequence[SourceColumn]) -> tuple[SourceColumn, ...]:
     """Return the columns, with a suffix on each name that repeats."""
     names = unique_names([column.name for column in columns])
     return tuple(c if c.name == name else replace(c, name=name) for c, name in zip(columns, names, strict=True))
 
 
 def estimate_of(session: Session, select: Select) -> int | None:
-    """Return None on any error, since a user may read without the right to EXPLAIN."""
+    """Return the database's estimate of the rows, or None on an error, since its user may not be allowed EXPLAIN."""
     with suppress(JobError):
         return session.estimate(select)
     return None

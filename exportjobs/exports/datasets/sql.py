@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from exportjobs.errors import ConfigError, JobError
 from exportjobs.exports.datasets.base import ColumnInfo, check_names
 from exportjobs.exports.datasets.binds import Binds
-from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, named
+from exportjobs.exports.datasets.database import DatabaseDataset, DatabaseOptions, estimate_of, with_unique_names
 from exportjobs.exports.datasets.planner import unquoted
 from exportjobs.exports.model.columns import SourceColumn, UntypedColumn
 from exportjobs.exports.model.conditions import Zones
@@ -170,7 +170,7 @@ class SqlDataset(DatabaseDataset):
         """Return the offered columns, or none if they cannot be had quickly."""
         if self._catalog:
             with suppress(JobError):  # A job meets the same error, and reports it.
-                return tuple(self.planner.offered(named(self._catalog.columns(self, with_others))).values())
+                return tuple(self.planner.offered(with_unique_names(self._catalog.columns(self, with_others))).values())
         return ()
 
 

@@ -32,11 +32,12 @@ if TYPE_CHECKING:
 
     from exportjobs.exports.model.frames import Frame
 
-SORTED_PREFIX = 255  # MySQL sorts long text by its start alone.
+SORTED_PREFIX = 255  # MySQL sorts long text by its start alone, so keys must differ within this many characters.
 # After a restart, this many rows are searched for the last key that was written. If it comes again, the database takes
 # it to equal the starting key, so the key is not unique.
 DUPLICATE_KEY_CHECK_ROWS = 10_000
 
+# These are the kinds that a key may have, each with the function that reads its text from a checkpoint.
 _PARSERS: dict[Kind, Callable[[str], Any]] = {
     Kind.INTEGER: int,
     Kind.TEXT: str,
@@ -52,9 +53,9 @@ _EXACT_WITHOUT_TYPES = (Kind.INTEGER, Kind.TEXT, Kind.BYTES)
 
 
 class Start(msgspec.Struct, frozen=True):
-    """Where a resumed read starts: at the first key that was not written, so that no row with an equal key is skipped.
+    """Where a resumed read begins: at the first key that was not written, so that no row with an equal key is lost.
 
-    Each field is keyed by the names of the key's columns.
+    Each field is a dict by the names of the key's columns.
     """
 
     kinds: dict[str, Kind]
@@ -63,12 +64,16 @@ class Start(msgspec.Struct, frozen=True):
 
     @classmethod
     def between(cls, written: "Frame", unwritten: "Frame") -> "Start":
-        """Each frame holds only keys."""
+        """Return the start between two frames of keys: those of the last rows written, and those of the next rows."""
         kinds = {column.name: column.kind for column in unwritten.columns}
         return cls(kinds, _key_at(unwritten, 0), _key_at(written, -1))
 
     def tests(self, keys: Sequence[SourceColumn], dialect: Dialect) -> tuple[Condition | AnyOf, ...]:
-        """Return the tests for the rows from this key on. The first lets the database use its index."""
+        """Return the conditions for the rows from this key on.
+
+        For a key `(a, b)` they are `a >= x and (a > x or a >= x and b >= y)`. The first lets the database use its
+        index.
+        """
 
         def test(key: SourceColumn, operator: str) -> Condition:
             return key_condition(key, operator, _PARSERS[self.kinds[key.name]](self.key[key.name]), dialect)
@@ -100,12 +105,14 @@ def key_names(dataset: str, resume_by: object) -> tuple[str, ...]:
 
 
 def check_key(key: SourceColumn, dialect: Dialect) -> None:
+    """Raise `JobError` unless a value of this column can be saved as text and found again exactly."""
     kinds = _PARSERS if dialect.has_typed_columns else _EXACT_WITHOUT_TYPES
     if key.kind not in kinds or isinstance(key, ChoiceColumn | EnumColumn | OpaqueColumn):
         raise _bad_key([key], "has a type that cannot mark an exact place; use an integer, a UUID or text")
 
 
 def check_order(session: Session, select: Select) -> None:
+    """Raise `JobError` if the database sorts a key in another order than it compares it."""
     for key, _ in select.order:
         if not session.sorts_as_it_compares(select, key):
             raise _bad_key([key], "is a char with a nopad collation, which the database misorders; make it a varchar")
@@ -117,7 +124,8 @@ def is_integer(key: SourceColumn) -> bool:
 
 
 def key_condition(key: SourceColumn, operator: str, value: Any, dialect: Dialect) -> Condition:
-    # SQLite's filters pass over cells of another type. As text, the column is compared just as it is sorted.
+    # With no typed columns, a filter skips the cells of other types. A column that is called text is compared with no
+    # conversion, and so in the order in which it is sorted.
     column = key if dialect.has_typed_columns else SourceColumn(key.name, Kind.TEXT)
     return Condition(column, operator, Value(value, type(value)))
 
@@ -144,7 +152,7 @@ def read_by_key(
     keys = [key for key, _ in select.order]
     hidden = tuple(key for key in keys if key not in select.columns)
     keyed = replace(select, columns=(*select.columns, *hidden))
-    is_trusted = not start and _is_enforced(session, select, keys, dialect)
+    needs_no_checks = not start and _is_integer_primary_key(session, select, keys, dialect)
     if start:
         if start.key.keys() != {key.name for key in keys}:
             raise CannotResume
@@ -153,10 +161,11 @@ def read_by_key(
     def frames() -> Iterator["Frame"]:
         count = 0
         with_keys = (_with_keys(frame, keys, len(hidden)) for frame in rows.frames if frame.height)
-        for frame in with_keys if is_trusted else _checked(with_keys, keys, dialect, start):
+        for frame in with_keys if needs_no_checks else _checked(with_keys, keys, dialect, start):
             count += frame.height
             yield frame
-        if start and count != select.limit:  # PostgreSQL sorts NULL last, where a comparison does not reach it.
+        # The conditions of a resumed read leave out NULL keys, which PostgreSQL sorts last. So they are looked for.
+        if start and count != select.limit:
             reading.close()
             for key in keys:
                 where = (*select.where, Condition(key, "null", Value(True, bool)))
@@ -169,7 +178,7 @@ def read_by_key(
         yield Rows(select.columns, frames(), rows.estimate)
 
 
-def _is_enforced(session: Session, select: Select, keys: Sequence[SourceColumn], dialect: Dialect) -> bool:
+def _is_integer_primary_key(session: Session, select: Select, keys: Sequence[SourceColumn], dialect: Dialect) -> bool:
     """Whether the database guarantees that the key is unique integers. SQLite lets other values into a primary key."""
     if not dialect.has_typed_columns or not all(map(is_integer, keys)):
         return False
@@ -177,7 +186,7 @@ def _is_enforced(session: Session, select: Select, keys: Sequence[SourceColumn],
 
 
 def _with_keys(frame: "Frame", keys: Sequence[SourceColumn], hidden: int) -> "Frame":
-    """The last `hidden` columns were read only because they are part of the key."""
+    """Attach the key's columns to a frame as its `keys`, and drop the last `hidden` columns, which are not exported."""
     names = {key.name for key in keys}
     positions = [position for position, column in enumerate(frame.columns) if column.name in names]
     return (frame.only(range(len(frame.columns) - hidden)) if hidden else frame).with_keys(frame.only(positions))
@@ -186,6 +195,10 @@ def _with_keys(frame: "Frame", keys: Sequence[SourceColumn], hidden: int) -> "Fr
 def _checked(
     frames: Iterator["Frame"], key: Sequence[SourceColumn], dialect: Dialect, start: Start | None
 ) -> Iterator["Frame"]:
+    """Pass the frames on, and fail the job at a key that is NULL or repeats.
+
+    Raise `CannotResume` if a resumed read must begin with the saved key, and does not.
+    """
     # A key that is no integer or UUID may not read back as it is stored, so its row must be found again.
     is_exact = all(isinstance(column, UuidColumn) or is_integer(column) for column in key)
     must_begin_with = start.key if start and not is_exact else None
@@ -202,7 +215,7 @@ def _checked(
         if (
             _has_equal_neighbours(keys)
             or (last is not None and all(first[name][:SORTED_PREFIX] == last[name][:SORTED_PREFIX] for name in first))
-            or (start and count < DUPLICATE_KEY_CHECK_ROWS and _holds(keys, start.previous))
+            or (start and count < DUPLICATE_KEY_CHECK_ROWS and _contains_key(keys, start.previous))
         ):
             raise _bad_key(key, "is not unique")
         if must_begin_with not in (None, first):
@@ -219,7 +232,7 @@ def _has_equal_neighbours(keys: "Frame") -> bool:
     return bool(reduce(and_, (values.head(-1) == values.tail(-1) for values in parts)).any())
 
 
-def _holds(keys: "Frame", key: dict[str, str]) -> bool:
+def _contains_key(keys: "Frame", key: dict[str, str]) -> bool:
     return bool(reduce(and_, (texts == key[name] for name, texts in _texts(keys).items())).any())
 
 
@@ -231,6 +244,7 @@ def _texts(keys: "Frame") -> dict[str, "pl.Series"]:
 
 
 def _key_at(keys: "Frame", row: int) -> dict[str, str]:
+    """Return the key in one row as text, by column name."""
     values = {column.name: keys.values.item(row, at) for at, column in enumerate(keys.columns)}
     if any(type(value) is not int for value in values.values()):
         values = {name: texts.item() for name, texts in _texts(keys.slice(row, 1)).items()}
