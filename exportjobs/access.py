@@ -46,7 +46,10 @@ class JobAccess:
         return reasons.explained(job, self.store, self.settings)
 
     def _may_cache(self, job: Record | None) -> bool:
-        """Only these are cached, so that polls which alternate between processes never see a job go backwards."""
+        """Whether a job may be read from the cache.
+
+        Polls that alternate between processes must never see it go backwards.
+        """
         return job is not None and (job.finished or (self.started and job.worker == self._lease.id))
 
     def get(self, job_id: str) -> Job:

@@ -82,7 +82,7 @@ def existing(jobs: Manager, may_migrate: bool = False) -> Manager:
 
 
 def store_place(jobs: Manager) -> str:
-    """Never the URL, which may hold a password."""
+    """Name the store for a message. This is never its URL, which may hold a password."""
     return str(jobs.store.database.path or "that database")
 
 

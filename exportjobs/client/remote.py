@@ -99,7 +99,7 @@ class RemoteJob(Job, frozen=True, dict=True):
         return self.result or f"{job_path(self.id)}/file"  # with no link, that route says why
 
     def _again(self, pace: Pace) -> "RemoteJob":
-        """The job with newly signed links."""
+        """Fetch the job again, for its newly signed links."""
         return self._transport.call("GET", job_path(self.id), RemoteJob, pace)[0]
 
     def _save_keys(self, keys: JobFile, target: Path, pace: Pace) -> None:

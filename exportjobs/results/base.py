@@ -19,7 +19,8 @@ class Bookmark(NamedTuple):
     state: Any  # JSON, for `Results.reopen`.
 
 
-# Saves the last checkpoint again, with a newer bookmark if one is given. It raises if the attempt has lost its claim.
+# Calling a fence proves that the attempt still has its job, and raises if it has not. It does so by saving the last
+# checkpoint again, with a newer bookmark if one is given.
 Fence = Callable[[Bookmark | None], None]
 
 
@@ -56,7 +57,10 @@ class Upload(ABC):
         """Stop writing, and remove nothing. This never raises."""
 
     def abort(self, spare: Container[str] = ()) -> None:
-        """Stop, and remove what it has made, except for those keys. This never raises: a sweep removes the rest."""
+        """Stop, and remove the objects that it has made, except those in `spare`.
+
+        This never raises, since the janitor removes whatever is left.
+        """
         self.close()
         with contextlib.suppress(Unavailable):
             self._results.delete([key for key in self.created if key not in spare])
@@ -75,7 +79,7 @@ class Results(ABC):
 
     @abstractmethod
     def create(self, key: str, fence: Fence, retry: Retry = NO_RETRY) -> Upload:
-        """Each step that can meet an outage goes through `retry`, here and in `open`."""
+        """Begin a file. Each step that can meet an outage goes through `retry`, here and in `open`."""
 
     @abstractmethod
     def reopen(self, key: str, fence: Fence, state: Any, size: int) -> Upload:
@@ -95,16 +99,16 @@ class Results(ABC):
 
     @abstractmethod
     def keys(self, attempt: str) -> Iterator[str]:
-        """Yield the keys of that attempt's whole and unfinished files, at a cost that other files do not raise."""
+        """Yield the keys of that attempt's whole and unfinished files, without listing any other files."""
 
     @abstractmethod
     def check(self) -> None:
         """Raise `Unavailable` if files cannot be kept here now."""
 
     def direct_url(self, key: str, content_type: str, disposition: str) -> str | None:
-        """A short-lived URL at which the place itself serves the file with those headers, if it can."""
+        """Return a short-lived URL at which the bucket itself serves the file, or None for a folder."""
         return None
 
     def etag(self, key: str) -> str | None:
-        """The ETag with which the place itself serves the file, if it does."""
+        """Return the ETag with which the bucket itself serves the file, or None for a folder."""
         return None

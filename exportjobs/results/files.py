@@ -17,7 +17,8 @@ from exportjobs.store.rows import JobRow, StoredFile
 from exportjobs.store.trash import Note
 
 _RECHECK = 0.05  # seconds for which a reading of the free space is trusted
-_OWNERS_SHARE = 4  # One owner's files may take this many times the room that is left, which is four fifths of all.
+# One owner's files may take this many times the free space, so at most four fifths of the two together.
+_OWNERS_SHARE = 4
 
 
 class Files:
@@ -35,7 +36,8 @@ class Files:
     @property
     def _prefix(self) -> str:
         """The start of each key, which tells this store's files from any others in the same place."""
-        # `cached_property` would not do: Python 3.11 holds a lock over the read, which a child forked then would keep.
+        # This is no `cached_property`, since Python 3.11 locks one while it is computed, and a child that was forked at
+        # that moment would wait for ever.
         self._known_prefix = self._known_prefix or credentials.secret(self._store, credentials.FILES)[:12]
         return self._known_prefix
 
@@ -47,7 +49,10 @@ class Files:
         return None if self._store.database.path else identity(self.results, self._location)
 
     def key(self, claim: JobRow) -> str:
-        """The key holds the claim's token, so a frozen worker that wakes cannot touch a later attempt's file."""
+        """Return the key of an attempt's files.
+
+        It holds the claim's token, so no two attempts can write the same file.
+        """
         return self._attempt_key(claim.id, claim.token)
 
     def open(self, file: StoredFile) -> BinaryIO:
@@ -57,7 +62,7 @@ class Files:
             raise FileGone(GONE) from None
 
     def delete_trash(self, note: Note) -> list[str]:
-        """Delete what a note lists and what its attempt wrote, except what the job's row names. Return the keys."""
+        """Delete the files of one entry in the trash, except any that the job still uses, and return their keys."""
         attempt = [] if note.token is None else [self._attempt_key(note.job_id, note.token)]
         found = {*note.keys, *(key for prefix in attempt for key in self.results.keys(prefix))}
         named = read.named_keys(self._store, note.job_id)
@@ -71,7 +76,7 @@ class Files:
         All jobs with no owner count as one owner's.
         """
         self.check_reserve()
-        if (limit := self._owners_limit) is not None and self._held(owner or "") + writing > limit:
+        if (limit := self._owners_limit) is not None and self._bytes_of(owner or "") + writing > limit:
             raise OwnerLimit("your files take your share of the service's disk; erase some, or let them expire")
 
     def check_reserve(self) -> None:
@@ -84,7 +89,7 @@ class Files:
                 self._owners_limit = limit if limit < shutil.disk_usage(_existing(folder)).used else None
             self._room_until = time.monotonic() + _RECHECK
 
-    def _held(self, owner: str) -> int:
+    def _bytes_of(self, owner: str) -> int:
         """Return the bytes of an owner's files. The query can be slow, so it is cached for ten times its duration."""
         began, (until, held) = time.monotonic(), self._sums.get(owner, (0.0, 0))
         if began >= until:

@@ -76,7 +76,7 @@ def _create_private(name: str, flags: int) -> int:
 
 
 def _lock(file: BinaryIO) -> bool:
-    """False if another attempt has the file open, or if the file system cannot tell."""
+    """Try to lock the file. Return False if another attempt has it, or if the file system has no locks."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:

@@ -48,14 +48,15 @@ class Storage(NamedTuple):
 
 
 class Outputs:
-    """The finished files of a job, and the one that is being written. The `check` given raises if it must stop."""
+    """A job's finished files, and the one that is being written. `check` raises if the job must stop."""
 
     def __init__(self, storage: Storage, checkpoint: Any, check: Callable[[], None]) -> None:
         self._storage, self._results, self._check = storage, storage.results, check
         kept = storage.kept
         self._checkpoint = checkpoint
         self._saved = msgspec.convert(kept.state, _State) if kept else _State()
-        self._named = set(self._saved.keys)  # The job's row may name these, so only the janitor may delete them.
+        # A checkpoint may refer to these, so only the janitor may delete them.
+        self._saved_keys = set(self._saved.keys)
         self._lock = threading.RLock()
         self._open: tuple[io.BufferedWriter, Writer] | None = None
         self._has_dropped_bytes = self._is_checked = False
@@ -107,7 +108,7 @@ class Outputs:
             writer.discarding = True
             file.close()
             self._has_dropped_bytes = resume and writer.size != (self.unfinished.size if self.unfinished else 0)
-            writer.upload.abort(spare=self._named)
+            writer.upload.abort(spare=self._saved_keys)
             if writer.failure and writer.failure is not error:
                 raise writer.failure from error
             raise
@@ -131,7 +132,9 @@ class Outputs:
         content_type: str | None = None,
         holds_keys: bool = False,
     ) -> None:
-        """Give the newest file its count of rows, and its place among the files. Any file in that place is removed."""
+        """Record the rows and columns of the file that was finished last, and move it to `index`, replacing any file
+        there.
+        """
         newest = replace(self.files.pop(), rows=rows, columns=columns, content_type=content_type, holds_keys=holds_keys)
         old, self.files[index : index + 1] = self.files[index : index + 1], [newest]
         self._delete(old)
@@ -181,12 +184,14 @@ class Outputs:
 
     def _store(self, checkpoint: Any, state: _State) -> None:
         self._checkpoint, self._saved = checkpoint, state
-        self._named.update(state.keys)  # This comes first, since a save that gets no answer may still have happened.
+        self._saved_keys.update(
+            state.keys
+        )  # This comes first, since a save that gets no answer may still have happened.
         kept = None if state == _State() else Kept(tuple(state.keys), msgspec.to_builtins(state))
         self._storage.save(checkpoint, kept)
 
     def _delete(self, files: list[StoredFile]) -> None:
-        keys = [file.key for file in files if file.key not in self._named]
+        keys = [file.key for file in files if file.key not in self._saved_keys]
         self._storage.retry(lambda: self._results.delete(keys))
 
 

@@ -1,4 +1,4 @@
-"""The truth about every job, as rows in SQLite or PostgreSQL.
+"""All that is known about every job, as rows in SQLite or PostgreSQL.
 
 Each module holds the statements of one verb or subject, written once for both databases. A function that writes takes
 a `Transaction`, and runs through `Store.write`. A function that only reads takes a `Reader`, which is either of those.

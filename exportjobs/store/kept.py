@@ -18,7 +18,7 @@ def signed(tx: Transaction, kept: Kept) -> Kept:
 
 
 def is_ours(reader: Reader, kept: Kept) -> bool:
-    """Version 2.0.0 did not sign what it kept."""
+    """Whether this store saved the checkpoint. One from version 2.0.0 names no store, and counts as ours."""
     return not kept.store or not set(kept.store).isdisjoint(reader.database.identities(reader.run))
 
 

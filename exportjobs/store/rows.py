@@ -30,7 +30,8 @@ class JobKind(Struct, frozen=True, array_like=True):
     priority: int
     risk: int = 0  # how strongly the job is suspected of killing its process
     by_schedule: bool = False  # Such jobs take turns with all others, so that a large tick holds nobody up.
-    # If so, `params` has all that its task had when it was submitted, so that each task has few kinds.
+    # If so, `params` lists all the params of the task, and not only those that the job uses. That keeps the number of
+    # kinds small.
     is_broad: bool = False
 
 

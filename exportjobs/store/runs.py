@@ -1,7 +1,7 @@
 """The recent runs of each item of a schedule, which outlive their jobs. They hold the item's cursor.
 
-The cursor waits: the next run starts from the newest one whose file was taken. For a job with hooks or deliveries,
-that means that all of them succeeded. For any other, it means that each of its files was downloaded or opened.
+The next run starts from the cursor of the newest run whose file was "taken". A file is taken when all of its job's
+hooks and deliveries have succeeded or, if the job has none, when it has been downloaded or opened.
 """
 
 from collections import defaultdict

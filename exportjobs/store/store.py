@@ -127,8 +127,11 @@ class Store:
         return self.database.use(work)
 
     def _commit(self, committer: str, take: TakeWrites) -> None:
-        """Each committer has counters of its own. Writes that share a transaction lock their jobs in any order, so two
-        processes can still deadlock. The one that the database rolls back then runs again."""
+        """Run some writes in one transaction. Each committing thread adds to rows of its own in the counters.
+
+        Writes that share a transaction lock their jobs in any order, so two processes can deadlock. The transaction
+        that the database rolls back then runs again.
+        """
         while True:
             try:
                 return self._use(lambda connection: self._transact(connection, take, self._shard + committer))

@@ -45,9 +45,9 @@ class StateChange(NamedTuple):
 
 
 class Transaction:
-    """A verb is a function that reads and writes through a transaction.
+    """One write transaction. A "verb" is any function that reads and writes through one.
 
-    One that refuses its caller must raise before it changes anything, since the other verbs go on to commit.
+    A verb that refuses its caller must raise before it changes anything, since the other verbs go on to commit.
     """
 
     def __init__(self, store: StoreLike, connection: Connection, is_hosts: bool = False) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from exportjobs.errors import Unavailable
 
-MAX_READERS = 4  # that requests are waiting for, in one process
+MAX_READERS = 4  # In one process, requests may be waiting for this many readers at once.
 MAX_OWNER_READERS = 2
 # A reader that has ignored its stop holds up only its own dataset, and its lane.
 REST = 10.0  # seconds for which it still counts against its owner, for that dataset, and against the lane

@@ -42,9 +42,10 @@ def _lock_submits(tx: Transaction) -> None:
 
 
 def queue_length(tx: Transaction, job: NewJob, settings: Settings, lease: Lease, threads: int) -> int:
-    """How many jobs would wait ahead of this one.
+    """Return how many jobs would wait ahead of this one.
 
-    A job that an idle thread here is about to take does not count, so a burst is cut at the same place every time.
+    A job that an idle thread here is about to take does not count. So the same number of a burst's submits is accepted
+    every time, however fast the workers wake.
     """
     unseen = enqueue.not_promoted(tx, None, settings.queue_size + threads)
     if (waiting := enqueue.waiting(tx) + unseen) < settings.queue_size:

@@ -161,7 +161,7 @@ class Attempt:
             raise Canceled
 
     def _patiently(self, use_store: Callable[..., T], *args: Any) -> T:
-        """An outage of the store is waited out, so that it stops this job no more than one that never uses it."""
+        """Call the function, and wait out any outage of the store, so that the outage does not fail the job."""
         while True:
             try:
                 return use_store(*args)

@@ -69,9 +69,10 @@ class Dispatcher:
             self._tickets.offer()
 
     def guest_claimer(self) -> Claimer | None:
-        """If one owner's jobs have held all of several workers for a while, what claims the other owners' jobs.
+        """Return a claimer for other owners' jobs if one owner has held all of several workers for a while, or else
+        None.
 
-        An operator who sets `owner_workers` has chosen each owner's share, so there is then no guest.
+        An operator who sets `owner_workers` has chosen each owner's share, so there is then no guest thread.
         """
         held, began_before = [each for each in self.on_workers() if not each.replaced], time.monotonic() - GUEST_AFTER
         owners = {each.job.owner for each in held}
@@ -82,7 +83,7 @@ class Dispatcher:
     def finish_and_claim(
         self, ended: Attempt | None, ticket: Ticket | None, claimer: Claimer | None = None
     ) -> Claim | None:
-        """Record how an attempt ended, and spend a ticket on a claim. This waits out an outage of the store."""
+        """Record how an attempt ended and, with a ticket, claim the next job. This waits out an outage of the store."""
         thread, outcome = threading.get_ident(), ended.outcome if ended else None
         if ticket:
             ticket.wait()

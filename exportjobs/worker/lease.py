@@ -1,4 +1,4 @@
-"""This process's place among a service's workers."""
+"""This process's lease: the row in the store that it renews to show that it is alive."""
 
 import os
 import secrets
@@ -56,7 +56,10 @@ class Lease:
 
     @property
     def may_rescue_expired_jobs(self) -> bool:
-        """After an outage of the store or a step of its clock, every lease has run out, and all need time to renew."""
+        """Whether an expired lease proves that its process is lost.
+
+        Just after an outage of the store or a jump of its clock it does not, since every process needs time to renew.
+        """
         return time.monotonic() >= self._doubt_until
 
     def renew(self) -> None:

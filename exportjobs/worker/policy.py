@@ -18,7 +18,7 @@ from exportjobs.store.rows import JobResult, JobRow, StoredFile, kind_of, to_jso
 MAX_INTERRUPTIONS = 10
 MAX_BACKOFF = 300
 MAX_OUTAGE_PAUSE = 30
-MAX_FREE_RETRIES = 2  # A last attempt that is lost beside other work is given back this many times.
+MAX_FREE_RETRIES = 2  # If a job's last attempt dies with other jobs in the process, it gets this many more.
 
 
 class Cause(Enum):

@@ -98,7 +98,7 @@ class Dataset(Task):
 
     @property
     def has_preview(self) -> bool:
-        """Unless the dataset says, it has one only if reading its rows is known to have no effect."""
+        """Whether it has a preview. Unless `preview=` says, it has one only if reading is known to have no effect."""
         by_default = self.attempts != 1 and (self.only_reads or bool(self.members))
         own = by_default if self._preview is None else self._preview
         return own and all(member.has_preview for member in self.members)
@@ -168,7 +168,7 @@ class Dataset(Task):
 
     @abstractmethod
     def check(self) -> Sequence[SourceColumn] | None:
-        """The columns, if they can be known with no job. Raises `ConfigError`, with the detail for the operator."""
+        """Return the columns, if they can be known without running a job, or raise `ConfigError` for the operator."""
 
     @abstractmethod
     def known_columns(self) -> list[ColumnInfo] | None:

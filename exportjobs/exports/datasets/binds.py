@@ -77,7 +77,10 @@ class Binds:
         return {name: v._replace(zones=zones) if v.kind in (date, datetime) else v for name, v in values.items()}
 
     def sample(self, dialect: Dialect, nulls: bool = True) -> dict[str, Value]:
-        """Return stand-ins for a job's values. With `nulls`, only an int, which may be a LIMIT, gets one of its own."""
+        """Return made-up values with which the query can be described without a job.
+
+        With `nulls`, a param with no default is NULL, unless it is an int, which may be a LIMIT.
+        """
         made = {
             name: [STAND_INS[param.kind]] if param.many else STAND_INS[param.kind]
             for name, param in (self._params | self._context).items()
@@ -86,7 +89,11 @@ class Binds:
         return self._values(made | self._context_defaults | self._defaults, None if nulls else "1", dialect)
 
     def rely_on_policies(self, setup: Sequence[Relation], query: str, dialect: Dialect) -> bool:
-        """Whether the setup hands the tenant to the database, and neither the query nor the search path goes by it."""
+        """Whether only row-level security keeps the tenants apart.
+
+        That is so if the setup passes the owner or the context to the database, and neither the query's conditions nor
+        the search path uses it.
+        """
         handed = {name for statement in setup for name in statement.params} & {"owner", *self._context}
         by_schema = {name for each in setup if "search_path" in each.query.lower() for name in each.params}
         return bool(handed) and not (handed | {"owner"}) & (by_schema | Query(dialect, query).choosing_params())

@@ -35,7 +35,7 @@ class Bundle(Dataset):
             self.bind({})
 
     def bind(self, tasks: Mapping[str, Task]) -> None:
-        if self.members:  # A second manager, such as the one of `testing.run`, need not know them.
+        if self.members:  # A second manager, such as that of `testing.run`, may lack the members that are bound here.
             return
         members = [self._member(given, tasks) for given in self._given]
         if len({member.name for member in members}) < len(members):
@@ -147,7 +147,7 @@ def _other_fields(request: Mapping[str, Any]) -> list[str]:
 
 
 def _request_for(member: Dataset, request: Mapping[str, Any]) -> dict[str, Any]:
-    """The bundle's request as one member gets it. The member's defaults fill the rest, but for the kind of file."""
+    """Return one member's request: the bundle's, with the member's defaults for all but the kind of file."""
     params = {name: value for name, value in (request.get("params") or {}).items() if name in member.params}
     off = dict.fromkeys(member.defaults.keys() - {*FIELDS, "columns", "where", "order_by"})
     shared = {field: request[field] for field in FIELDS if field in request}

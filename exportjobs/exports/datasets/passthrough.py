@@ -1,4 +1,4 @@
-"""The one decision on the form in which a database sends its rows. Its own CSV, unparsed, halves our CPU time."""
+"""Deciding the form in which a database sends its rows. PostgreSQL's own CSV, left unparsed, halves our CPU time."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,8 @@ def can_pass_through(
     """Whether the export wants each row exactly as PostgreSQL's COPY can write it."""
     options, kinds = request.options, {column.kind for column in columns}
     given = {name for name in options.__struct_fields__ if getattr(options, name) != getattr(_DEFAULTS, name)}
-    # Only we can settle an hour that the source's zone repeats or skips, and a key must be read as it is stored.
+    # A time in an hour that the source's zone repeats or skips must be placed by our rules, and not by the server's. A
+    # key must be read as it is stored.
     moves_times = (source_timezone not in (None, "UTC") and Kind.TIMESTAMP in kinds) or (
         source_timezone and any(key.kind is Kind.TIMESTAMP for key in keys)
     )

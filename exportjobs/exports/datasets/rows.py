@@ -36,7 +36,7 @@ class RowsDataset(Dataset):
         self._iterator: object = None  # the last one that the function returned
 
     def check(self) -> None:
-        """The columns' kinds come from the values, which only a job may draw."""
+        """Return no columns, since their types come from the values, and only a job may call the function."""
 
     def known_columns(self) -> list[ColumnInfo] | None:
         return [ColumnInfo(name) for name in self.declared] or None

@@ -112,7 +112,10 @@ class SqlDataset(DatabaseDataset):
             check_names(request, self.declared)
 
     def definition(self, ctx: Context, request: ExportRequest) -> object:
-        """Of the URL, only the database's name counts, so that a new password or a failover loses no work."""
+        """Describe the query.
+
+        Of the URL only the database's name is used, so a job resumes after a new password or a failover.
+        """
         source, relation = self.locate(ctx, request)
         database = source.url.partition("?")[0].rpartition("/")[2]
         return (database, source.setup, relation.table, relation.query, relation.params)

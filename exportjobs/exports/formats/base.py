@@ -41,7 +41,8 @@ class Writer(ABC):
 
     def __init__(self, target: Target, columns: tuple[SourceColumn, ...], state: Any = None) -> None:
         self.target = target
-        self.columns = columns  # The caller keeps these those of the newest frame, since Python rows can change type.
+        # The caller sets these to each frame's columns, since a column of Python rows can change its type.
+        self.columns = columns
 
     def begin(self) -> None:  # noqa: B027
         """Write what comes before the rows. This is not called for a file that is being continued."""
@@ -80,7 +81,7 @@ class Writer(ABC):
 
     @staticmethod
     def frames_in(file: BinaryIO) -> Iterator["Frame"]:
-        """Read back a typed format's file, from its start or from where an earlier reading stood between frames."""
+        """Read back a typed format's file, from its start or from a position that `tell` gave between two frames."""
         raise NotImplementedError
 
 

@@ -34,9 +34,10 @@ class _Compressor:
 
 
 class _Zstd(_Compressor):
-    """Some readers stop after the first frame, so only a restart, which cannot continue a frame, begins a new one.
+    """Some readers stop after the first zstd frame, so a file gets a second frame only when it is resumed.
 
-    The restarted process ends the frame before. It cannot know that frame's checksum, so resumable files have none.
+    The resuming process must first end the earlier frame. It cannot know that frame's checksum, so resumable files have
+    none.
     """
 
     def __init__(self, write: Write, state: Any, resumable: bool) -> None:

@@ -21,7 +21,8 @@ ESCAPED = [*map(chr, range(32)), '"', "\\"]
 class JsonLinesWriter(LineWriter):
     def __init__(self, target: Target, columns: tuple[SourceColumn, ...], state: Any = None) -> None:
         super().__init__(target, columns, state)
-        self._unsafe: set[str] = set()  # A column that has needed escapes is likely to again, and is searched no more.
+        # These columns have needed escapes before, so they are now escaped without a search.
+        self._unsafe: set[str] = set()
 
     def write(self, frame: Frame) -> None:
         frame, tails = shortened(frame)

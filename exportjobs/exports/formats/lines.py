@@ -9,7 +9,8 @@ from exportjobs.exports.formats.base import Target, Writer
 from exportjobs.exports.formats.compression import Stream
 from exportjobs.exports.model.columns import LONG_CELL_BYTES, SourceColumn
 
-MARKUP_BYTES = 3 << 20  # Lines are made in batches with this much markup, since each batch has a cost for each column.
+# Lines are made in batches with this many bytes of markup. Smaller batches are slow for wide tables.
+MARKUP_BYTES = 3 << 20
 BLOCK_BYTES = 1 << 20  # They leave polars in smaller blocks, which are copied several times on the way to the file.
 CELL_BYTES = 32  # The most by which the text of a number or a time, with its punctuation, exceeds its size in a frame.
 

@@ -12,10 +12,12 @@ class Types:
     """The Parquet types that hold every value so far, by column name. Files that must agree share one of these."""
 
     schema: dict[str, "pl.DataType"] = field(default_factory=dict)
-    filled: set[str] = field(default_factory=set)  # The other columns have had only nulls, and may take any type.
-    digits: dict[str, tuple[int, int]] = field(default_factory=dict)  # What a decimal needs before and after its point.
+    # The columns that have had a value. The others may still take any type.
+    filled: set[str] = field(default_factory=set)
+    # For each decimal column, the digits that it needs before and after its point.
+    digits: dict[str, tuple[int, int]] = field(default_factory=dict)
     widened: dict[str, bool] = field(default_factory=dict)  # The columns made text, and whether that was reported.
-    changes: int = 0  # A file that was finished before this last grew must be written again.
+    changes: int = 0  # How often a type has changed. A file from before the last change must be written again.
 
     def dump(self) -> Any:
         """The same as plain values and bytes. An empty table carries the schema."""

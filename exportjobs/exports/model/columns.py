@@ -7,7 +7,8 @@ from enum import StrEnum
 
 MAX_PRECISION = 38  # The most digits of a decimal that readers of Parquet agree on.
 DEFAULT_SCALE = 18  # The places of a decimal that declares none.
-# Python has a cost for each cell, but copies bytes faster than polars. So it splits and joins cells that average this.
+# Cells of at least this average size are split and joined in Python, which copies bytes faster than polars but has a
+# cost for each cell.
 LONG_CELL_BYTES = 512
 
 
@@ -20,9 +21,9 @@ class Kind(StrEnum):
     TIME = "time"
     TIMESTAMP = "timestamp"
     TIMESTAMPTZ = "timestamptz"
-    JSON = "json"  # arrays too
+    JSON = "json"  # An array has this kind too.
     BYTES = "bytes"
-    TEXT = "text"  # and anything else, as the database's own text
+    TEXT = "text"  # Any other type has this kind, with the database's own text.
 
 
 CLOCK_KINDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
@@ -32,7 +33,7 @@ CLOCK_KINDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 class SourceColumn:
     """A column as its source describes it. The public `Column`, which authors of datasets write, is in `declared`."""
 
-    name: str  # unique within a dataset: a repeated name has a suffix by now
+    name: str  # It is unique within a dataset, since a repeated name is given a suffix.
     kind: Kind
     precision: int | None = None  # of a decimal, where declared
     scale: int | None = None

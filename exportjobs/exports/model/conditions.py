@@ -49,7 +49,10 @@ class Condition(NamedTuple):
 
 
 class AnyOf(NamedTuple):
-    """Holds if all the conditions of any option do. If negated, it holds for every other value, but not for NULL."""
+    """An OR of `options`, each of which is an AND of conditions.
+
+    If `negated`, it holds for all other values but NULL.
+    """
 
     column: SourceColumn
     options: tuple[tuple["Condition | AnyOf", ...], ...]

@@ -1,4 +1,4 @@
-"""Frames that arrive as finished CSV. They go to a CSV file as they are, and are parsed only if something looks in."""
+"""Frames that arrive as finished CSV. They go to a CSV file as they are, and are parsed only on demand."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from exportjobs.exports.model.frames import Frame
 
 @dataclass(frozen=True)
 class Lines:
-    """Rows just as the CSV writer would write them for this export, but for formulas."""
+    """Rows as the CSV writer would write them for this export, except that formulas are not yet escaped."""
 
     data: bytes
     count: int
@@ -35,7 +35,10 @@ class Lines:
 
 
 class CsvFrame(Frame):
-    """Made by `of`. A copy that `dataclasses.replace` makes is parsed, and has no `lines`, since it may differ."""
+    """A frame that holds `lines`, and parses them at the first use of `values` or `misfits`. Make one with `of`.
+
+    A copy from `dataclasses.replace` is parsed and has no `lines`, since its values may differ.
+    """
 
     lines: Lines | None = None
     _parse: Callable[[], Frame] | None = None
@@ -73,7 +76,7 @@ class CsvFrame(Frame):
     def only(self, positions: Sequence[int]) -> Frame:
         if not self.lines:
             return super().only(positions)
-        frame = CsvFrame.__new__(CsvFrame)  # It too is parsed only if something looks in.
+        frame = CsvFrame.__new__(CsvFrame)  # This frame too is parsed only if its values are read.
         parse = partial(self.lines.parse, self.lines.data, self.lines.count, positions)
         vars(frame).update(columns=tuple(self.columns[position] for position in positions), _parse=parse)
         return frame

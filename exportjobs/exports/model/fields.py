@@ -18,9 +18,10 @@ LAST_KNOWN_YEAR = 2099  # polars knows no summer time after this year.
 
 
 class Field(NamedTuple):
-    """How one column arrived in one frame. Frames are mostly alike, so expressions are cached by it."""
+    """One column of a frame, with the form in which it came. Frames are mostly alike, so this is a key for caches."""
 
-    key: str  # its name in the table: its position, since polars takes a name such as `*` or `^a$` for a pattern
+    # This is its position, as text. The table does not use real names, since polars takes `*` or `^a$` for a pattern.
+    key: str
     column: SourceColumn
     is_native: bool
     has_nulls: bool
@@ -76,9 +77,10 @@ def flagged(table: pl.DataFrame, names: Sequence[str], test: pl.Expr) -> set[str
 
 
 def holding(table: pl.DataFrame, names: Sequence[str], needles: Iterable[str]) -> set[str]:
-    """The names of the columns that may hold one of the needles. Most text needs no escaping, and this tells quickly.
+    """Return the names of the columns that may contain one of the needles, so that only those need be escaped.
 
-    A needle of two characters keeps the pattern from becoming a class, which is searched five times slower.
+    At least one needle should have two characters. Otherwise the pattern becomes a character class, which is five times
+    slower.
     """
     pattern = "|".join(map(pl.escape_regex, ["\0\0", *needles]))
     return flagged(table.select(pl.col(names).str.join()), names, pl.first().str.contains(pattern))

@@ -41,8 +41,8 @@ class Frame:
     columns: tuple[SourceColumn, ...]
     values: pl.DataFrame
     misfits: dict[str, pl.Series] = field(default_factory=dict)
-    bad_bytes: int = 0  # in its text, that were no part of UTF-8 and are spelled out
-    keys: "Frame | None" = None  # The `resume_by` column, as the source holds it.
+    bad_bytes: int = 0  # How many bytes of its text were not UTF-8, and are written as escapes.
+    keys: "Frame | None" = None  # The `resume_by` columns, as the source holds them.
 
     @property
     def height(self) -> int:

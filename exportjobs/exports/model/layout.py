@@ -1,4 +1,4 @@
-"""How a table looks to a person."""
+"""The names and number formats that a file shows to a person."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -54,7 +54,7 @@ def as_stored(
 
 
 def as_day(given: Any) -> date | None:
-    """Return the date, if that is all that was given."""
+    """Return the operand as a date if it has no time of day, and otherwise None."""
     if isinstance(given, str):
         with suppress(ValueError):
             return date.fromisoformat(given.strip())

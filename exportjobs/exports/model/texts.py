@@ -60,7 +60,7 @@ def evaluated(expressions: Iterable[pl.Expr], table: pl.DataFrame) -> pl.DataFra
 
 
 def frame_of(columns: tuple[SourceColumn, ...], values: pl.DataFrame, texts: pl.DataFrame, bad_bytes: int) -> Frame:
-    """Make a frame in which a cell that has a text but no value is a misfit."""
+    """Make a frame. A cell that has a text but no value goes into `misfits`, which `Frame` explains."""
     for position, column in enumerate(columns):
         if column.kind is Kind.JSON:
             values = values.with_columns(valid_json(values.to_series(position)))

@@ -26,7 +26,7 @@ class OpenWriters(NamedTuple):
 
 
 class _CursorOfVersion2(msgspec.Struct, array_like=True):
-    """It does not know its source, so only its scope is of use."""
+    """A cursor as version 2.0.0 wrote it. It does not name its source, so it is checked and then exports every row."""
 
     scope: bytes
     moment: datetime | None
@@ -66,9 +66,11 @@ class Cursor(msgspec.Struct, frozen=True, array_like=True):
         return cursor
 
     def settled(self, horizon: Horizon) -> tuple[datetime | None, OpenWriters | None]:
-        """Return a time such that all transactions that began before it have ended, and those that are still awaited.
+        """Return a time before which every transaction has ended, and the open transactions that the next cursor must
+        await.
 
-        An open transaction that was not open at the earlier export began after it.
+        The time is None if none is known. A transaction that is open now, and was not at the earlier export, began
+        after that export.
         """
         if horizon.moment is None or not horizon.open_ids:
             return horizon.moment, None
@@ -96,7 +98,10 @@ def _decode(text: str, kind: type[S]) -> S:
 
 
 def earlier(first: str | None, second: str | None) -> str | None:
-    """Return the cursor for an export that read two snapshots. The second may be of a replica that is behind."""
+    """Return the earlier of two cursors, for an export that read two snapshots.
+
+    The second may be a lagging replica's.
+    """
     if not (first and second):
         return first or second
     one, other = Cursor.parse(first), Cursor.parse(second)

@@ -42,7 +42,7 @@ class Split:
     streams: int
     next_range: NextRange
     snapshot: str | None  # The name under which the first session shares its snapshot, if it can.
-    inputs: object  # Those of the first session. See `Session.inputs`.
+    inputs: object  # The first session's `Session.inputs`, which each other session must match.
     trigger: Trigger
 
 
@@ -55,7 +55,7 @@ def fetched(session: Session, select: Select, split: Split | None = None) -> Ite
     whole = iter([select])
     reader = _Reader(split.next_range if split else lambda *_: next(whole, None), split.streams if split else 1)
     take_back = split.trigger(reader.stop_followers) if split else None
-    first = _started(reader.work, session, reader.enlist())
+    first = _started(reader.work, session, reader.add_stream())
     try:
         for _ in range(split.streams - 1 if split else 0):
             _started(reader.follow, split, select)
@@ -79,10 +79,10 @@ class _Reader:
         self._ranges: queue.SimpleQueue[Blocks | None] = queue.SimpleQueue()
         self._room = threading.Semaphore(streams + 1)  # This counts the ranges that may still be begun.
         self._decoded = threading.Semaphore(FRAMES_AHEAD)
-        self._dealing, self._has_more = threading.Lock(), True
+        self._taking_range, self._has_more = threading.Lock(), True
         self._unwanted, self._stopped = threading.Event(), threading.Event()
         self._stops: list[Callable[[], object]] = []
-        self._is_drawn = False
+        self._is_all_read = False
         self._is_writing = False  # Whether the writer is still on the latest frame.
         self._finishes: list[threading.Event] = []
 
@@ -108,7 +108,7 @@ class _Reader:
                 yield handed.pop()
                 self._is_writing = False
             self._room.release()
-        self._is_drawn = True
+        self._is_all_read = True
 
     def follow(self, split: Split, select: Select) -> None:
         """Open one more stream.
@@ -119,12 +119,15 @@ class _Reader:
             with opened(split.source.connect, self._on_stop) as session:
                 session.follow(split.snapshot, select.relation)
                 if session.inputs(select) == split.inputs:
-                    self.work(session, self.enlist())
+                    self.work(session, self.add_stream())
         except ExportJobsError as error:
             log.debug("an export goes on with one stream fewer: %s", error.__cause__ or error)
 
-    def enlist(self) -> threading.Event:
-        """Return an event that `close` waits for. It does not wait while a follower connects or disconnects."""
+    def add_stream(self) -> threading.Event:
+        """Return the event that a stream sets when its work ends.
+
+        `close` waits for that, and not for its disconnect.
+        """
         self._finishes.append(finished := threading.Event())
         return finished
 
@@ -135,7 +138,7 @@ class _Reader:
             while self._wait_for_room():
                 blocks: Blocks = queue.Queue(BLOCKS_AHEAD if self._streams == 1 else BLOCKS_AHEAD + 1)
                 try:
-                    if (select := self._deal(session, size, blocks)) is None:
+                    if (select := self._take_range(session, size, blocks)) is None:
                         return
                     size = self._fetch(session, select, blocks)
                 except BaseException as error:
@@ -154,12 +157,12 @@ class _Reader:
         self.stop_followers()
         for finished in self._finishes:
             while not finished.wait(INTERRUPT_EVERY):
-                if not self._is_drawn:
+                if not self._is_all_read:
                     interrupt(first)
 
-    def _deal(self, session: Session, size: float | None, blocks: "Blocks") -> Select | None:
+    def _take_range(self, session: Session, size: float | None, blocks: "Blocks") -> Select | None:
         """Take the next range, and put its blocks in line for the writer."""
-        with self._dealing:
+        with self._taking_range:
             self._ranges.put(blocks)
             if self._has_more and (select := self._next_range(session, size)):
                 return select
@@ -176,8 +179,10 @@ class _Reader:
             count += 1
             is_oversize = block.size > MOST_BYTES_AHEAD
             # Decoding is done here wherever the writer is likely to be the slowest part.
-            helps = (self._streams > 1 or blocks.full()) and not is_oversize and self._decoded.acquire(blocking=False)
-            self._put(blocks, block() if helps else block)
+            decodes_here = (
+                (self._streams > 1 or blocks.full()) and not is_oversize and self._decoded.acquire(blocking=False)
+            )
+            self._put(blocks, block() if decodes_here else block)
             while is_oversize and (self._is_writing or not blocks.empty()):
                 if self._unwanted.wait(INTERRUPT_EVERY):
                     raise Canceled

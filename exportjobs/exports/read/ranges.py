@@ -77,7 +77,7 @@ class _KeyRanges:
         self._select, self._dialect, self._rows = select, dialect, rows
         self._start: Any = None
         self._is_sized = False  # Until a range has been read, the rows may be of any length.
-        self._dealt: dict[Session, int] = {}  # This has the number of rows in each session's latest range.
+        self._rows_by_session: dict[Session, int] = {}  # This has the number of rows in each session's latest range.
         self._last: list[Select] | None = None  # These are the ranges that are left once no further end is found.
         self._guesses, self._gap = 0, 1.0
         self._highest: int | None = None  # No guess goes beyond it, so each fits the key's type.
@@ -86,13 +86,13 @@ class _KeyRanges:
         if self._last is None:
             if size is not None:
                 self._is_sized = True
-                self._rows = min(max(int(self._dealt[session] / max(size, 0.5)), FEWEST_ROWS), MOST_ROWS)
-            self._dealt[session] = self._rows
+                self._rows = min(max(int(self._rows_by_session[session] / max(size, 0.5)), FEWEST_ROWS), MOST_ROWS)
+            self._rows_by_session[session] = self._rows
             from_start, end = self._from_start(), self._end(session)
             if end is not None and end != self._start:
                 self._start = end
                 return self._range(*from_start, key_condition(self._key, "lt", end, self._dialect))
-            # No comparison finds a NULL, and the reader must meet one to refuse it.
+            # No range contains a NULL key, so a last range looks for one, which then fails the job.
             nulls = [self._range(Condition(self._key, "null", Value(True, bool)))] if from_start else []
             self._last = [self._range(*from_start), *nulls]
         return self._last.pop(0) if self._last else None

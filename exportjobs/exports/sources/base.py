@@ -26,7 +26,7 @@ NUMBER = r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?\s*"
 
 @dataclass(frozen=True)
 class Block:
-    """Fetched rows that are not yet decoded. One thread fetches the next block while another calls and writes this."""
+    """Fetched rows that are not yet decoded. Calling it decodes them into a frame, perhaps on another thread."""
 
     decode: Callable[[], "Frame"]
     size: float  # About how many bytes the rows take.
@@ -63,7 +63,8 @@ class Session(ABC):
     def begin(self, relations: Sequence[Relation]) -> None:  # noqa: B027
         """Take the snapshot from which these relations will be read. Any call after the first does nothing.
 
-        List a relation once for each `fetch` that must see this snapshot. SQLite may end it after a lone one.
+        List a relation once for each `fetch` that must see this snapshot. If only one is listed, SQLite may end the
+        snapshot as soon as that has been read.
         """
 
     @abstractmethod
@@ -167,7 +168,7 @@ def block_bytes(width: int) -> int:
 
 
 def is_number_or_moment(operand: str) -> bool:
-    """Whether an operand is a number, a date or a time. In a column with no type, a word is not ordered beside one."""
+    """Whether an operand is a number, a date or a time. In an untyped column, `gt` and the like skip words for it."""
     return bool(re.fullmatch(NUMBER, operand) or re.match(r"\s*(\d{4}-\d\d-\d\d|\d+:\d\d|-?\d+ days?)", operand))
 
 

@@ -32,7 +32,10 @@ class Catalog:
         self._slow_until = 0.0  # Until then, no request waits for this database again.
 
     def columns(self, dataset: Described, with_others: bool) -> list[SourceColumn]:
-        """Return the columns, or none if the database does not tell them soon. A listing asks `with_others`."""
+        """Return the columns, or none if the database is slow.
+
+        `with_others` looks up the source's other datasets too.
+        """
         now = time.monotonic()
         if self._is_stale(dataset, now):
             if now < self._slow_until:

@@ -31,7 +31,7 @@ class Horizon(NamedTuple):
     moment: datetime | None  # None if no such time is known.
     open_ids: tuple[tuple[int, int], ...] = ()  # Each pair is a first id, and the id after the last.
     id_kind: str = ""  # Ids of different kinds cannot be compared.
-    follows_rows: bool = False  # The commits are known to have come only as far as the newest row that is visible.
+    follows_rows: bool = False  # If so, commits are known to be complete only up to the newest visible row.
     is_replica: bool = False  # The rows may be written on another server, whose open transactions cannot all be seen.
 
 

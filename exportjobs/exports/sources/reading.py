@@ -11,7 +11,8 @@ from exportjobs.outages import breaker
 
 INTERRUPT_EVERY = 0.02  # SQLite ignores an interrupt that arrives just before its statement.
 
-# Has another thread call its argument when the work must stop, and returns a function that takes that back.
+# A trigger takes a callback, which another thread calls when the work must stop. It returns a function that removes the
+# callback. `Context.on_cancel` is one.
 Trigger = Callable[[Callable[[], object]], Callable[[], object]]
 
 log = logging.getLogger("exportjobs")

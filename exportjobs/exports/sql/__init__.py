@@ -1,1 +1,1 @@
-"""The only code that reads SQL text."""
+"""Writing our statements, and reading users' queries. No other code looks inside SQL text."""

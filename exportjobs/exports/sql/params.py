@@ -40,7 +40,7 @@ MIRRORED = {"lt": "gt", "lte": "gte", "gt": "lt", "gte": "lte"}
 
 
 def fitted(query: Query, use: Use, value: Value, rules: Rules, reaches: Reaches) -> Value:
-    """Return the value in the form that it needs at this place."""
+    """Return the value in the form in which the columns that it is compared with store it."""
     name = query.typed[use.at]
     if rules.needs_help_with_moments and value.kind is datetime and use.taker == "select":
         for column, column_use in reaches.of(use).meetings:

@@ -1,4 +1,4 @@
-"""What the matcher needs to know of one database."""
+"""How one database compares values, as `owners.py` and `params.py` need to know it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
@@ -25,7 +25,8 @@ class Rules(ABC):
     cast_drops_collation: ClassVar[bool] = False
     own_casts: ClassVar[Collection[str]] = ()  # A cast to one of these types asks for that type's own comparisons.
     moment: ClassVar[Holds] = Holds.TIMESTAMPTZ  # The type of a datetime that meets no column.
-    exact_takers: Collection[str] = ()  # These compare an owner exactly even with a column whose collation is loose.
+    # These functions (see `Use.taker`) are exact for an owner even beside a column with a loose collation.
+    exact_takers: Collection[str] = ()
 
     def __init__(self) -> None:
         self._columns: dict[tuple[str, ...], Sequence[TableColumn]] = {}

@@ -56,12 +56,13 @@ class Select:
     limit: int | None = None  # With 0, no rows are read.
     offset: int | None = None
     is_one_block: bool = False  # A hint that the rows are a range of a key, sized to fill about one block.
-    for_csv: bool = False  # The answer of `can_pass_through`.
+    for_csv: bool = False  # Whether the database may send finished CSV. `can_pass_through` decides that.
     csv_timezone: str = "UTC"  # With `for_csv`, the zone in which the file has its times.
     native_times: bool = False  # A hint that timestamps will be computed with, and not written as they come.
     pages: Pages | None = None
     timezone: str | None = None  # The zone of the timestamps that are stored with none, if it is known.
-    requested_keys: int = 0  # So many of the first keys in `order` are a request's, which every source sorts alike.
+    # How many of the first keys in `order` come from the request. Every source sorts those alike.
+    requested_keys: int = 0
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -56,15 +56,17 @@ class Origin(msgspec.Struct, frozen=True):
     fingerprint: str  # Of the source's identity and columns. A later attempt must find the same.
     estimate: int | None
     next_since: str | None
-    snapshots: int = 1  # How many attempts have read from it.
+    snapshots: int = 1  # How many attempts have read from the source, each with a snapshot of its own.
 
 
 class Checkpoint(msgspec.Struct):
+    """All that a later attempt needs in order to continue an export."""
+
     stem: str  # The start of the files' names, as the first attempt chose it.
     stage: Stage = Reading()
     origin: Origin | None = None
-    rows: int = 0  # Those of the source that have been written.
-    columns: tuple[JobColumn, ...] = ()  # Those of the file that was finished last.
+    rows: int = 0  # How many of the source's rows have been written.
+    columns: tuple[JobColumn, ...] = ()  # The columns of the file that was finished last.
     types: Any = None  # From `Types.dump`.
     # For each finished file, `Types.changes` as it was then, or None for a draft. See `second_pass`.
     type_versions: list[int | None] = []
@@ -72,7 +74,10 @@ class Checkpoint(msgspec.Struct):
 
 
 class Checkpoints:
-    """Saves come often at first and then less often, so that even a process that lives for seconds gets further."""
+    """Loads and saves one job's checkpoint.
+
+    Saves come often at first and then less often, so that even a process that lives for seconds makes progress.
+    """
 
     def __init__(self, outputs: Outputs, plan: Plan) -> None:
         self._outputs = outputs
@@ -91,7 +96,8 @@ class Checkpoints:
     def discard(self) -> bool:
         """Drop what earlier attempts kept, and say whether there was anything.
 
-        Saves make restarts free of cost in attempts, so without the limit here a job could start again for ever.
+        An attempt that saves progress does not count against the job's attempts. Without the limit here, a job could
+        therefore start again for ever.
         """
         outputs = self._outputs
         if not (outputs.notes or outputs.files or outputs.unfinished):

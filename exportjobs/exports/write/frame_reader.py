@@ -13,15 +13,18 @@ if TYPE_CHECKING:
 
 
 class FrameReader:
-    """With `looks_ahead`, a frame is handed out only once the next has come, so the next row's key is always known.
+    """Holds the frames that were read and are not yet written.
 
-    The warnings that arise as a frame is read wait with it, so that a checkpoint counts none that will arise again.
+    With `looks_ahead`, a frame is handed out only once the next has come, so the next row's key is always known.
+
+    The warnings from reading a frame are added to the job only when that frame is taken. Otherwise a checkpoint would
+    count them, and the next attempt would count them again.
     """
 
     def __init__(self, ctx: Context, frames: Iterator["Frame"], looks_ahead: bool, start: Start | None) -> None:
         self._ctx, self._frames, self._looks_ahead = ctx, frames, looks_ahead
         self._waiting: deque[tuple[Frame, Iterable[JobWarning]]] = deque()
-        self._last_keys: Frame | None = None  # Those of the rows that were taken last.
+        self._last_keys: Frame | None = None  # The keys of the rows that were taken last.
         self._first_start, self._has_ended = start, False
 
     @property

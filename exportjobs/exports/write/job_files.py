@@ -84,9 +84,10 @@ class JobFiles:
         self._saved_rows = checkpoint.rows
 
     def save_between_files(self, stage: Stage) -> None:
-        """Save after a file is finished, if no save can come within the next, or if the last save has it unfinished.
+        """Save a checkpoint after a file is finished, in the two cases that need one.
 
-        A finished file is never opened for writing again, so a later attempt would have to copy it.
+        One is a format that can be saved only between parts. The other is a file that the last checkpoint has as
+        unfinished: a finished file is never opened for writing again, so a later attempt would have to copy it.
         """
         has_no_other_saves = self._plan.query_fingerprint and self._plan.request.part_mb and not self.saves_within_files
         if self._last_file_was_saved or has_no_other_saves:

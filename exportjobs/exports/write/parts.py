@@ -17,7 +17,7 @@ LARGEST = 1.5
 
 
 def part_stem(stem: str, number: int) -> str:
-    """The numbers have one width, so that the names sort in the order of the rows."""
+    """Return a part's name without its extension. Numbers are padded, so that the names sort in the rows' order."""
     if number > MOST_PARTS:
         raise JobError(f"the result has more than {MOST_PARTS:,} parts; raise part_mb", code="too_many_parts")
     stem = stem.encode()[:160].decode(errors="ignore")  # A longer name would be cut, and might lose its number.
@@ -34,7 +34,7 @@ class PartLimit:
     def __init__(self, writer: Writer, part_mb: int, has_rows: bool) -> None:
         self._writer, self._limit, self._has_rows = writer, part_mb * MB, has_rows
         self._measured = writer.size() if has_rows else 0
-        self._unmeasured = 0.0  # The most bytes that the rows since then can take.
+        self._unmeasured = 0.0  # The most bytes that the rows written since the last measurement can take.
 
     def admit(self, frame: "Frame") -> int:
         """Return how many of the frame's first rows the part takes, or 0 if it is full."""

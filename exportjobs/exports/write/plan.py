@@ -69,9 +69,10 @@ class Progress:
         self._rows, self._percent = 0, 0.0  # These count only the reads that have ended.
 
     def track(self, plan: Plan, rows: Rows, share: float = 1, done: int = 0) -> Rows:
-        """Return the rows typed, counted, held to `max_rows` and stopped by a cancel. They are `share` of the job.
+        """Return the rows with their declared types. Using them reports progress, and checks `max_rows` and for a
+        cancel.
 
-        `done` counts the rows before these that an earlier attempt has written.
+        `share` is their part of the whole job, from 0 to 1. `done` counts the rows that earlier attempts have written.
         """
         return plan.typed(rows._replace(frames=self._frames(plan, rows, share, done)), done)
 
@@ -89,7 +90,7 @@ class Progress:
             handed = [frame]
             del frame  # It may be very large, so the writer must be able to free it.
             yield handed.pop()
-            # An estimate that the count has passed was wrong, and says nothing more.
+            # An estimate below the count so far was wrong, and is ignored.
             total = min((n for n in (rows.estimate, plan.request.rows) if n and n >= done), default=None)
             ctx.progress(total and self._percent + 100 * share * done / total, rows=self._rows + done)
         self._rows += done

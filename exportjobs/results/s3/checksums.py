@@ -1,4 +1,4 @@
-"""The checksum without which a bucket with Object Lock takes no body."""
+"""Sending a body with an MD5 checksum, which a bucket with Object Lock demands."""
 
 import base64
 import hashlib

@@ -37,8 +37,8 @@ _PATIENT = _COMMON.merge(Config(read_timeout=20, retries={"mode": "standard"}, m
 
 
 class _Clients(NamedTuple):
-    prompt: "S3Client"  # For calls that a request or a heartbeat waits on.
-    patient: "S3Client"  # For files' bytes.
+    prompt: "S3Client"  # This gives up quickly, for calls that a request or a heartbeat waits on.
+    patient: "S3Client"  # This waits longer and retries, for files' bytes.
 
 
 class Objects(Results):

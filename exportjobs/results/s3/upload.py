@@ -46,7 +46,7 @@ class _State(msgspec.Struct, frozen=True):
     key: str
     upload_id: str | None
     parts: Parts
-    free: int  # No attempt has used this part number, or any after it.
+    free: int  # The first part number that no attempt has used or reserved.
     tail: str | None
     last_parts: Parts | None = None  # Once these are set, the upload may be complete, and takes no other part.
 
@@ -78,7 +78,7 @@ class _Part(threading.Thread):
             self.join()
 
     def result(self) -> tuple[int, str]:
-        """If this has raised, the next call sends the part again."""
+        """Return the part's number and ETag, or raise its error. After an error, the next call sends the part again."""
         self.wait()
         if self._outcome is None:
             self.run()
@@ -105,7 +105,8 @@ class MultipartUpload(Upload):
         self._number = 1  # The number of the part that is being filled.
         self._tails = 0
         self._is_resumed = False
-        self._shared: _State | None = None  # What the job's row says, once that names this upload.
+        # The state that is saved in the job's row, once a later attempt could find this upload.
+        self._shared: _State | None = None
         self._complete: int | None = None  # How many bytes are kept, if an earlier attempt completed the upload.
 
     @translated()
@@ -199,6 +200,7 @@ class MultipartUpload(Upload):
         self._buffer = io.BytesIO() if part_size(self._number) == PART else tempfile.TemporaryFile()  # noqa: SIM115
 
     def _collect(self, leave: int) -> None:
+        """Wait for the oldest parts to arrive, until at most `leave` are under way."""
         while len(self._sending) > leave:
             self._parts.append(self._step(self._sending[0].result))
             del self._sending[0]
@@ -222,6 +224,7 @@ class MultipartUpload(Upload):
                 raise error from None
 
     def _pass_fence(self, state: _State) -> None:
+        """Save this state in the job's row. That raises if the attempt has lost its job."""
         self._fence(state.bookmark())
         self._shared = state
 

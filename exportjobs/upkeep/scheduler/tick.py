@@ -32,7 +32,7 @@ log = logging.getLogger("exportjobs")
 
 class _Trouble(NamedTuple):
     error: str
-    is_final: bool  # If not, it is tried again in this tick.
+    is_permanent: bool  # If not, it is tried again in this tick.
 
 
 _Checked = tuple[Item, NewJob | _Trouble]
@@ -67,7 +67,7 @@ class Tick:
             return
         is_complete = True
         for batch in self._batches(items):
-            is_complete &= all(job.is_final for _, job in batch if isinstance(job, _Trouble))
+            is_complete &= all(job.is_permanent for _, job in batch if isinstance(job, _Trouble))
             made = self._store.write(partial(self._submit, batch=batch))
             with acting_as(Actor("schedule", self._row.name)):
                 for stored, job in made:

@@ -1,1 +1,1 @@
-"""The handlers of the HTTP API. `table` lists every route."""
+"""The handlers of the HTTP API. `web/route_table.py` lists every route."""

@@ -18,11 +18,13 @@ from exportjobs.exports.model.fields import Field, flagged, header, unpack
 from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.model.options import LINE_ENDS, Options
 
-SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))  # cheaper than FORMULA
+# This tests only the first character, which is cheaper than matching FORMULA.
+SUSPECT = pl.first().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in(list(b"=+-@\t\r"))
 FORMULA = r"^([=@\t\r]|[+-][0-9 ().,-]*[^0-9 ().,-])"
 # This finds every FORMULA in finished CSV, where a value with a comma or a line break has quotes, and a few others too.
 MAYBE_FORMULA = r'"[=+\-@\t\r]|[=@\t]|[+-][0-9 ().-]*[^0-9 ().,\n-]'
-NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"  # a number or a date by its type, so never touched
+# A value such as `-1e400` or `-infinity` in a column of numbers or dates is no formula, and is not escaped.
+NEGATIVE_MISFIT = r"^-([0-9.]+e[+-]?[0-9]+|[Ii]nfinity)$"
 
 
 class CsvWriter(LineWriter):
@@ -45,7 +47,8 @@ class CsvWriter(LineWriter):
 
     def _write(self, frame: Frame, first_row: int | None) -> None:
         codec = self._options.codec
-        # The line break gets a shortened value its quotes. A dialect has escapes of its own, and needs whole values.
+        # A long value is cut short and ends in a line break, so that it is quoted. A dialect has escapes of its own,
+        # and needs whole values.
         short, tails = (frame, []) if self._options.dialect else shortened(frame, "\n")
         for block in completed(_encode(short, self.target), tails, _escaped_chunk, "\n"):
             if (data := block if codec == "utf-8" else encoded(block.decode(), codec)) is None:
@@ -97,7 +100,7 @@ def _encode(frame: Frame, target: Target) -> bytes:
 
 @lru_cache(4096)
 def _text(field: Field, options: Options) -> pl.Expr | None:
-    """None if the column can be written as it came."""
+    """Return the expression for a column's text, or None if the column can be written as it came."""
     # polars writes integers faster than it casts them, but would not quote a sign that is also the delimiter.
     if field.column.kind is Kind.INTEGER and not field.has_misfits and options.separator != "-":
         return None

@@ -21,7 +21,7 @@ from exportjobs.exports.model.frames import OVERSIZE_BYTES
 MAGIC = b"PAR1"
 LENGTH_BYTES = 8
 CHUNK_BYTES = 4 << 20
-UNKNOWN = pl.Boolean()  # A boolean's pages of nulls have no dictionary, so they are valid for any type.
+UNKNOWN = pl.Boolean()  # A column of only nulls is written as a boolean, whose pages are then valid for any other type.
 
 # Field numbers from parquet.thrift.
 SCHEMA, NUM_ROWS, ROW_GROUPS, KEY_VALUES = 2, 3, 4, 5  # of FileMetaData

@@ -57,7 +57,7 @@ def column_of(name: str, type: pl.DataType) -> SourceColumn:
 
 
 def frame_of(table: pl.DataFrame) -> Frame:
-    """The frame that a table of these types stands for."""
+    """Turn a table that was read back from a Parquet file into a frame."""
     columns = [replace(column_of(name, type), precision=None, scale=None) for name, type in table.schema.items()]
     values = {series.name: _digits(series) if series.dtype.is_decimal() else series for series in table}
     return Frame(tuple(columns), pl.DataFrame(values))

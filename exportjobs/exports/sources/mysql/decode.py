@@ -37,7 +37,7 @@ def decode(columns: tuple[SourceColumn, ...], rows: list[bytes]) -> Frame:
 
 
 def _cells(rows: pl.Series) -> Iterator[pl.Series]:
-    """Each column in turn, without end."""
+    """Yield the cells of each column in turn. The caller stops after the last column."""
 
     def byte(at: pl.Series) -> pl.Series:
         return pl.DataFrame({"row": rows, "at": at}).select_seq(BYTE).to_series().cast(pl.Int64)

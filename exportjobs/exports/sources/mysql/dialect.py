@@ -58,7 +58,7 @@ class MysqlSql(Sql):
         return f"CONVERT({expression} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {_escaped('(?-imx)' + pattern.regex())}"
 
     def alias(self, select: Select, column: SourceColumn) -> str:
-        """Its own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the new names."""
+        """Use a column's own name if that is allowed, since MariaDB looks for a UNION's ORDER BY among the aliases."""
         is_allowed = re.fullmatch("[ -\uffff]{1,64}(?<! )", column.name) and select.namesakes[column.name.lower()] == 1
         return MYSQL.quote(column.name) if is_allowed else super().alias(select, column)
 

@@ -102,14 +102,17 @@ class Connection:
 
     def _kill(self) -> None:
         with suppress(MySQLError, OSError, ConfigError), closing(log_in(self._address)) as other:
-            # An id alone could be a stranger's, after a restart or behind a load balancer.
+            # After a restart or behind a load balancer, the id may be another client's, so the tag must match too.
             for process in other.run("SHOW PROCESSLIST"):
                 if self._tag in process["Info"]:
                     other.run(f"KILL {process['Id']}")
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """If the block ends in any way but the server's own answer, the statement may still be running."""
+        """Wrap a running statement.
+
+        Unless the block ends with the server's own answer, the statement may still be running.
+        """
         self._is_working = True
         with translated(self.texts):
             try:

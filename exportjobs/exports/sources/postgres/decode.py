@@ -17,7 +17,7 @@ from exportjobs.exports.sources.postgres.times import EPOCH, FIRST_COUNT, LAST_C
 
 
 def decode(columns: tuple[SourceColumn, ...], data: bytearray, rows: int, codec: str, form: Form) -> Frame:
-    """Oversize `data` is emptied."""
+    """Return the block as a frame. Very large `data` is emptied, to free its memory early."""
     try:
         return _decoded(columns, data, rows, codec, form)
     finally:

@@ -46,7 +46,7 @@ class PostgresSql(Sql):
         return self.compare(cell, operator, operand)
 
     def requested_order(self, select: Select, column: SourceColumn, descending: bool) -> str:
-        """In this form an index can still give the order."""
+        """Return the terms for a request's key, in a form for which an index can still give the order."""
         return f"{self.requested_key(select, column)}{' DESC' * descending} NULLS LAST"
 
     def by_code_point(self, expression: str) -> str:
@@ -75,7 +75,7 @@ class PostgresSql(Sql):
         return f"CAST({cell} AS {column.type}) OPERATOR({column.schema}.{COMPARISONS.get(operator, '=')}) {other}"
 
     def _literal(self, value: Value) -> str:
-        """Text has no type, and takes that of what it meets."""
+        """Return a value's SQL. Text gets no cast, so that it takes the type of what it is compared with."""
         given, kind, many, _ = value
         if kind is int and given is not None and not many:
             return f"({given:d})"

@@ -106,7 +106,10 @@ class ReadTransaction:
             self._wire.give_back(UNNEST if self._is_nested else "ROLLBACK")
 
     def take_snapshot(self, lock: Callable[[], object]) -> None:
-        """Call `lock`, which must name every table that will be read, until it ends with a sound snapshot."""
+        """Call `lock`, which must name every table that will be read.
+
+        Start again while a table is newer than the snapshot.
+        """
         if self._sound is not None:
             return
         busy: set[str] = set()

@@ -65,7 +65,7 @@ def frames_of_rows(
 
 
 def _looked_ahead(rows: Iterator[Any], shapes: Shapes, choice: Choice) -> Iterator[Any]:
-    """Return the same rows, once each ordering has seen whether its column holds text. The first row usually shows."""
+    """Return the same rows, after reading ahead until each `Ordering` knows whether its column holds text."""
     unsure = [(position, test) for position, test in choice.tests if isinstance(test, Ordering)]
     seen = []
     for row in islice(rows, ROWS_AHEAD if unsure else 0):
@@ -84,7 +84,7 @@ def _looked_ahead(rows: Iterator[Any], shapes: Shapes, choice: Choice) -> Iterat
 def _blocks(
     rows: Iterator[Any], shapes: Shapes, width: int, limit: int | None, choice: Choice | None
 ) -> Iterator[list[Any]]:
-    """Yield rows' values, end to end. Each row is copied and sized before the next is drawn, which may reuse it."""
+    """Yield each block's values as one flat list. A row is copied at once, since the iterator may reuse its object."""
     shape: type | None = None
     read: Callable[[Any], Sequence[Any] | None] | None = None
     while limit != 0:

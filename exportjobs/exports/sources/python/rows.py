@@ -63,7 +63,7 @@ def _has_stream(value: Any) -> bool:
 
 
 def _is_pandas_series(value: Any) -> bool:
-    """Its stream needs pyarrow, and its values are read as well without."""
+    """Whether this is a pandas Series. It is read as plain values, since its Arrow stream would need pyarrow."""
     return hasattr(type(value), "iloc") and value.ndim == 1
 
 

@@ -44,7 +44,7 @@ def frames_of_tables(
 
 
 def _frames(table: Any, columns: Sequence[str] | None, choice: Choice | None) -> Iterator[Frame]:
-    """At least one frame."""
+    """Yield a table's frames. There is at least one, even for an empty table."""
     if not hasattr(type(table), "__arrow_c_stream__"):
         raise JobError(f"the rows began as Arrow tables, and went on with {type(table).__name__}", code="bad_rows")
     is_pandas = hasattr(type(table), "itertuples")
@@ -127,7 +127,10 @@ def _durations(texts: list[Any]) -> list[Any]:
 
 
 def _agreeing(frame: Frame, kinds: dict[str, SourceColumn]) -> Frame:
-    """Tables in turn may differ in their types, as pandas' chunks do. A column then changes as in Python rows."""
+    """Give successive tables' columns the same types.
+
+    pandas' chunks may differ, and are then widened as Python rows are.
+    """
     for position, column in enumerate(frame.columns):
         if (earlier := kinds.get(column.name)) and earlier.kind is not column.kind:
             frame, _ = with_values(frame, position, python_values(frame, position), earlier)

@@ -69,7 +69,7 @@ class OpenFile:
             self._shm.unlink(missing_ok=True)
 
     def _has_made_files(self) -> bool:
-        """Whether the log is an empty one of ours. A user who cannot write the database has no use for one."""
+        """Whether we made the `-wal` file: it is empty and our own, although we cannot write the database."""
         with suppress(FileNotFoundError):
             log = self._wal.stat()
             is_ours = log.st_uid == os.geteuid() != self._path.stat().st_uid

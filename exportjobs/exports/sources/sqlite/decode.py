@@ -1,4 +1,4 @@
-"""Columns of SQLite's tokens as a frame."""
+"""Turning the text that SQLite makes of each column into a frame. `types.py` describes its tokens."""
 
 from collections.abc import Sequence
 from functools import lru_cache
