@@ -103,7 +103,7 @@ class JobAccess:
 
     def note_taken(self, job: Record, file: StoredFile | None) -> None:
         """Let a schedule's cursor move past one of a job's files, or with None, past all of them."""
-        if job.schedule and job.next_since:
+        if job.moves_cursor:
             with contextlib.suppress(Unavailable):  # The next run then repeats these rows, which loses nothing.
                 self.store.write(lambda tx: runs.record_opened(tx, job, file))
 

@@ -18,6 +18,7 @@ BY_SCHEDULES = "queued by schedules"  # These are among the waiting jobs, but co
 FROM_CALLERS = "schedule IS NULL"  # a test for `count_rows`
 
 _ROWS_AT_ONCE = 300
+_LONG_QUEUE = 1000
 
 
 def observe(tx: Transaction, histogram: str, micros: int) -> None:
@@ -62,12 +63,18 @@ def count_rows(status: str, most: int = 2**62, test: str = "1 = 1") -> str:
 
 
 def tidy(tx: Transaction) -> None:
-    """Correct the count of waiting jobs, in case rows were changed by hand, and merge each counter's shards."""
+    """Correct the count of waiting jobs, in case rows were changed by hand, and merge each counter's shards.
+
+    While the counter and the rows agree that the queue is long, it is not counted, so the cost does not grow with it.
+    """
     if not tx.try_lock("counters"):
         return
-    for name, test in ((WAITING, "1 = 1"), (BY_SCHEDULES, f"NOT {FROM_CALLERS}")):
-        rows = " + ".join(count_rows(status, test=test) for status in ("queued", "delayed"))
-        tx.counts[name] = tx.run(f"SELECT {rows} - {total(name)}")[0][0]
+    counted = waiting(tx) + tx.counts[WAITING]
+    in_rows = " + ".join(count_rows(status, _LONG_QUEUE) for status in ("queued", "delayed"))
+    if counted < _LONG_QUEUE or tx.run(f"SELECT {in_rows}")[0][0] < _LONG_QUEUE:
+        for name, test in ((WAITING, "1 = 1"), (BY_SCHEDULES, f"NOT {FROM_CALLERS}")):
+            rows = " + ".join(count_rows(status, test=test) for status in ("queued", "delayed"))
+            tx.counts[name] = tx.run(f"SELECT {rows} - {total(name)}")[0][0]
     tx.merges_counters = True
     tx.forget()
 

@@ -31,6 +31,11 @@ class Record(Job, frozen=True, omit_defaults=True):
     def priority(self) -> int:
         return kind.priority if (kind := kind_of(self.kind)) else 0
 
+    @property
+    def moves_cursor(self) -> bool:
+        """Whether a schedule's cursor may be waiting for this job's files to be taken."""
+        return bool(self.schedule and self.next_since)
+
     def snapshot(self, admin: bool = False) -> Job:
         job = Job(*msgspec.structs.astuple(self)[:_PUBLIC_FIELDS])
         return msgspec.structs.replace(job, error_detail=self.detail, follow_ups=self.all_follow_ups) if admin else job

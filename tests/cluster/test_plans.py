@@ -47,7 +47,7 @@ def test_no_statement_reads_through_the_backlog(manager, sql, analyzed, owners, 
         analyze_if(moment)
     analyze_if("lately")
     before = rows_read(sql)
-    monkeypatch.setattr("exportjobs.store.counters.tidy", lambda tx: None)  # Once a minute, it counts the waiting jobs.
+    monkeypatch.setattr("exportjobs.store.counters._LONG_QUEUE", 10)
 
     jobs.store.database.keep_open = True
     for owner in ("owner0", "newcomer"):
@@ -75,3 +75,23 @@ def test_starting_many_jobs_at_once_does_not_read_through_the_backlog(manager, s
     before = rows_read(sql)
     assert len(jobs.store.write(lambda tx: list(jobs._dispatcher._claimer.claims(tx, "worker", 32)))) == 32
     assert rows_read(sql) - before < MANY / 10
+
+
+def test_pruning_does_not_read_again_the_expired_jobs_that_owe_follow_ups(manager, sql):
+    jobs, owing = manager(retention=1e-6), 1000
+    copy_job(jobs, jobs.cancel(jobs.submit("echo").id), owing - 1, 1, 0.2)
+    sql.execute(
+        """INSERT INTO exportjobs_follow_ups (job_id, kind, name, owner, status, began, due)
+        SELECT id, 'hook', name, owner, 'pending', finished, finished
+        FROM exportjobs_jobs, unnest('{a,b}'::text[]) name"""
+    )
+    janitor = Janitor(jobs.store, jobs.files)
+    for ended, left in (("", owing), ("a", owing), ("b", 0)):
+        sql.execute("UPDATE exportjobs_follow_ups SET status = 'delivered', due = NULL WHERE name = %s", [ended])
+        while janitor.prune():
+            pass
+        assert sql.execute("SELECT count(*) FROM exportjobs_jobs").fetchone() == (left,)
+        sql.execute("VACUUM exportjobs_jobs")
+        before = rows_read(sql)
+        janitor.prune()
+        assert rows_read(sql) - before < owing / 10

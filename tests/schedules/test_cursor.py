@@ -131,3 +131,33 @@ def test_a_real_export_goes_on_after_a_canceled_run_and_starts_again_when_its_re
     for day, change in enumerate([{"params": {"where": {"id": {"gt": 0}}}}, {"deliver_to": "bucket"}], 4):
         [changed] = real(**change).after(day * DAY).drain()
         assert (since(changed), changed.rows_done) == (None, 1)
+
+
+@on_sqlite
+@pytest.mark.parametrize("name", ["orders.csv", "orders-parts.zip"])
+def test_a_download_moves_the_cursor_only_once_it_reaches_the_end(manager, name):
+    node = deploy(manager(), {"part_mb": 1} if "parts" in name else None, 1800, owner="acme")
+    node.jobs.may_start = False
+    first, http = night(node), Client(create_app(node.jobs, auth=lambda request: "acme"))
+    url = f"/v1/jobs/{first.id}/file/{name}"
+    with http.get(url) as broken_off:
+        next(broken_off.iter_encoded())
+    if "parts" not in name:
+        assert http.get(url, headers={"Range": "bytes=0-0"}, buffered=True).status_code == 206
+    assert since(night(node)) is None
+    http.get(url, headers={"Range": "bytes=1-"}, buffered=True)
+    assert since(night(node)) == first.id
+
+
+@pytest.mark.parametrize("by_the_hook", [False, True])
+def test_a_file_that_is_erased_before_its_hook_is_called_was_not_taken(manager, by_the_hook):
+    jobs = manager()
+    jobs.on_finish(print)
+    job = night(node := deploy(jobs))
+    if not by_the_hook:
+        jobs.erase(job.id)
+    claimed = jobs.store.write(lambda tx: follow_ups.claim(tx, follow_ups.Owed(job.id, HOOK, "print"), "test"))
+    if by_the_hook:
+        jobs.erase(job.id)
+    jobs.store.write(lambda tx: follow_ups.report(tx, claimed, None))
+    assert since(night(node)) == (job.id if by_the_hook else None)

@@ -147,6 +147,7 @@ def test_all_that_version_2_stored_is_there_and_only_migrate_upgrades_it(store_u
     for job in made.values():
         job.pop("waiting_for", None)  # This depends on which processes are up.
     assert_unchanged(jobs, old.facts)
+    assert counters.waiting(jobs.store, counters.BY_SCHEDULES) == 1
 
     jobs.register(SqlDataset("orders", source=source, table="orders", changed_by="at"))
     for name in ("taken", "owing", "waiting"):

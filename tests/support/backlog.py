@@ -34,4 +34,5 @@ def copy_job(jobs, model, count, owners=100, days_ago=1):
         connection.execute(_COPIES.format(table=table, key=key, columns=f"{key}, {columns}", values=values, **common))
     connection.commit()
     connection.close()
+    jobs.store.write(lambda tx: tx.send("DELETE FROM exportjobs_counters WHERE name = ?", [counters.WAITING]))
     jobs.store.write(counters.tidy)

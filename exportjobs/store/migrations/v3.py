@@ -21,6 +21,8 @@ COLUMNS = """
     ALTER TABLE exportjobs_jobs ADD COLUMN params TEXT;
     -- A secret that only the job's attempts may read, in base64. The statement that ends the job erases it.
     ALTER TABLE exportjobs_jobs ADD COLUMN sealed TEXT CHECK (sealed IS NULL OR finished IS NULL);
+    -- 1 for a job that has expired, and that pruning leaves alone until one of its follow-ups has ended.
+    ALTER TABLE exportjobs_jobs ADD COLUMN is_held INTEGER;
 
     ALTER TABLE exportjobs_workers RENAME COLUMN store TO store_identity;
     -- The identity of the place where it keeps files.
@@ -43,6 +45,7 @@ TABLES = """
         attempts INTEGER NOT NULL DEFAULT 0,  -- also the token of its latest claim
         failures INTEGER NOT NULL DEFAULT 0,  -- since it began
         losses INTEGER NOT NULL DEFAULT 0,  -- attempts in a row whose processes were lost
+        holds_job INTEGER,  -- 1 if its job is held for it
         error TEXT,
         error_detail TEXT,  -- for admins only
         PRIMARY KEY (job_id, kind, name)
@@ -114,9 +117,17 @@ ROWS = """
     SELECT 'last success of ' || name, name, '', 0, last_success, fingerprint, 'succeeded', last_success, since, '1'
     FROM exportjobs_old_schedules WHERE last_success IS NOT NULL AND coalesce(last_status, '') <> 'succeeded';
     DROP TABLE exportjobs_old_schedules;
+
+    INSERT INTO exportjobs_counters (name, shard, value)
+    SELECT 'queued by schedules', '', count(*) FROM exportjobs_jobs
+    WHERE status IN ('queued', 'delayed') AND schedule IS NOT NULL GROUP BY schedule IS NULL;
 """
 
 INDEXES = """
+    DROP INDEX exportjobs_jobs_expires;
+    CREATE INDEX exportjobs_jobs_expires ON exportjobs_jobs (expires) WHERE expires IS NOT NULL AND is_held IS NULL;
+    CREATE INDEX exportjobs_follow_ups_holding ON exportjobs_follow_ups (holds_job)
+        WHERE holds_job IS NOT NULL AND due IS NULL;
     CREATE INDEX exportjobs_schedule_runs_item ON exportjobs_schedule_runs (schedule, item);
     CREATE INDEX exportjobs_follow_ups_due ON exportjobs_follow_ups (due) WHERE due IS NOT NULL;
     CREATE INDEX exportjobs_follow_ups_worker ON exportjobs_follow_ups (worker) WHERE worker IS NOT NULL;

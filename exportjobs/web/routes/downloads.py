@@ -4,7 +4,7 @@ import base64
 import re
 import time
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 from urllib.parse import quote
 
@@ -83,11 +83,34 @@ def _serve(call: Call, job: Record, name: str | None) -> Reply | Response:
         file, response = None, _send_zip(call, job, name)
     else:
         file = job.available_file(name)
-        name, response = file.name, _send(call, file)
+        name, response = file.name, _send(call, file, is_watched=job.moves_cursor)
     if call.request.method == "GET" and response.status_code in (200, 206, 302):
         call.jobs.audit("download", job, file=name, range=call.request.headers.get("Range"))
-        call.jobs.note_taken(job, file)
+        if response.status_code == 302:  # Only the bucket sees how the download ends.
+            call.jobs.note_taken(job, file)
+        elif job.moves_cursor and isinstance(response, Response) and _reaches_end(response):
+            response.response = _before_last_chunk(response, lambda: call.jobs.note_taken(job, file))
     return response
+
+
+def _reaches_end(response: Response) -> bool:
+    return response.status_code == 200 or response.content_range.stop == response.content_range.length
+
+
+def _before_last_chunk(response: Response, action: Callable[[], None]) -> ClosingIterator:
+    """The response's body, which calls `action` once all the rest has been sent. A server may not ask for more."""
+    body, encoded = response.response, response.iter_encoded()
+
+    def chunks() -> Iterator[bytes]:
+        held = b""
+        for chunk in filter(None, encoded):
+            if held:
+                yield held
+            held = chunk
+        action()
+        yield held
+
+    return ClosingIterator(chunks(), getattr(body, "close", None))
 
 
 def _send_zip(call: Call, job: Record, name: str) -> Response:
@@ -98,7 +121,8 @@ def _send_zip(call: Call, job: Record, name: str) -> Response:
     return Response(body, headers=[*headers, ("Referrer-Policy", "no-referrer")], content_type=_TYPES["zip"])
 
 
-def _send(call: Call, file: StoredFile) -> Reply | Response:
+def _send(call: Call, file: StoredFile, is_watched: bool) -> Reply | Response:
+    """A body that `is_watched` passes through Python, where any other may be sent by the server itself."""
     jobs, request = call.jobs, call.request
     key, results = file.key, jobs.files.results
     kind = _content_type(file)
@@ -139,7 +163,8 @@ def _send(call: Call, file: StoredFile) -> Reply | Response:
         headers.append(("Content-Range", f"bytes {part[0]}-{part[-1]}/{file.bytes}"))
         body = _read(source, part)  # uWSGI's file wrapper would send from the start of the file.
     elif request.method == "GET":
-        body = wrap_file(request.environ, source, _CHUNK) if results.path else _read(source, range(file.bytes))
+        is_direct = results.path and not is_watched
+        body = wrap_file(request.environ, source, _CHUNK) if is_direct else _read(source, range(file.bytes))
     else:
         body = _read(source, range(0))
     return Response(body, 206 if part else 200, headers, content_type=kind, direct_passthrough=True)
