@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from exportjobs import hosts
 from exportjobs.cli import at_most_one, config
 from exportjobs.contrib.django.project import set_up_project
 from exportjobs.contrib.wsgi import Background
@@ -61,7 +62,9 @@ def on_store(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--store", metavar="URL", help="The job store.")
     @functools.wraps(command)
     def with_manager(config_path: Path | None, app: str | None, store: str | None, **options: Any) -> None:
-        command(load_manager(config_path, app, store), **options)
+        with hosts.ignoring_starts():  # A start would migrate the store, and run its jobs in this short-lived process.
+            manager = load_manager(config_path, app, store)
+        command(manager, **options)
 
     return with_manager
 

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from exportjobs.errors import ConfigError
@@ -15,6 +16,7 @@ from exportjobs.hosts.script import Script
 
 _host: Host | None = None
 _deferred: set[HostedManager] = set()  # This keeps a master process's managers alive until its workers start them.
+_ignores_starts = ContextVar("ignores_starts", default=False)
 
 
 def current() -> Host:
@@ -32,8 +34,20 @@ def attach(manager: HostedManager) -> None:
     current().start_when_serving()
 
 
+@contextlib.contextmanager
+def ignoring_starts() -> Iterator[None]:
+    """Within this block, `Manager.start` does nothing, so that a command can import a module which calls it."""
+    before = _ignores_starts.set(True)
+    try:
+        yield
+    finally:
+        _ignores_starts.reset(before)
+
+
 def defer_start(manager: HostedManager) -> bool:
-    """In a server's master, leave the start to each of its workers, and return True."""
+    """Say whether the manager must not start here. A server's master leaves the start to each of its workers."""
+    if _ignores_starts.get():
+        return True
     if current().runs_jobs():
         return False
     _deferred.add(manager)

@@ -109,3 +109,12 @@ def test_check_names_what_is_wrong(config, old, new, code, message):
 def test_app_must_name_a_manager_or_an_app():
     assert "did you mean 'jobs'" in run("check", "--app", "tests.support.app:job").stderr
     assert "no module 'absent'" in run("check", "--app", "absent:jobs").stderr
+
+
+def test_a_command_does_not_start_a_manager_that_its_module_starts(tmp_path, monkeypatch):
+    (tmp_path / "starts_at_import.py").write_text(
+        f"from exportjobs import Manager\njobs = Manager(store='sqlite:///{tmp_path}/jobs.db')\njobs.start()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "there is no job store" in run("jobs", "list", "--app", "starts_at_import:jobs").stderr
+    assert not (tmp_path / "jobs.db").exists()
