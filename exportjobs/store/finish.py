@@ -29,9 +29,11 @@ def succeed(
     if_also: Mapping[str, Any] = {},
 ) -> bool:
     changes: dict[str, Any] = {"percent": 100, "rows_done": rows}
+    file_count = 0
     if files:
+        file_count = sum(not file.holds_keys for file in files)
         changes |= {"files": to_json(files), "bytes": sum(file.bytes for file in files)}
-    if not _end(tx, job, Transition.SUCCEED, result, changes, if_also, sum(not file.holds_keys for file in files)):
+    if not _end(tx, job, Transition.SUCCEED, result, changes, if_also, file_count):
         return False
     if files:
         tx.counts[f"rows {job.task}"] += sum(file.rows or 0 for file in files if not file.holds_keys)

@@ -4,7 +4,7 @@ They are planned in the job's row when it is accepted, and the transaction that 
 own. Like a job, an attempt at one belongs to a process for as long as that process keeps its lease.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -54,9 +54,10 @@ _CLAIMED = f"SELECT {', '.join(Owed._fields)}, worker, attempts, began, failures
 _ONE = "job_id = ? AND kind = ? AND name = ?"
 
 
-def with_hooks(tx: Transaction, planned: Iterable[Planned]) -> list[Planned]:
+def with_hooks(tx: Transaction, planned: Sequence[Planned]) -> Sequence[Planned]:
     """Those follow-ups, and a call of each hook that the service has now."""
-    return list(dict.fromkeys([*planned, *(Planned(HOOK, name) for name in tx.store.hook_names(tx))]))
+    names = tx.store.hook_names(tx)
+    return list(dict.fromkeys([*planned, *(Planned(HOOK, name) for name in names)])) if names else planned
 
 
 def plan(tx: Transaction, job_id: str, planned: Planned) -> None:
@@ -75,7 +76,8 @@ def plan(tx: Transaction, job_id: str, planned: Planned) -> None:
 def add(tx: Transaction, job: JobRow, has_files: bool) -> list[Planned]:
     """Record and return what a job that has just ended owes, including the hooks that are new since it was accepted."""
     webhook = [Planned(WEBHOOK, target=job.webhook_url)] if job.webhook_url else []
-    return _insert(tx, job, webhook + with_hooks(tx, planned_in(job.planned)), has_files)
+    planned = [*webhook, *with_hooks(tx, planned_in(job.planned))]
+    return _insert(tx, job, planned, has_files) if planned else []
 
 
 def _insert(tx: Transaction, job: JobRow, planned: list[Planned], has_files: bool) -> list[Planned]:

@@ -29,9 +29,16 @@ class Context:
 
     _outputs: Outputs
 
-    def __init__(self, job_id: str, owner: str | None, context: dict[str, Any], canceled: threading.Event) -> None:
+    def __init__(
+        self,
+        job_id: str,
+        owner: str | None,
+        context: dict[str, Any],
+        canceled: threading.Event,
+        now: datetime | None = None,
+    ) -> None:
         self.job_id, self.owner, self.context, self.canceled = job_id, owner, context, canceled
-        self.now = datetime.now(UTC)  # An attempt replaces this with the time at which its job was created.
+        self.now = now or datetime.now(UTC)  # In an attempt, it is the time at which the job was created.
         self.attempt = 1
         self.checkpoint: Any = None
         self.sealed: bytes | None = None  # what `submit` was given as `sealed`; only an attempt has it

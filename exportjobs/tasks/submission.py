@@ -51,7 +51,9 @@ def trusted_context(context: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def deliveries(deliver_to: str | Sequence[str] | None, handlers: Collection[tuple[str, str]]) -> list[Planned]:
     """A delivery to each of the destinations that `deliver_to` names."""
-    names = [] if deliver_to is None else [deliver_to] if isinstance(deliver_to, str) else deliver_to
+    if deliver_to is None:
+        return []
+    names = [deliver_to] if isinstance(deliver_to, str) else deliver_to
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise InvalidRequest("deliver_to must be the name of a destination, or a list of names", field="deliver_to")
     for name in names:

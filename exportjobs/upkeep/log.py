@@ -54,7 +54,7 @@ class DeferredLog:
 
     def flush_if_no_thread(self) -> None:
         """Before a start and after a shutdown, whoever logs must call the handlers."""
-        if not self.thread.is_alive():
+        if self._records and not self.thread.is_alive():
             self.flush()
 
     def end(self, seconds: float) -> None:

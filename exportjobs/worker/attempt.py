@@ -44,8 +44,7 @@ class Attempt:
     def __init__(self, claim: Claim, task: Task, canceled: threading.Event, store: Store, files: Files) -> None:
         self.job, self.task, self._payload = claim.job, task, claim.payload
         self._store, self._files = store, files
-        self.context = Context(self.job.id, self.job.owner or None, {}, canceled)
-        self.context.now = to_datetime(self.job.created)
+        self.context = Context(self.job.id, self.job.owner or None, {}, canceled, to_datetime(self.job.created))
         self.started = time.monotonic()
         self.reported: tuple[int, int | None] = (0, None)  # the progress that the store has
         self.stopped: Outcome | None = None  # why its event was set

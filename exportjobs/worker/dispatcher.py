@@ -126,14 +126,16 @@ class Dispatcher:
         self._lease.lock_files.remove(self._lease.id)
 
     def _write(self, tx: Transaction, turns: list[_Turn]) -> list[Claim | None]:
+        free: dict[Claimer, list[int]] = {}  # the threads that want a job
         for turn in turns:
             self._claims.pop(turn.thread, None)
             if turn.ended and turn.outcome:
                 policy.record(tx, turn.ended.job, turn.outcome, self._settings)
+            if turn.has_ticket:
+                free.setdefault(turn.claimer or self._claimer, []).append(turn.thread)
         claims = {}
-        for own in dict.fromkeys(turn.claimer for turn in turns if turn.has_ticket and not self._tickets.closed):
-            free = [turn.thread for turn in turns if turn.has_ticket and turn.claimer is own]
-            for thread, claim in zip(free, (own or self._claimer).claims(tx, self._lease.id, len(free)), strict=False):
+        for claimer, threads in () if self._tickets.closed else free.items():
+            for thread, claim in zip(threads, claimer.claims(tx, self._lease.id, len(threads)), strict=False):
                 claims[thread], self._claims[thread] = claim, claim.job
         return [claims.get(turn.thread) for turn in turns]
 

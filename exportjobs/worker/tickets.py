@@ -47,15 +47,19 @@ class TicketQueue(queue.Queue[Ticket | None]):
 
     def put(self, item: Ticket | None, block: bool = True, timeout: float | None = None) -> None:
         """This never waits, since no `get` of this process is what makes room."""
-        with contextlib.nullcontext() if threading.get_ident() in self._length_for else self._measured():
+        if threading.get_ident() in self._length_for:
             super().put(item, block=False)
+        else:
+            with self.with_store_length(self.qsize()):
+                super().put(item, block=False)
 
     def offer(self, count: int = 1) -> None:
         """Add tickets for jobs that are in the store already, and so need no room."""
         if (count := min(count, self._workers - len(self.queue))) > 0:
-            with self.with_store_length(0):
+            with self.not_empty:
                 for _ in range(count):
-                    self.put_nowait(READY)
+                    self._put(READY)
+                self.not_empty.notify(count)
 
     def get_if_any(self) -> Ticket | None:
         try:
@@ -68,9 +72,6 @@ class TicketQueue(queue.Queue[Ticket | None]):
         with self.not_empty:
             self.closed = True
             self.not_empty.notify_all()
-
-    def _measured(self) -> contextlib.AbstractContextManager[None]:
-        return self.with_store_length(self.qsize())
 
     def _qsize(self) -> int:
         return self._length_for.get(threading.get_ident(), len(self.queue) + self.closed)
