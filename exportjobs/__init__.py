@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from exportjobs.client import Client
     from exportjobs.contrib.wsgi import Background
     from exportjobs.exports import Bundle, Column, RowsDataset, SqlDataset, TablesBundle
-    from exportjobs.exports.datasets.standalone import write
+    from exportjobs.exports.datasets.direct_write import write
     from exportjobs.manager import Manager
     from exportjobs.tasks.context import Context
     from exportjobs.web import Caller, Site, api_keys, create_app, open_access
@@ -45,7 +45,7 @@ _HOMES = {
     "api_keys": "web",
     "create_app": "web",
     "open_access": "web",
-    "write": "exports.datasets.standalone",
+    "write": "exports.datasets.direct_write",
 }
 
 __all__ = [

@@ -32,8 +32,8 @@ from exportjobs.errors import ConfigError, ExportJobsError, InvalidRequest
 from exportjobs.job import Job
 
 if TYPE_CHECKING:
+    from exportjobs.cli.deliver import Upload
     from exportjobs.cli.local import LocalRun
-    from exportjobs.cli.upload import Upload
 
 OTHER, MISUSE, FAILED, CANCELED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 4, 5, 130
 
@@ -133,7 +133,7 @@ def _upload(output: str, deadline: float, **options: Path | None) -> "Upload | N
         raise ConfigError("the output must be a file or a folder, since it appears only once it is whole")
     if "://" not in output:
         return None
-    from exportjobs.cli.upload import Upload
+    from exportjobs.cli.deliver import Upload
 
     return Upload(output, given, deadline)
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from exportjobs.errors import FileGone, OwnerLimit, Unavailable
 from exportjobs.results import open_results
 from exportjobs.results.base import MORE_FILES, file_key
-from exportjobs.results.identity import identity
+from exportjobs.results.location_id import identity
 from exportjobs.settings import Settings
 from exportjobs.store import Store, credentials, read, retention
 from exportjobs.store.record import GONE

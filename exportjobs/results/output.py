@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from exportjobs.job import JobColumn
 from exportjobs.results.base import Bookmark, KeptBytesGone, Results, file_key
 from exportjobs.results.retry import NO_RETRY, Retry
-from exportjobs.results.writer import Writer
+from exportjobs.results.upload_writer import UploadWriter
 from exportjobs.store.rows import Kept, StoredFile
 
 _UNFIT_FOR_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\"]')
@@ -58,7 +58,7 @@ class Outputs:
         # A checkpoint may refer to these, so only the janitor may delete them.
         self._saved_keys = set(self._saved.keys)
         self._lock = threading.RLock()
-        self._open: tuple[io.BufferedWriter, Writer] | None = None
+        self._open: tuple[io.BufferedWriter, UploadWriter] | None = None
         self._has_dropped_bytes = self._is_checked = False
         self.opened = 0  # How many files this attempt has begun or taken up.
         self._created: list[list[str]] = []  # The keys of the objects made for each file that opened.
@@ -160,7 +160,7 @@ class Outputs:
         self.unfinished, self.notes, self._has_dropped_bytes = None, None, False
         self._store(None, _State())
 
-    def _begin(self, name: str, resume: bool, check: Callable[[], None]) -> Writer:
+    def _begin(self, name: str, resume: bool, check: Callable[[], None]) -> UploadWriter:
         self.check()
         self.opened += 1
         key = file_key(self._storage.key(), self.opened)
@@ -168,11 +168,11 @@ class Outputs:
             self.unfinished = None
         if not (kept := self.unfinished):
             upload = self._results.create(key, self._fence, self._storage.retry)
-            return Writer(name, upload, check, size=0, crc=0 if resume else None)
+            return UploadWriter(name, upload, check, size=0, crc=0 if resume else None)
         upload = self._results.reopen(key, self._fence, kept.bookmark.state, kept.size)
-        return Writer(name, upload, check, kept.size, kept.crc)
+        return UploadWriter(name, upload, check, kept.size, kept.crc)
 
-    def _stored(self, writer: Writer) -> StoredFile:
+    def _stored(self, writer: UploadWriter) -> StoredFile:
         sha256 = writer.sha256(self._read, self._check)
         return StoredFile(name=writer.name, bytes=writer.size, sha256=sha256, rows=None, key=writer.upload.key)
 

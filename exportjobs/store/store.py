@@ -14,7 +14,7 @@ from exportjobs.store.cache import ReadCache
 from exportjobs.store.clock import SECOND
 from exportjobs.store.db.database import Connection, Database, ResultSet
 from exportjobs.store.db.group import GroupCommitter, PendingWrite
-from exportjobs.store.db.host import HostConnection
+from exportjobs.store.db.host_connection import HostConnection
 from exportjobs.store.db.sqlite import Sqlite
 from exportjobs.store.transaction import Reader, Transaction
 

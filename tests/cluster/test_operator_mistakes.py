@@ -6,7 +6,7 @@ import pytest
 
 from exportjobs import ConfigError, Unavailable
 from exportjobs.results import open_results
-from exportjobs.results.identity import identity
+from exportjobs.results.location_id import identity
 from tests.support.processes import eventually
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from exportjobs.cli import local, main, upload
+from exportjobs.cli import deliver, local, main
 from exportjobs.deliveries import parcel
 from exportjobs.tasks.follow_up import FollowUpError
 
@@ -73,7 +73,7 @@ def test_a_fault_of_the_destination_is_found_before_the_export_runs(export, tmp_
 
 @pytest.mark.parametrize("receiver", ["s3", "sftp"], indirect=True)
 def test_the_timeout_holds_when_the_receiver_says_nothing(export, receiver, monkeypatch):
-    monkeypatch.setattr(upload, "_CLEAN_UP_WAIT", 0)
+    monkeypatch.setattr(deliver, "_CLEAN_UP_WAIT", 0)
     receiver.relay.flowing.clear()
     assert "did not finish in time" in export("", "--timeout=0.1").output
 

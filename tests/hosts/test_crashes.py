@@ -18,10 +18,10 @@ from tests.support.service import EXPORTJOBS
 WORKER = [*EXPORTJOBS, "worker", "--app", "tests.hosts.site:jobs"]
 HALTING = """
 import time
-from exportjobs.results.writer import Writer
+from exportjobs.results.upload_writer import UploadWriter
 from tests.hosts.site import jobs
-write = Writer.write
-Writer.write = lambda self, data: time.sleep(600) if self.size > 1 << 20 else write(self, data)
+write = UploadWriter.write
+UploadWriter.write = lambda self, data: time.sleep(600) if self.size > 1 << 20 else write(self, data)
 """
 
 

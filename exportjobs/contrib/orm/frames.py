@@ -14,7 +14,7 @@ from exportjobs.exports.model.fields import unpack
 from exportjobs.exports.model.frames import Frame
 from exportjobs.exports.model.operands import duration
 from exportjobs.exports.sources.python.cells import python_values, to_column
-from exportjobs.exports.sources.python.plain import PLAIN, Json, plain
+from exportjobs.exports.sources.python.plain_values import PLAIN, Json, plain
 
 Choices = Sequence[tuple[Any, str]]
 # It is given the rows of each distinct key. It returns their frame, and how many of its rows each key has.

@@ -18,11 +18,11 @@ from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.sources.base import Block, Session, Source, source_busy
-from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.mysql import horizon as mysql_horizon
 from exportjobs.exports.sources.mysql import identity as mysql_identity
 from exportjobs.exports.sources.postgres import horizon as postgres_horizon
 from exportjobs.exports.sources.postgres import identity as postgres_identity
+from exportjobs.exports.sources.source_state import Horizon, Identity
 from exportjobs.exports.sources.sqlite import identity as sqlite_identity
 from exportjobs.exports.sql.select import COMPARISONS, MYSQL, POSTGRES, Condition, Relation, Select, Value
 

@@ -12,7 +12,8 @@ from exportjobs.errors import ConfigError, InvalidRequest, JobError, unknown
 from exportjobs.exports.datasets.base import Dataset, DatasetInfo, DatasetOptions
 from exportjobs.exports.datasets.snapshot import estimated_rows, one_snapshot
 from exportjobs.exports.model.request import ExportRequest
-from exportjobs.exports.write.plan import Plan, Progress
+from exportjobs.exports.write.plan import Plan
+from exportjobs.exports.write.progress import Progress
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Param, Params
 from exportjobs.tasks.task import Task

@@ -19,14 +19,14 @@ from exportjobs.exports.model.rows import Rows
 from exportjobs.exports.model.source_timezone import zoned_rows
 from exportjobs.exports.read.changes import Changes
 from exportjobs.exports.read.cursors import Cursor, reason_for_reset, scope_of, source_of
-from exportjobs.exports.read.identity import source_digest
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.read.present_keys import select_keys
 from exportjobs.exports.read.ranges import split
 from exportjobs.exports.read.resume_key import Start, check_order, key_names, read_by_key
+from exportjobs.exports.read.source_digest import source_digest
 from exportjobs.exports.sources.base import Session, Source, bad_query
-from exportjobs.exports.sources.changes import Identity
-from exportjobs.exports.sources.reading import connected
+from exportjobs.exports.sources.interruptible import connected
+from exportjobs.exports.sources.source_state import Identity
 from exportjobs.exports.sql.select import Dialect, Relation, Select
 from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context

@@ -8,7 +8,7 @@ from exportjobs.exports.datasets.base import Dataset
 from exportjobs.exports.datasets.database import DatabaseDataset, estimate_of
 from exportjobs.exports.model.request import ExportRequest
 from exportjobs.exports.sources.base import Session, Source
-from exportjobs.exports.sources.reading import connected
+from exportjobs.exports.sources.interruptible import connected
 from exportjobs.exports.sql.select import Relation
 from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context

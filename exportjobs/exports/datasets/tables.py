@@ -12,7 +12,7 @@ from exportjobs.exports.model.source_timezone import checked_timezone
 from exportjobs.exports.sources import open_source
 from exportjobs.exports.sources.base import Session, bad_query
 from exportjobs.exports.sources.catalog import for_operator
-from exportjobs.exports.sources.reading import connected
+from exportjobs.exports.sources.interruptible import connected
 from exportjobs.exports.write.plan import Plan
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params

@@ -14,7 +14,7 @@ from exportjobs.errors import ConfigError, unknown
 from exportjobs.exports.model.columns import Kind, SourceColumn, StampColumn, UntypedColumn, column_named
 from exportjobs.exports.read.cursors import Cursor
 from exportjobs.exports.sources.base import Block, Session, bad_query
-from exportjobs.exports.sources.changes import STAMP_CURE, Horizon, Identity
+from exportjobs.exports.sources.source_state import STAMP_CURE, Horizon, Identity
 from exportjobs.exports.sql.select import AnyOf, Condition, Dialect, Select, Value
 from exportjobs.tasks.context import Context
 

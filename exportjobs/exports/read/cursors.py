@@ -11,7 +11,7 @@ import msgspec
 
 from exportjobs.errors import invalid
 from exportjobs.exports.model.request import ExportRequest
-from exportjobs.exports.sources.changes import Horizon, Identity
+from exportjobs.exports.sources.source_state import Horizon, Identity
 from exportjobs.tasks import context_digest, django
 
 S = TypeVar("S", bound=msgspec.Struct)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from exportjobs.errors import Canceled, ExportJobsError
 from exportjobs.exports.sources.base import RANGE_BYTES, Block, Session, Source
-from exportjobs.exports.sources.reading import INTERRUPT_EVERY, Trigger, interrupt, opened
+from exportjobs.exports.sources.interruptible import INTERRUPT_EVERY, Trigger, interrupt, opened
 from exportjobs.exports.sql.select import Select
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from exportjobs.errors import JobError, Outage, Unavailable
 from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.sources.changes import Horizon, Identity
+from exportjobs.exports.sources.source_state import Horizon, Identity
 from exportjobs.exports.sql.select import Condition, Dialect, Relation, Select, Value
 
 if TYPE_CHECKING:

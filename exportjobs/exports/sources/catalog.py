@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 from exportjobs.errors import ConfigError, JobError, Unavailable
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import CONNECT_TIMEOUT, Session, Source
-from exportjobs.exports.sources.reading import after, opened
+from exportjobs.exports.sources.interruptible import after, opened
 from exportjobs.exports.sql.select import Relation
 
 LOOKUP_WAIT = 2  # A request waits this many seconds to learn the columns, and then goes on without them.

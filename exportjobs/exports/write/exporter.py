@@ -16,7 +16,8 @@ from exportjobs.exports.write.frame_reader import FrameReader
 from exportjobs.exports.write.job_files import JobFiles
 from exportjobs.exports.write.memory import memory_returned
 from exportjobs.exports.write.parts import PartLimit
-from exportjobs.exports.write.plan import Plan, Progress
+from exportjobs.exports.write.plan import Plan
+from exportjobs.exports.write.progress import Progress
 from exportjobs.exports.write.second_pass import rewrite_drafts
 from exportjobs.results.base import KeptBytesGone
 from exportjobs.tasks.context import Context

@@ -20,8 +20,12 @@ def part_stem(stem: str, number: int) -> str:
     """Return a part's name without its extension. Numbers are padded, so that the names sort in the rows' order."""
     if number > MOST_PARTS:
         raise JobError(f"the result has more than {MOST_PARTS:,} parts; raise part_mb", code="too_many_parts")
-    stem = stem.encode()[:160].decode(errors="ignore")  # A longer name would be cut, and might lose its number.
-    return f"{stem}-{number:05}"
+    return with_suffix(stem, f"-{number:05}")
+
+
+def with_suffix(stem: str, suffix: str) -> str:
+    """Shorten a long stem first, since the results would cut the whole name and might drop the suffix."""
+    return stem.encode()[:160].decode(errors="ignore") + suffix
 
 
 class PartLimit:

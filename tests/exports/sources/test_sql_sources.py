@@ -18,7 +18,7 @@ from exportjobs import ConfigError, InvalidRequest, JobError, Manager, SqlDatase
 from exportjobs.exports import formats, tables_of
 from exportjobs.exports.formats.csv.writer import CsvWriter
 from exportjobs.exports.read.prefetch import fetched
-from exportjobs.exports.sources.reading import connected
+from exportjobs.exports.sources.interruptible import connected
 from exportjobs.exports.sql.select import Relation, Select
 from exportjobs.exports.write.frame_reader import FrameReader
 from tests.support.databases import Database, export_threads, exported, first_column

@@ -10,7 +10,7 @@ import pytest
 from exportjobs import Bundle, RowsDataset, SqlDataset, testing
 from exportjobs.exports.read.prefetch import fetched
 from exportjobs.exports.sources import open_source
-from exportjobs.exports.sources.sqlite import backlog, fetch
+from exportjobs.exports.sources.sqlite import fetch, read_ahead
 from exportjobs.exports.sql.select import Relation, Select
 from tests.support.databases import Database, export_threads
 
@@ -35,7 +35,7 @@ def whole(session, relation):
 @pytest.mark.parametrize("relation", [TABLE, QUERY])
 def test_writers_are_let_in_while_the_rows_wait_for_a_slow_export(db, relation, monkeypatch):
     monkeypatch.setattr(fetch, "BLOCK_ROWS", 512)
-    monkeypatch.setattr(backlog, "MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(read_ahead, "MEMORY_BYTES", 20_000)
     with closing(open_source(db.url).connect()) as session, fetched(session, whole(session, relation)) as frames:
         first = next(frames)
         db.execute("delete from t")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from exportjobs.exports.sources.changes import Horizon, Run
+from exportjobs.exports.sources.source_state import Horizon, Run
 
 SERVER = "SELECT CAST(UTC_TIMESTAMP(6) AS CHAR), @@read_only OR @@innodb_read_only"
 REPLICATION = (

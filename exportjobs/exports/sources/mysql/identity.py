@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from exportjobs.errors import JobError
-from exportjobs.exports.sources.changes import Identity, Run, mentioned
+from exportjobs.exports.sources.source_state import Identity, Run, mentioned
 from exportjobs.exports.sql.select import MYSQL
 
 

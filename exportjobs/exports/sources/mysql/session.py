@@ -8,9 +8,9 @@ from datetime import datetime
 from exportjobs.errors import ConfigError, JobError, needs_extra
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.sources.base import Block, Session, Source, bad_query, source_busy
-from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.mysql.horizon import find_horizon, oldest_uncommitted, stamp_and_checksum
 from exportjobs.exports.sources.mysql.identity import find_identity
+from exportjobs.exports.sources.source_state import Horizon, Identity
 from exportjobs.exports.sql.select import MYSQL, Condition, Relation, Select, Value
 from exportjobs.exports.sql.subqueries import mysql_order
 

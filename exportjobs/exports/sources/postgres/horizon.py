@@ -10,7 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from exportjobs.errors import JobError
-from exportjobs.exports.sources.changes import Horizon, Run
+from exportjobs.exports.sources.source_state import Horizon, Run
 
 WAIT, LOOK_EVERY = 2, 0.05  # seconds
 # A subscriber in logical replication does not see a publisher's transactions until they have been committed and sent.

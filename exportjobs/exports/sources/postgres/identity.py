@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from exportjobs.errors import JobError
-from exportjobs.exports.sources.changes import Identity, Run
+from exportjobs.exports.sources.source_state import Identity, Run
 
 SESSION = """
     SELECT current_database()::text AS name, current_user::text AS role, current_schemas(false)::text AS schemas

@@ -12,9 +12,9 @@ import msgspec
 from exportjobs.errors import JobError, needs_extra
 from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import Block, Session, Source
-from exportjobs.exports.sources.changes import Horizon, Identity
 from exportjobs.exports.sources.postgres.identity import find_identity
 from exportjobs.exports.sources.postgres.types import TYPES, Type, column_of
+from exportjobs.exports.sources.source_state import Horizon, Identity
 from exportjobs.exports.sql.select import POSTGRES, Condition, Relation, Select, Value
 
 with needs_extra("postgres"):

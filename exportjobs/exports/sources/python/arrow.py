@@ -16,7 +16,7 @@ from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.fields import UTC_SUFFIX, text_form
 from exportjobs.exports.model.texts import frame_of
-from exportjobs.exports.sources.python.plain import plain
+from exportjobs.exports.sources.python.plain_values import plain
 from exportjobs.exports.sources.python.values import to_series
 
 NANOSECONDS = {"SECOND": 10**9, "MILLI": 10**6, "MICRO": 10**3, "NANO": 1}

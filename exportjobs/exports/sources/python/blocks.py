@@ -12,11 +12,11 @@ import polars as pl
 
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.frames import Frame
+from exportjobs.exports.sources.interruptible import after
 from exportjobs.exports.sources.python.cells import to_column
 from exportjobs.exports.sources.python.filters import Ordering
-from exportjobs.exports.sources.python.plain import PLAIN, SCALARS, plain
+from exportjobs.exports.sources.python.plain_values import PLAIN, SCALARS, plain
 from exportjobs.exports.sources.python.shapes import Reader, Shapes
-from exportjobs.exports.sources.reading import after
 
 FRAME_ROWS = 65_536  # Each frame has a fixed cost, which narrow rows would notice in a smaller one.
 FRAME_BYTES = 8 << 20

@@ -9,7 +9,7 @@ import polars as pl
 from exportjobs.exports.model.columns import Kind, SourceColumn
 from exportjobs.exports.model.fields import unpack
 from exportjobs.exports.model.frames import Frame
-from exportjobs.exports.sources.python.plain import Json, not_unicode
+from exportjobs.exports.sources.python.plain_values import Json, not_unicode
 from exportjobs.exports.sources.python.values import to_series
 
 

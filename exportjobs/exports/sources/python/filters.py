@@ -14,7 +14,7 @@ from exportjobs.exports.model.columns import DurationColumn, Kind, SourceColumn,
 from exportjobs.exports.model.conditions import ORDERINGS, AnyOf, Condition, Zones
 from exportjobs.exports.model.filters import TESTS
 from exportjobs.exports.model.request import ExportRequest
-from exportjobs.exports.sources.python.plain import NESTED, PLAIN, Json, plain
+from exportjobs.exports.sources.python.plain_values import NESTED, PLAIN, Json, plain
 
 Test = Callable[[Any], bool]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from exportjobs.errors import JobError
 from exportjobs.exports.model.columns import unique_names
-from exportjobs.exports.sources.python.plain import PLAIN
+from exportjobs.exports.sources.python.plain_values import PLAIN
 
 Reader = Callable[[Any], Sequence[Any]]  # It gives a row's values, in the columns' order.
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from exportjobs.exports.model.columns import Kind
 from exportjobs.exports.model.fields import EXACT_FLOAT, UTC_SUFFIX, text_form, trim_fraction
-from exportjobs.exports.sources.python.plain import Json, json_text
+from exportjobs.exports.sources.python.plain_values import Json, json_text
 
 Parts = dict[Kind, pl.Series]  # a column's values by their own kind; each series is null at the others' rows
 

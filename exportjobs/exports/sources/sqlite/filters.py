@@ -13,7 +13,7 @@ from exportjobs.errors import ExportJobsError, invalid
 from exportjobs.exports.model.columns import Char32Column, Kind, SourceColumn, StampColumn, UntypedColumn
 from exportjobs.exports.model.filters import TEXT_ONLY
 from exportjobs.exports.sources.base import NUMBER, is_number_or_moment
-from exportjobs.exports.sources.changes import STAMP_CURE
+from exportjobs.exports.sources.source_state import STAMP_CURE
 from exportjobs.exports.sql.select import ORDERINGS, Condition, Value
 
 DAY, DAY_AND_TIME = r"\d{4}-\d\d-\d\d", r"\d{4}-\d\d-\d\d[ T]\d"

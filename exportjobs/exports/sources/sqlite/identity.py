@@ -2,7 +2,7 @@
 
 import os
 
-from exportjobs.exports.sources.changes import Identity, Run, mentioned
+from exportjobs.exports.sources.source_state import Identity, Run, mentioned
 from exportjobs.exports.sql.select import SQLITE
 
 

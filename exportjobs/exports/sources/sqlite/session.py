@@ -20,12 +20,12 @@ from exportjobs.exports.sources.base import (
     bad_query,
     source_busy,
 )
-from exportjobs.exports.sources.changes import Horizon, Identity
-from exportjobs.exports.sources.sqlite.backlog import backlog
+from exportjobs.exports.sources.source_state import Horizon, Identity
 from exportjobs.exports.sources.sqlite.connect import OpenFile, translated_errors
 from exportjobs.exports.sources.sqlite.dialect import SqliteSql
 from exportjobs.exports.sources.sqlite.fetch import Packed, Scan, spool
 from exportjobs.exports.sources.sqlite.identity import find_identity
+from exportjobs.exports.sources.sqlite.read_ahead import backlog
 from exportjobs.exports.sources.sqlite.types import column_of, rare_token
 from exportjobs.exports.sql.select import SQLITE, Relation, Select, Sql
 from exportjobs.exports.sql.subqueries import sqlite_without_rows

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterable
 
 from exportjobs.exports.model.columns import SourceColumn
-from exportjobs.exports.sources.changes import Identity
+from exportjobs.exports.sources.source_state import Identity
 
 
 def source_digest(identity: Identity, columns: Iterable[SourceColumn]) -> str:

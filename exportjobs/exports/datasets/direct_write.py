@@ -6,8 +6,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from exportjobs.exports.datasets.rows import RowsDataset
 from exportjobs.exports.model.declared import Column
-from exportjobs.exports.write.plan import Progress
 from exportjobs.exports.write.polars_fork import require_working_polars
+from exportjobs.exports.write.progress import Progress
 from exportjobs.exports.write.single_file import write_file
 from exportjobs.job import JobWarning
 from exportjobs.tasks.context import Context

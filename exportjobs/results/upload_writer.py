@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 
-class Writer(io.RawIOBase):
+class UploadWriter(io.RawIOBase):
     """Counts and hashes what passes into an upload. `check` can refuse each write.
 
     A file that an earlier attempt began has that attempt's `size` and `crc`. hashlib cannot save its state, so such a
