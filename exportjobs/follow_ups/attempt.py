@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from exportjobs.errors import Canceled, JobError, Unavailable
-from exportjobs.store import Store, read
+from exportjobs.store import Store, read, runs
 from exportjobs.store.follow_ups import Claimed, Failure, Owed
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.follow_up import FollowUpAttempt, FollowUpError
@@ -50,6 +50,8 @@ class Attempt:
         owed = self.claimed.owed
         if (job := read.job(self._store, owed.job_id)) is None:
             raise FollowUpError("the job is gone", final=True)
+        if job.file_erased and job.moves_cursor and owed.kind in runs.TAKING_KINDS:
+            self._store.write(lambda tx: runs.record_missed(tx, job.id))
         self._given = FollowUpAttempt(job, owed.target, self.context)
         with contextlib.ExitStack() as stack:
             if self.handler.runs_host_code:

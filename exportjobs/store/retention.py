@@ -64,8 +64,6 @@ def erase(tx: Transaction, job_id: str, by: Canceler) -> list[str]:
     keys = [file.key for file in job.stored_files or job.available_files()]
     tx.send_update("jobs", {"id": job_id}, files=None, bytes=0, erased=1, erased_by=by)
     trash.add_keys(tx, job_id, keys)
-    if job.moves_cursor:
-        runs.record_erased(tx, job_id)
     tx.changed.add(job_id)
     return keys
 

@@ -115,15 +115,9 @@ def record_opened(tx: Transaction, job: Record, file: StoredFile | None) -> None
     )
 
 
-def record_erased(tx: Transaction, job_id: str) -> None:
-    """A hook that is called from now on finds no file, so its success no longer shows that the file was taken.
-
-    A call that is under way still counts, since a hook may load the file and then erase it.
-    """
-    not_begun = f"""SELECT 1 FROM exportjobs_follow_ups
-        WHERE job_id = ? AND kind || '' IN {TAKING_KINDS} AND status <> 'delivered' AND worker || '' IS NULL"""
-    untaken = "UPDATE exportjobs_schedule_runs SET opened = '0' WHERE job_id = ? AND opened IS NULL"
-    tx.send(f"{untaken} AND EXISTS ({not_begun})", [job_id, job_id])
+def record_missed(tx: Transaction, job_id: str) -> None:
+    """One of the job's hooks or deliveries came too late for its files, so a success does not mean they were taken."""
+    tx.send_update("schedule_runs", {"job_id": job_id, "opened": None}, opened="0")
 
 
 def before_pruning(tx: Transaction, job_ids: Collection[str]) -> None:

@@ -7,6 +7,7 @@ import pytest
 from werkzeug.test import Client
 
 from exportjobs import RowsDataset, SqlDataset, create_app
+from exportjobs.follow_ups.attempt import Attempt
 from exportjobs.job import DELIVERY, HOOK
 from exportjobs.store import follow_ups
 from exportjobs.upkeep.janitor import Janitor
@@ -152,12 +153,11 @@ def test_a_download_moves_the_cursor_only_once_it_reaches_the_end(manager, name)
 @pytest.mark.parametrize("by_the_hook", [False, True])
 def test_a_file_that_is_erased_before_its_hook_is_called_was_not_taken(manager, by_the_hook):
     jobs = manager()
-    jobs.on_finish(print)
+    jobs.on_finish(lambda job: job.file and jobs.erase(job.id))
     job = night(node := deploy(jobs))
     if not by_the_hook:
         jobs.erase(job.id)
-    claimed = jobs.store.write(lambda tx: follow_ups.claim(tx, follow_ups.Owed(job.id, HOOK, "print"), "test"))
-    if by_the_hook:
-        jobs.erase(job.id)
+    claimed = jobs.store.write(lambda tx: follow_ups.claim(tx, follow_ups.Owed(job.id, HOOK, "<lambda>"), "test"))
+    Attempt(claimed, jobs.store, jobs.registry).call()
     jobs.store.write(lambda tx: follow_ups.report(tx, claimed, None))
     assert since(night(node)) == (job.id if by_the_hook else None)

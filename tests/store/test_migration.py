@@ -16,7 +16,7 @@ from werkzeug.test import Client
 
 from exportjobs import FileGone, KeyConflict, Manager, RowsDataset, SqlDataset, api_keys, create_app
 from exportjobs.cli import main
-from exportjobs.store import counters, migrations, runs
+from exportjobs.store import counters, handlers, migrations, runs
 from exportjobs.tasks.schedule_status import schedule_statuses
 from exportjobs.upkeep.janitor import Janitor
 from tests.support import released, tasks
@@ -189,3 +189,13 @@ def test_a_role_with_only_grants_keeps_them_when_an_admin_migrates(store_url, tm
     with new_code(store_url.replace("postgres@", f"{role}@"), tmp_path) as jobs:
         jobs.check_ready()
         assert jobs.wait(jobs.submit("write").id, 30).status == "succeeded"
+
+
+def test_a_hook_of_version_2_stays_owed_though_the_last_process_to_start_lacked_it(store_url, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "VERSIONS", migrations.VERSIONS[:2])
+        store = Manager(store=store_url).store
+        for started, hooks in enumerate((["load"], ["load", "log"], [])):
+            row = [str(started), started, json.dumps({"hooks": hooks})]
+            store.run("INSERT INTO exportjobs_workers VALUES (?, 'host', 1, 1, 0, 0, ?, 0, NULL, ?)", row)
+    assert sorted(handlers.hook_names(Manager(store=store_url).store)) == ["load", "log"]

@@ -141,8 +141,7 @@ def copy_rights(database: Database, connection: Connection, retention: int) -> N
 
 
 def copy_hooks(database: Database, connection: Connection, retention: int) -> None:
-    """The hooks of the last process to start stay owed, even by a job that ends before their new process is up."""
-    last = "SELECT code FROM exportjobs_workers ORDER BY started DESC LIMIT 1"
-    for (code,) in connection.run(last):
-        for hook in msgspec.json.decode(code).get("hooks", ()):
-            connection.send(f"INSERT INTO exportjobs_handlers VALUES ('hook', ?, {database.clock})", [hook])
+    """The hooks of the last day's processes stay owed, even by a job that ends before their new process is up."""
+    codes = connection.run("SELECT DISTINCT code FROM exportjobs_workers")
+    for hook in {hook for (code,) in codes for hook in msgspec.json.decode(code).get("hooks", ())}:
+        connection.send(f"INSERT INTO exportjobs_handlers VALUES ('hook', ?, {database.clock})", [hook])
