@@ -99,7 +99,11 @@ class FollowUp(Struct, frozen=True, omit_defaults=True):
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
-    """A job as it stood at one moment. Its JSON form is what the HTTP API sends."""
+    """A job as it stood at one moment. Its JSON form is what the HTTP API sends.
+
+    `attempt` counts the runs that have begun, less those that cost no attempt. `progress_percent` falls only when the
+    job starts again with no checkpoint.
+    """
 
     id: str
     task: str

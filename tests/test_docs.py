@@ -19,12 +19,11 @@ import msgspec
 import pytest
 from werkzeug.test import Client as Browser
 
-from exportjobs import Context, Job, Manager, SqlDataset, api_keys, create_app, testing
+from exportjobs import Context, Job, Manager, SqlDataset, create_app, testing
 from exportjobs.cli import config, main
 from exportjobs.exports.datasets.demo import write_orders
 from exportjobs.job import Delivery
 from exportjobs.store import credentials
-from exportjobs.web.routes.service import Service as ServiceReply
 from tests.support import pages
 from tests.support.processes import Process, eventually, free_port, program
 from tests.support.readers import read, workbook
@@ -322,12 +321,11 @@ browser = Client(SERVER_NAME="localhost")
 assert browser.get("/").url == "/admin/login/?next=/"
 browser.force_login(ann)
 assert b"<export-button" in browser.get("/").content
-browser.get("/statement")
 browser.post("/exports/v1/exports", {"dataset": "orders", "format": "xlsx"}, "application/json")
 listed = browser.get("/admin/shop/order/").content.decode()
 action = listed.partition('<option value="export')[2].partition('"')[0]
 browser.post("/admin/shop/order/", {"action": "export" + action, "_selected_action": [2]})
-for name, job in zip(("admin.xlsx", "button.xlsx", "view.txt"), jobs.list(), strict=True):
+for name, job in zip(("admin.xlsx", "button.xlsx"), jobs.list(), strict=True):
     with jobs.open(jobs.wait(job.id, 60).id) as file, open(name, "wb") as saved:
         saved.write(file.read())
 """
@@ -339,14 +337,13 @@ def test_the_django_guide_makes_a_project_that_exports(page, steps):
     save(page)
     Path("visit.py").write_text(VISIT)
     shell("python visit.py")
-    assert Path("view.txt").read_text() == "2026-01-31: 9.50\n" * 2
     assert read("xlsx", Path("button.xlsx").read_bytes())[0] == ["ID", "Order date", "Total"]
     assert [ids("xlsx", Path(name).read_bytes()) for name in ("button.xlsx", "admin.xlsx")] == [[1, 3], [2]]
 
 
 @guide("guides/nightly-export.md")
 def test_the_cron_guide_writes_its_files(page, steps):
-    by_hand, _, crontab, changes, _ = steps
+    by_hand, _, crontab, changes = steps
     with closing(sqlite3.connect("shop.db")) as shop:
         shop.execute("ALTER TABLE orders ADD updated_at DATETIME DEFAULT '2020-01-01 00:00:00'")
     save(page)
@@ -411,7 +408,7 @@ def test_the_trusted_origins_are_taken_as_written(text):
     assert list(Manager(**settings).settings.trusted_origins) == settings["trusted_origins"]
 
 
-@example("hosts.md", "post_worker_init")
+@example("deployment.md", "post_worker_init")
 def test_gunicorn_takes_the_hooks(text, tmp_path):
     Path("gunicorn.conf.py").write_text(text)
     options = ["--threads", "8", "--bind", "127.0.0.1:{port}", "tests.support.app:app"]
@@ -420,7 +417,7 @@ def test_gunicorn_takes_the_hooks(text, tmp_path):
         assert service.stop() == 0
 
 
-@example("hosts.md", "with Manager()")
+@example("deployment.md", "with Manager()")
 def test_a_script_runs_jobs_inside_its_block(text):
     body = "job = jobs.wait(jobs.submit(jobs.task(name='one')(lambda ctx: 1)).id)"
     assert python(text, {"...": body}, Manager=Manager)["job"].value == 1
@@ -464,17 +461,6 @@ def test_the_job_is_shown_as_it_is_sent(text):
 @example("http.md", '"title"')
 def test_the_problem_is_the_real_one(text, app):
     assert Browser(app).post("/v1/exports", json={"columns": ["totl"]}).json == json.loads(text)
-
-
-@example("http.md", '"signed_in"')
-def test_the_caller_is_the_real_one(text, jobs):
-    headers = {"Authorization": f"Bearer {credentials.create_key(jobs.store, 'acme', False)}"}
-    assert Browser(create_app(jobs, auth=api_keys(jobs))).get("/v1/me", headers=headers).json == json.loads(text)
-
-
-@example("monitoring.md", '"processes"')
-def test_the_service_is_shown_as_it_is_sent(text):
-    assert shown(text, ServiceReply).processes[0].threads == 2
 
 
 @example("incremental.md", "SqlDataset(")

@@ -103,6 +103,10 @@ def export(
 
     A service's file is verified. Killed and run again within the hour, the command picks up the same job there. Ctrl-C
     cancels the job. In place of DATASET, a path such as /orders.csv names a view that runs in the background.
+
+    The command keeps .NAME.key and .NAME.part (or .NAME.parts) beside its output until the file is saved, and a second
+    run for the same output exits 1 meanwhile. With no service it writes in a hidden folder, .exportjobs-*, which only a
+    crash leaves behind, and never touches the store or the results that a TOML file names.
     """
     place = {name: words.pop(name) for name in ("url", "token", "source", "query", "all_tables", "config", "owner")}
     key_file, known_hosts = words.pop("key_file"), words.pop("known_hosts")

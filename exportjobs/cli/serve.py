@@ -38,7 +38,7 @@ _UNKNOWN_DEADLINE = 27
 @click.option("--bind", metavar="HOST:PORT", default="127.0.0.1:8000", show_default=True)
 @click.option("--processes", type=_COUNT, metavar="N", default=1, show_default=True)
 @click.option("--threads", type=_COUNT, metavar="N", default=_THREADS, show_default=True, help="Most requests at once.")
-@click.option("--access-log", is_flag=True, help="Print a line for each request.")
+@click.option("--access-log", is_flag=True, help="Print a line for each request, with no query or token.")
 def serve(
     demo: bool,
     source: str | None,
@@ -50,7 +50,11 @@ def serve(
     threads: int,
     access_log: bool,
 ) -> None:
-    """Run the service under gunicorn. API keys are on, except in the demo."""
+    """Run the service under gunicorn. API keys are on, except in the demo.
+
+    With no keys, it answers only requests for a loopback address that have passed no proxy. With --app, a shutdown
+    takes at most gunicorn's usual 30 seconds; for a longer shutdown_deadline, run gunicorn yourself.
+    """
     at_most_one(demo=demo, source=source, config=config_path, app=app)
     if not (demo or source or config_path or app):
         raise click.UsageError("say what to serve: --demo, --source URL, --config FILE or --app MODULE:NAME")

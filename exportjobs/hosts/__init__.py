@@ -1,4 +1,9 @@
-"""Starts and stops managers along with their WSGI server. Each kind of server has a subclass of `base.Host`."""
+"""Starts and stops managers along with their WSGI server. Each kind of server has a subclass of `base.Host`.
+
+A server's master and a reloader's parent run no jobs. `shutdown_deadline` is cut to end before the server would kill
+the process: gunicorn's `--graceful-timeout` and `--timeout`, uWSGI's `worker-reload-mercy`, or Apache's 3 seconds.
+A forked child gets a manager that has not started, and its exit leaves the parent's jobs alone.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,8 @@
-"""The audit trail: a log event each time that someone asks for rows, downloads, erases or cancels."""
+"""The audit trail: a log event each time that someone asks for rows, downloads, erases or cancels.
+
+Every event has `job_id` (null for a preview), `task`, `owner` and the fields of `Actor`. A redirect to S3 counts as a
+download. A repeated idempotency key and the expiry of a file have no event.
+"""
 
 import contextlib
 import json
@@ -19,7 +23,10 @@ _logger = logging.getLogger("exportjobs.audit")
 
 
 class Actor(msgspec.Struct, frozen=True):
-    """Who acts, and how they reached the service."""
+    """Who acts, and how they reached the service. "server" is a call of `Manager` from the host's own code.
+
+    `actor` is the signed-in owner, the schedule's name, or the system user who ran the command.
+    """
 
     via: Literal["login", "link", "server", "schedule", "command"] = "server"
     actor: str | None = None

@@ -23,12 +23,12 @@ _COUNTERS = {
     "finished": ("jobs_finished", "Jobs that have ended.", ("status", "task")),
     "rows": ("rows", "Rows in the files of jobs that succeeded.", ("task",)),
     "bytes": ("file_bytes", "Bytes in the files of jobs that succeeded.", ("task",)),
-    "refused": ("refusals", "Submits that made no job.", ("code",)),
+    "refused": ("refusals", "Submits that the manager refused, not those that stopped before it.", ("code",)),
     "gave_up": ("follow_ups_failed", "Follow-ups that were given up.", ("kind",)),
 }
 _HISTOGRAMS = {
     "wait": "How long each attempt waited for a worker.",
-    "run": "How long each job took, from its start to its end.",
+    "run": "How long each job took, from its first start to its end, retries included.",
 }
 
 
@@ -59,7 +59,7 @@ def _gauges(jobs: Manager) -> Iterator[Metric]:
     now, pending = store.now(), follow_ups.pending(store)
     live = workers.live(store)
     for name, meaning, value in (
-        ("jobs_queued", "Jobs that are waiting.", counters.waiting(store)),
+        ("jobs_queued", "Waiting jobs, but for those with a future run_at.", counters.waiting(store)),
         ("jobs_queued_by_schedules", "Waiting jobs that take no room.", counters.waiting(store, counters.BY_SCHEDULES)),
         ("jobs_running", "Jobs that are running.", sum(running_by(store, "worker").values())),
         ("oldest_wait_seconds", "The longest that a queued job has waited.", activity.oldest_wait(store, now)),

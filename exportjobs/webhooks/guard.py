@@ -1,4 +1,8 @@
-"""Where a webhook may go: to any public address, and to what `webhook_allow` names."""
+"""Where a webhook may go: to any public address, and to what `webhook_allow` names.
+
+Loopback, private, link-local (where clouds serve their metadata), carrier-grade NAT, multicast, reserved, 6to4 and
+Teredo addresses are not public. An IPv4-mapped or NAT64 address is judged by the IPv4 address inside it.
+"""
 
 import re
 import socket

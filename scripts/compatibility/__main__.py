@@ -23,7 +23,9 @@ def main(parts):
     """Run the named parts, or all of them.
 
     Programs come from conda-forge or Debian, and are kept in the folder that COMPAT_CACHE names. PYTEST_ADDOPTS
-    passes options to the parts that run tests.
+    passes options to the parts that run tests, and TEST_POSTGRES_BIN names the folder of another PostgreSQL. The sqlite
+    part needs Debian. On a processor that is not x86, MySQL and MinIO run under QEMU. As root on Debian, this installs
+    QEMU and npm if they are missing.
     """
     programs.claim_cache()
     outcomes = []
