@@ -30,7 +30,8 @@ SETS_ROLE = r"(?i)\b(role|session.authorization)\b"  # Only a job shows which ro
 UNBOUND = (
     "row-level security does not bind the dataset's database user on the table {0}, so each tenant would get every"
     " tenant's rows; run `alter table {0} enable row level security, force row level security`, and read it as a user"
-    " who is no superuser and has no BYPASSRLS, directly or by a view with security_invoker"
+    " who is no superuser and has no BYPASSRLS, directly or by a view with security_invoker; a materialized view,"
+    " or a function that runs as the table's owner, needs a test of the tenant in the query"
 )
 
 

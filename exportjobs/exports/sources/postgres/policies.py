@@ -10,15 +10,38 @@ from exportjobs.exports.sources.postgres.plans import EXPLAIN, Plan
 from exportjobs.exports.sources.postgres.transaction import UNDO, ReadTransaction
 from exportjobs.exports.sources.postgres.wire import Wire
 
-# The scanned tables that have policies, or whose ancestors do, as a partition's may.
+# For each table or function that is scanned, a table with policies that it may read, and whether they bind every role
+# that reads one. A partition has its ancestors' policies only if the statement names them. A view reads as its owner,
+# and a materialized view is the same for everyone. A plan does not show inside a function, which may read any table.
 PROTECTED = """
-    WITH RECURSIVE family(schema, name, id) AS (
-        SELECT schema, name, c.oid FROM unnest({schemas}::text[], {names}::text[]) AS scanned(schema, name)
-            JOIN pg_namespace n ON nspname = schema JOIN pg_class c ON relnamespace = n.oid AND relname = name
-        UNION SELECT schema, name, inhparent FROM family JOIN pg_inherits ON inhrelid = id
+    WITH RECURSIVE scanned AS (
+        SELECT schema, name, n.oid AS namespace, r.oid AS me
+        FROM unnest({schemas}::text[], {names}::text[]) AS given(schema, name)
+            JOIN pg_namespace n ON nspname = schema JOIN pg_roles r ON rolname = current_user
+    ), named AS (
+        SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()
+    ), uses AS (
+        SELECT ev_class AS view, refobjid AS used FROM pg_rewrite r JOIN pg_depend ON objid = r.oid
+        WHERE classid = 'pg_rewrite'::regclass AND refclassid = 'pg_class'::regclass AND ev_type = '1'
+    ), reads(schema, name, id, reader) AS (
+        SELECT schema, name, c.oid, me FROM scanned JOIN pg_class c ON relnamespace = namespace AND relname = name
+        UNION SELECT schema, name, polrelid, CASE WHEN prosecdef THEN proowner ELSE me END
+        FROM scanned JOIN pg_proc p ON pronamespace = namespace AND proname = name, pg_policy
+        WHERE p.oid >= 16384
+            AND p.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_proc'::regclass AND deptype = 'e')
+        UNION SELECT schema, name, further.* FROM reads, LATERAL (
+            SELECT inhparent, CASE WHEN inhparent IN (TABLE named) THEN reader END FROM pg_inherits WHERE inhrelid = id
+            UNION ALL SELECT used, NULL FROM uses WHERE view = id
+            UNION ALL SELECT id, relowner FROM uses JOIN pg_class v ON v.oid = view
+            WHERE used = id AND relkind = 'v' AND view IN (TABLE named)
+                AND coalesce(reloptions::text, '') !~* 'security_invoker=(t|on|y|1)'
+        ) AS further
     )
-    SELECT schema, name, min(id::regclass::text) AS protected, bool_or(row_security_active(id)) AS is_active
-    FROM family JOIN pg_class c ON c.oid = id
+    SELECT schema, name, (array_agg(id::regclass::text ORDER BY binds, id))[1] AS protected, bool_and(binds) AS is_bound
+    FROM reads JOIN pg_class c ON c.oid = id LEFT JOIN pg_roles r ON r.oid = reader, LATERAL (
+        SELECT relrowsecurity AND r.oid IS NOT NULL AND NOT (rolsuper OR rolbypassrls)
+            AND (relforcerowsecurity OR NOT pg_has_role(reader, relowner, 'USAGE')) AS binds
+    ) AS test
     WHERE relrowsecurity OR id IN (SELECT polrelid FROM pg_policy) GROUP BY schema, name
 """
 # The users' functions that read a setting, or that a policy calls.
@@ -27,7 +50,6 @@ READERS = """
         OR oid IN (SELECT refobjid FROM pg_depend WHERE classid = 'pg_policy'::regclass))
 """
 READS_SESSION = r"current_setting\('[^']*\.|CURRENT_(USER|ROLE)"
-UNIONS = ("Append", "Merge Append", "Recursive Union")
 
 
 def unbound_tables(statement: str, transaction: ReadTransaction, wire: Wire) -> list[str]:
@@ -38,21 +60,24 @@ def unbound_tables(statement: str, transaction: ReadTransaction, wire: Wire) -> 
     schemas, names = (f"ARRAY[{', '.join(map(wire.quote, texts))}]" for texts in zip(*scanned, strict=True))
     if not (found := transaction.rows(PROTECTED.format(schemas=schemas, names=names))):
         return []
-    protected = {(schema, name): table for schema, name, table, _ in found}
+    protected = {(schema, name): (table, is_bound) for schema, name, table, is_bound in found}
     has_policy = _meets_a_policy(statement, transaction)
-    bound = {(schema, name) for schema, name, _, is_active in found if is_active and has_policy}
-    reads_session = re.compile("|".join([READS_SESSION, *(re.escape(call) for (call,) in transaction.rows(READERS))]))
+    signs = [READS_SESSION, *(re.escape(call) for (call,) in transaction.rows(READERS))]
+    for step in _steps(plan):  # A condition names a subquery, or its result, in place of showing it.
+        if "Subplan Name" in step and re.search("|".join(signs), msgspec.json.encode(step).decode()):
+            signs += [rf"{re.escape(name)}\b" for name in re.findall(r"\$\d+|\w+Plan \d+", step["Subplan Name"])]
 
-    def exposed(step: Plan) -> set[str] | None:
-        """None means that the step's rows are limited. A join needs that of one of its sides, and a UNION of all."""
-        table, tests = _table(step), _tests(step)
-        if reads_session.search(tests) or (table in bound and tests):
-            return None
-        inner = [exposed(each) for each in step.get("Plans", ())]
-        tables = set[str]().union(*filter(None, inner), [protected[table]] if table in protected else [])
-        return None if None in inner and not (tables and step["Node Type"] in UNIONS) else tables
+    def exposed(step: Plan, is_limited: bool) -> Iterator[str]:
+        """A join with a limited table limits nothing, since the rows that it matches may be those of any tenant."""
+        is_limited = (is_limited and "Subplan Name" not in step) or bool(re.search("|".join(signs), _tests(step)))
+        if not is_limited and (scan := _table(step)) in protected:
+            table, is_bound = protected[scan]
+            if not (is_bound and (has_policy or "Function Name" in step)):
+                yield table
+        for inner in step.get("Plans", ()):
+            yield from exposed(inner, is_limited)
 
-    return sorted(exposed(plan) or ())
+    return sorted(set(exposed(plan, False)))
 
 
 def _meets_a_policy(statement: str, transaction: ReadTransaction) -> bool:
@@ -71,10 +96,11 @@ def _steps(plan: Plan) -> Iterator[Plan]:
 
 
 def _table(step: Plan) -> tuple[str, str] | None:
-    return (step["Schema"], step["Relation Name"]) if "Relation Name" in step else None
+    name = step.get("Relation Name") or step.get("Function Name")
+    return (step["Schema"], name) if name else None
 
 
 def _tests(step: Plan) -> str:
-    """Return the step's conditions. A step that runs once, before the others, gives a value for one of theirs."""
-    texts = [text for key, text in step.items() if key.endswith(("Filter", "Cond", "Function Call"))]
-    return " ".join(texts + step.get("Output", []) * (step.get("Parent Relationship") == "InitPlan"))
+    """Return the conditions by which the step chooses among rows."""
+    keys = (key for key in step if key.endswith(("Filter", "Cond", "Function Call")) and key != "One-Time Filter")
+    return " ".join(step[key] for key in keys)

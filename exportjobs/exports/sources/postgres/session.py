@@ -124,7 +124,10 @@ class PostgresSession(Session):
 
     def unbound_tables(self, relation: Relation) -> list[str]:
         rows = f"({self._sql.relation(relation)})" if relation.query else POSTGRES.quote(*relation.table)
-        return unbound_tables(f"SELECT FROM {rows} AS q", self._transaction, self._wire)
+        try:  # A plan leaves out the subqueries of columns that are not selected.
+            return unbound_tables(f"SELECT * FROM {rows} AS q", self._transaction, self._wire)
+        except JobError:  # The user may have a grant on only some columns.
+            return unbound_tables(f"SELECT FROM {rows} AS q", self._transaction, self._wire)
 
     def estimate(self, select: Select) -> int | None:
         return int(self._plan(select)["Plan Rows"])
