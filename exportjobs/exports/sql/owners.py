@@ -11,16 +11,17 @@ from functools import cached_property, partial
 
 from exportjobs.errors import JobError
 from exportjobs.exports.model.conditions import Owner, Value
-from exportjobs.exports.sql.query import ARITHMETIC, MATCHERS, SIGNS, Edit, Query, either
+from exportjobs.exports.sql.query import ARITHMETIC, CONDITIONS, MATCHERS, SIGNS, Edit, Query, either
 from exportjobs.exports.sql.reach import TEXTS, Holds, Meeting, Reach, Reaches
 from exportjobs.exports.sql.rules import Refusal, Rules
-from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use
+from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use, use_of
 
 TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
-NUMBER_TYPE = r"((un)?signed|(tiny|small|big)?int(eger|[248])?|decimal|numeric|real|double|float[48]?)\b[^[]*"
+NUMBER_TYPE = r"((un)?signed|(tiny|small|big)?int(eger|[248])?|decimal|numeric|real|double|float[48]?)\b.*"
 # These read their arguments as text and as nothing else, and do not return them.
 TEXT_READERS = {"find_in_set", "instr", "locate", "strpos", "starts_with", "length", "char_length"}
 TEXT_READERS |= {"md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote", "json_contains", "json_overlaps"}
+TEXT_READERS |= {"json_array", "json_object"}
 COMPARING = SIGNS | {"in", "between", "case"}
 AGGREGATES = {"count", "sum", "avg", "min", "max"}
 # For each operator and function that takes a pattern, the characters that are not plain text in it.
@@ -46,7 +47,7 @@ class Owners:
         check = _Check(query, use, self._values[use.at], rules, self._reaches)
         for cast in use.casts:
             if re.fullmatch(NUMBER_TYPE, cast.type):
-                if (number := check.number()) is not None:
+                if (number := check.number(cast)) is not None:
                     yield cast.span, partial(self._number, number)
                 return
             if check.is_text(cast) and rules.cast_drops_collation and "binary" not in cast.type:
@@ -129,11 +130,12 @@ class _Check:
             raise self._refusal("cut {} short", f"write {self._rules.text_cast.format(self._name)}")
         return True
 
-    def number(self) -> int | None:
+    def number(self, cast: Cast) -> int | None:
         """Return the number to put in place of a cast, which could wrap around. A cast reads `007` as 7."""
-        if self._use.carriers & CUTTERS:  # The query takes the owner apart by its own rules.
+        is_parsed = "[" in cast.type and not self._value.many
+        if is_parsed or self._use.carriers & CUTTERS:  # The query takes the owner apart by its own rules.
             return None
-        if self._value.many or not Owner.is_integer(self._owners[0]):
+        if not all(map(Owner.is_integer, self._owners)) or (self._value.many and not self._rules.has_strict_types):
             message = f"the dataset's query casts {self._name} to a number, and its value does not fit the type"
             raise JobError(message, code="invalid_request")
         return None if self._rules.has_strict_types or self._use.carriers else int(self._owners[0])
@@ -182,9 +184,16 @@ class _Check:
         is_sum = use.taker == "+" and not rules.has_strict_types
         is_misread = any(rules.misreads(owner) or (is_sum and not Owner.is_integer(owner)) for owner in self._owners)
         is_integer = not self._value.many and Owner.is_integer(self._owners[0])
-        if not (is_misread or (is_integer and rules.keeps_text_from_numbers)):
+        is_kept_apart = rules.keeps_text_from_numbers and any(map(Owner.is_integer, self._owners))
+        if (
+            any(map(Owner.mimics_number, self._owners))
+            and use.taker not in COMPARING | MATCHERS | TEXT_READERS
+            and self._is_cast_later()
+        ):
+            raise self._number_refusal()
+        if not (is_misread or is_kept_apart):
             return None
-        if self._has_own_rules or use.taker.split()[0] in TEXT_READERS | WILDCARDS.keys() | {"json_each"}:
+        if self._has_own_rules or use.taker.split()[0] in TEXT_READERS | WILDCARDS.keys():
             return None
         reach = self._reach
         holds = {each.column.holds for each in reach.meetings if not (each.use and _is_read_as_text(each.use))}
@@ -192,6 +201,8 @@ class _Check:
         is_simple = reach.is_local and self._calls() <= CARRIERS | AGGREGATES | TEXT_READERS | {"nullif", "strcmp"}
         if is_simple and is_integer and holds == {Holds.EXACT_NUMBER} and not _is_read_as_text(use):
             return int(self._owners[0])
+        if is_kept_apart and not _is_read_as_text(use) and any(map(self._may_be_bare_number, reach.meetings)):
+            raise self._number_refusal("find no number equal to the text {}")
         if not is_misread:
             return None
         has_numbers = any(
@@ -202,11 +213,36 @@ class _Check:
         is_declared = self._has_text_cast and not is_sum and not (is_simple and holds and not holds & TEXTS)
         if is_declared or (is_simple and holds <= TEXTS and not has_numbers):
             return None
-        number, text = rules.number_cast.format(self._name), rules.text_cast.format(self._name)
-        cure = f"write {number} if it meets numbers, or {text} if it meets text"
-        raise self._refusal(
-            "take {} for another owner's number", f"write column in {self._name}" if self._value.many else cure
+        raise self._number_refusal()
+
+    def _is_cast_later(self) -> bool:
+        """Whether an expression that holds the owner is cast to numbers, as in `array[:owner]::bigint[]`."""
+        query, at = self._query, self._use.at
+        holders = (
+            span
+            for span in query.operands_around(at)
+            if query.word(query.clause[at]) not in CONDITIONS or query.clause[at] not in span
         )
+        casts = (cast for span in holders for cast in use_of(query, span).casts)
+        return any(re.fullmatch(NUMBER_TYPE, cast.type) for cast in casts)
+
+    def _may_be_bare_number(self, meeting: Meeting) -> bool:
+        """Whether the owner can meet a number that has no column's type, which SQLite never holds equal to text."""
+        query, (column, use) = self._query, meeting
+        if use is None:
+            return column.holds is Holds.ANY
+        is_json = use.taker.startswith("json_") or query.word(use.span.stop) == "->>"
+        is_call = use.taker == query.function(query.opener[use.span.start]) != "using"
+        is_computed = use.carriers or is_call or use.taker in ("+", "result")
+        is_number = column.holds is Holds.ANY or (column.holds is Holds.EXACT_NUMBER and is_computed)
+        return (
+            bool(is_json or (is_number and not _is_read_as_text(use))) and self._use.at in self._reaches.of(use).places
+        )
+
+    def _number_refusal(self, danger: str = "take {} for another owner's number") -> JobError:
+        number, text = self._rules.number_cast.format(self._name), self._rules.text_cast.format(self._name)
+        cure = f"write {number} if it meets numbers, or {text} if it meets text"
+        return self._refusal(danger, f"write column in {self._name}" if self._value.many else cure)
 
     def _calls(self) -> set[str]:
         return {self._query.function(at) for at in self._reach.places} - {"", "cast"}
@@ -223,14 +259,15 @@ class _Check:
     def _can_overrule(self, meeting: Meeting) -> bool:
         """A collation does not pass through a subquery. Beside text, `citext` is text, but not for a pattern."""
         column, use = meeting
-        if not self._rules.collated or (self._value.many and self._use.taker == "in"):
+        is_untyped_list = self._value.many and not self._has_text_cast
+        if not self._rules.collated or (is_untyped_list and self._use.taker == "in"):
             return False
         if column.has_loose_collation and (self._use.taker == "select" or not self._reach.is_local):
             return False
         if column.holds is not Holds.CASELESS_TEXT:
             return True
         has_patterns = any(_wildcards_of(self._query.words[at]) for at in self._reach.places)
-        return not self._value.many and (not has_patterns or bool(use and use.taker in COMPARING))
+        return not is_untyped_list and (not has_patterns or bool(use and use.taker in COMPARING))
 
     def _collation(self, use: Use) -> str:
         return self._query.word(use.span.stop + 1)

@@ -23,6 +23,7 @@ class Holds(Enum):
     DATE = auto()
     TIMESTAMP = auto()
     TIMESTAMPTZ = auto()
+    ANY = auto()  # A SQLite column with no type, which converts nothing that it is compared with.
     OTHER = auto()
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from exportjobs.exports.sql.query import ARITHMETIC, COMPARERS, Query
 
-# These functions return their argument or a part of it, with its collation, and compare nothing.
-CUTTERS = {"substr", "substring", "substring_index", "split_part", "left", "right"}
+# These functions return their argument or parts of it, with its collation, and compare nothing.
+CUTTERS = {"substr", "substring", "substring_index", "split_part", "left", "right", "replace"}
 CARRIERS = CUTTERS | {"concat", "concat_ws", "||", "coalesce", "ifnull", "trim", "ltrim", "rtrim"}
 CARRIERS |= {"lower", "lcase", "upper", "ucase"}
 # Each spelling of a plain comparison, as its operator and whether it is negated. `<=>` is an `=` that is never NULL.
@@ -60,7 +60,11 @@ def use_at(query: Query, at: int) -> Use:
     start = at
     while query.word(start - 1) == ".":
         start -= 2
-    use = Use(at, range(max(start, 0), at + 1))
+    return replace(use_of(query, range(max(start, 0), at + 1)), at=at)
+
+
+def use_of(query: Query, span: range) -> Use:
+    use = Use(span.start, span)
     while wider := _widened(query, use):
         use = wider
     return replace(use, taker=_taker(query, use.span), comparison=_comparison(query, use.span))
@@ -87,6 +91,8 @@ def _widened(query: Query, use: Use) -> Use | None:
     call = range(opener - 1, query.group(opener).stop)
     if function == "cast" and query.word(span.stop) == "as":
         return cast(call, range(span.stop + 1, call.stop - 1))
+    if function in CUTTERS and span.start != opener + 1:  # A later argument is searched for, and is not returned.
+        return None
     if function in CARRIERS and query.word(opener - 2) != "." and query.word(span.start - 1) != "from":
         return replace(use, span=call, carriers=use.carriers | {function})
     is_alone = span == query.inside(opener) and query.word(opener - 1) not in ("in", "any", "all", "some")

@@ -138,9 +138,53 @@ def test_any_spelling_gives_the_owners_rows_or_a_refusal(db, place):
                 wrong.append((test, owner, found, found.__cause__))
         elif found == [id for id, tenant in enumerate(tenants) if str(tenant) == owner]:
             answered += 1
-        # In SQLite, text that a subquery returns equals no computed integer, so that spelling finds no rows at all.
-        elif found or not (db.kind == "sqlite" and "int" in type and " as me" in test and "coalesce(a" in test):
+        else:
             wrong.append((test, owner, [tenants[id] for id in found]))
     with closing(session):
         assert not wrong, "\n".join(map(str, wrong))
     assert answered > len(cases) / 10
+
+
+ME = "exists (select 1 from (select :owner as me) as m where me = {})"
+# For each database: a condition, an owner, and the ids that it gives or the words of its refusal.
+EXAMPLES = {
+    "sqlite": [
+        (ME.format("n") + " and id + 1 > 0", "7", [1]),
+        (ME.format("coalesce(n, 0)"), "7", "find no number equal"),
+        (ME.format("coalesce(n, 0)").replace(":owner", "cast(:owner as integer)"), "7", [1]),
+        (":owner in (select value from json_each(t.ids))", "7", "find no number equal"),
+        ("ids ->> 0 in (select value from json_each(:owners))", "7", "find no number equal"),
+        ("untyped in (select :owner)", "7", "find no number equal"),
+        ("abs(n) = nullif(:owner, '')", "7", "find no number equal"),
+        ("n in (select value from json_each(:owners))", "7", [1]),
+        ("n in (select value from json_each(:owners))", "007", "another owner's number"),
+    ],
+    "postgres": [
+        ("n = any(:owners::bigint[])", "7", [1]),
+        ("n = any(:owners::bigint[])", "007", "does not fit"),
+        ("array[n] @> array[:owner]::bigint[]", "7", [1]),
+        ("array[n] @> array[:owner]::bigint[]", "007", "another owner's number"),
+        ("n = cast(nullif(:owner, '') as bigint)", "007", "another owner's number"),
+        ("n = (select :owner)::bigint", "007", "another owner's number"),
+        ("name = any(:owners::text[])", "ann", [1]),
+        ("split_part(name, :owner, 1) = ''", "ann", [1]),
+        ("replace(name, :owner, '') = ''", "ann", [1]),
+    ],
+    "mariadb": [
+        ("json_contains(json_array(name), json_array(:owner))", "ann", [1]),
+        ("json_contains(json_object('to', name), json_object('to', :owner))", "Ann", [2]),
+        ("name = replace(:owner, '-', '')", "a-nn", [1]),
+        ("cast(name as binary) = unhex(replace(:owner, '-', ''))", "61-6e-6e", [1]),
+    ],
+}
+
+
+def test_arrays_json_and_computed_numbers_give_the_owners_rows_or_a_refusal(db):
+    name = db.pick(postgres="citext", other="varchar(9)")
+    columns = f"id integer, name {name}, n bigint, ids text, untyped {db.pick(sqlite='', other='integer')}"
+    db.execute("DROP VIEW IF EXISTS v")
+    db.create("t", columns, [(1, "ann", 7, "[7]", 7), (2, "Ann", 8, "[8]", 8)])
+    for test, owner, expected in EXAMPLES[db.kind]:
+        with closing(open_source(db.url).connect()) as session:
+            found = ids_or_refusal(session, f"select id from t where {test}", owner)
+        assert expected in str(found) if isinstance(expected, str) else found == expected, (test, owner, found)

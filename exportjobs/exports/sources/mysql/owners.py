@@ -18,7 +18,7 @@ EXACT_IN_A_DOUBLE = 2**53
 EXACT_COLLATIONS = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
 EXACT_TAKERS = SIGNS | {"in", "between", "case", "like", "regexp", "rlike", "nullif"}
 EXACT_TAKERS |= {"length", "char_length", "md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote"}
-EXACT_TAKERS |= {"json_contains", "json_overlaps"}
+EXACT_TAKERS |= {"json_contains", "json_overlaps", "json_array", "json_object"}
 EXACT_IN_MARIADB = {"find_in_set", "instr", "locate", "strcmp", "field"}
 COLUMNS = """
     SELECT table_schema AS a, table_name AS b, column_name AS c, data_type AS d, column_type AS e, collation_name AS f

@@ -100,4 +100,4 @@ class SqliteRules(Rules):
 def _holds(column: SourceColumn) -> Holds:
     if isinstance(column, Char32Column):
         return Holds.CHAR_32
-    return Holds.OTHER if isinstance(column, UntypedColumn) else HOLDS.get(column.kind, Holds.OTHER)
+    return Holds.ANY if isinstance(column, UntypedColumn) else HOLDS.get(column.kind, Holds.OTHER)
