@@ -4,6 +4,7 @@ import pytest
 from werkzeug.test import Client
 
 from exportjobs import Caller, api_keys, create_app, open_access
+from exportjobs.exports.formats import FORMATS, Format
 
 
 @pytest.fixture
@@ -26,6 +27,17 @@ def test_me_says_who_is_calling_and_never_refuses(jobs, stranger):
         (open_access, {"signed_in": True, "admin": True}),
     ):
         assert Client(create_app(jobs, auth=auth)).get("/v1/me").json == nobody | {"login": "host"} | expected
+
+
+def test_the_console_offers_a_format_that_is_only_listed_in_its_own_folder(stranger, monkeypatch):
+    monkeypatch.setitem(FORMATS, "avro", Format("avro:Writer", "avro", "application/avro", label="Avro", typed=True))
+    assert re.findall(r'name="format" value="(\w+)"([^>]*)>([^<]+)', stranger.get("/").text) == [
+        ("csv", " checked data-compressible", "CSV"),
+        ("xlsx", "", "Excel"),
+        ("parquet", " data-typed", "Parquet"),
+        ("jsonl", " data-compressible", "JSON Lines"),
+        ("avro", " data-typed", "Avro"),
+    ]
 
 
 @pytest.mark.parametrize("path", ["/", "/console/main.js", "/console/page.css", "/console/icon.svg"])

@@ -82,7 +82,7 @@ def close_connections() -> None:
 
 
 def _set_connections_aside(stack: contextlib.ExitStack) -> None:
-    """No job meets a stale connection, or another's session state. Only a test's own connections are kept."""
+    """Give the job new connections, so that none is stale or has another job's session state. A test's own are kept."""
     if not (connections := _connections()):
         stack.callback(close_connections)  # The job itself may set Django up.
         return

@@ -1,4 +1,4 @@
-"""Django's own connection, and how to step in after the host's `execute_wrapper`s."""
+"""Reading on Django's own connection, and taking a statement after the host's `execute_wrapper`s have seen it."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -87,7 +87,7 @@ class DjangoLink(Link):
             yield from results
 
     def _stepping_in(self, is_ours: Callable[[str, Any, Any], bool], hook: Hook) -> AbstractContextManager[object]:
-        """The wrapper that is added last is the innermost."""
+        """Install our own `execute_wrapper`. It is added last, so it sees the statement after all of the host's."""
         originals: dict[int, Any] = {}
 
         def innermost(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:

@@ -1,4 +1,8 @@
-"""The allow-list: where only Django's own code stands between the database's values and an object's."""
+"""Telling whether a queryset's values may be read without making its objects.
+
+They may if only Django's own code stands between the database's value and the object's. Such a queryset, model or
+attribute is called "plain".
+"""
 
 import inspect
 from typing import Any
@@ -70,7 +74,7 @@ def accessor_of(field: Any) -> str:
 
 
 def _are_djangos(owner: Any, *names: str) -> bool:
-    """A function's own globals show where it was written, even if it was patched in with `functools.wraps`."""
+    """Whether these are all Django's own. A function's globals show that, even if a patch used `functools.wraps`."""
     methods = (getattr(owner, name) for name in names)
     homes = (getattr(method, "__globals__", {"__name__": "django."})["__name__"] for method in methods)
     return all(home.startswith("django.") for home in homes)

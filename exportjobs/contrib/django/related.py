@@ -15,7 +15,7 @@ from exportjobs.contrib.django.plain import accessor_of
 from exportjobs.contrib.orm.objects import Models
 
 KEY = "exportjobs_key"
-MOST_CACHED = 100_000  # So many related objects' values are kept for the rows that follow.
+MOST_CACHED = 100_000  # The values of this many related objects are kept for the rows that follow.
 Found = dict[str, list[tuple[Any, ...]]]
 
 

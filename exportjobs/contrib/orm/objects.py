@@ -21,7 +21,7 @@ class Path(NamedTuple):
 
 
 class Models(ABC):
-    """How to get about among one ORM's objects."""
+    """How to follow relations and read values on one ORM's objects."""
 
     @abstractmethod
     def relation(self, model: Any, name: str) -> tuple[Any, bool] | None:
@@ -49,7 +49,7 @@ class Models(ABC):
 def read_objects(
     objects: Generator[Any, None, None], models: Models, model: Any, paths: Mapping[str, Path], joined: Sequence[str]
 ) -> OrmRows:
-    """Give one row for each object. Its many-valued columns wait for lookups, by the row's number."""
+    """Give one row for each object. Its many-valued columns are kept aside by the row's number, for a `Lookup`."""
     prefixes = {name: prefix for name, path in paths.items() if (prefix := models.many_prefix(model, path.parts))}
     single, groups = [name for name in paths if name not in prefixes], by_relation(prefixes, joined)
     waiting: list[dict[int, Any]] = [{} for _ in groups]

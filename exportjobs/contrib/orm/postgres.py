@@ -185,7 +185,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _without_json_null(frame: Frame) -> Frame:
-    """To an ORM, JSON's null is None."""
+    """Turn JSON's `null` into NULL, since an ORM gives None for both."""
     for position, column in enumerate(frame.columns):
         if column.kind is Kind.JSON:
             texts = frame.only([position]).values.to_series()

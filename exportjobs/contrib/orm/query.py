@@ -16,7 +16,7 @@ from exportjobs.exports.model.columns import SourceColumn
 from exportjobs.exports.sources.base import bad_query
 from exportjobs.exports.sql.select import AnyOf, Condition
 
-BATCH = 2000  # So many objects are in memory at once, and have their related objects loaded together.
+BATCH = 2000  # This many objects are in memory at once, and have their related objects loaded together.
 SEPARATOR = "__"
 
 # It is given the driver's cursor after all of the host's hooks have run, and returns the one that the ORM will use.

@@ -74,7 +74,10 @@ def export_action(
 
 class _ListExport(Export):
     def check(self) -> None:
-        """`export_action` has checked the format and the options, and the columns would cost the list's queries."""
+        """Check nothing.
+
+        `export_action` has checked the options, and checking the columns would run the list's queries.
+        """
 
 
 def _action_name(format: str, columns: Sequence[Column], others: list[Any]) -> str:
@@ -89,7 +92,10 @@ def _action_name(format: str, columns: Sequence[Column], others: list[Any]) -> s
 
 
 def _stable(value: object) -> object:
-    """Lazy text is read. Any other object counts only by its name, since its `repr` may differ between processes."""
+    """Return a value in a form that is the same in every process.
+
+    Lazy text is read. Any other object counts only by its name, since its `repr` may differ between processes.
+    """
     return str(value) if isinstance(value, Promise) else getattr(value, "__qualname__", type(value).__name__)
 
 
