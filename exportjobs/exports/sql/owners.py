@@ -1,8 +1,13 @@
 """Keeping `:owner` and the trusted context exact, so that no owner gets another's rows.
 
 A database may take one owner for another in three ways: it reads `007` as 7, its collation holds `Ann` equal to `ann`,
-or it reads `_` as a wildcard. A plain comparison is replaced by one in which none of that can happen. Any other use
-runs as typed if it is known to be safe from all three, for this owner and these columns, and is refused otherwise.
+or it reads `_` as a wildcard. A plain comparison, such as `customer = :owner` or `customer in (:owner, 'public')`, is
+replaced by one in which none of that can happen. Any other use runs as typed if it is known to be safe from all three,
+for this owner and these columns, and is refused otherwise.
+
+Here an "owner" is any value of the type `Owner`, which includes text from the trusted context. `uses.py` describes what
+surrounds one `:name`, `reach.py` finds the columns that it may be compared with, and `Rules` has each database's
+habits.
 """
 
 import re
@@ -29,6 +34,7 @@ WILDCARDS = dict.fromkeys(MATCHERS | {"substring"}, r"[^\w@ -]") | {"glob": r"[*
 WILDCARDS |= dict.fromkeys(["like", "ilike", "~~", "~~*", "!~~", "!~~*", "json_search"], r"[%_\\]")
 WILDCARDS |= dict.fromkeys(["match", "against", "@@"], ".")  # A search for words has no exact form.
 WILDCARDS |= {"regexp_": r"[^\w@ -]", "jsonb_path_": r"[^\w@ -]"}
+# For the operators whose wildcards can be escaped, this is the replacement that does so.
 ESCAPES = {"like": r"\\\g<0>", "ilike": r"\\\g<0>", "glob": r"[\g<0>]"}
 
 
@@ -39,15 +45,19 @@ class Owners:
         self, query: Query, values: dict[int, Value], rules: Rules, reaches: Reaches, bind: Callable[[Value], str]
     ) -> None:
         self._query, self._values, self._rules, self._reaches, self._bind = query, values, rules, reaches, bind
+        # These are the uses that stand in a plain comparison, by their spans.
         self._plain: dict[range, Use] = {}
 
     def edits(self, use: Use) -> Iterator[Edit]:
-        """Make this use exact, by edits or by changing its value, or raise `JobError` with a spelling that is."""
+        """Yield the edits to the query that make this use exact. The bound value may be changed too.
+
+        If the use cannot be made exact, raise `JobError` with a spelling that can.
+        """
         query, rules = self._query, self._rules
         check = _Check(query, use, self._values[use.at], rules, self._reaches)
         for cast in use.casts:
             if re.fullmatch(NUMBER_TYPE, cast.type):
-                if (number := check.number(cast)) is not None:
+                if (number := check.number_for_cast(cast)) is not None:
                     yield cast.span, partial(self._number, number)
                 return
             if check.is_text(cast) and rules.cast_drops_collation and "binary" not in cast.type:
@@ -59,18 +69,18 @@ class Owners:
             if not rules.is_exact:
                 yield comparison.span, partial(self._exact, comparison)
             return
-        if (escaped := check.wildcards()) is not None:
+        if (escaped := check.escaped_pattern()) is not None:
             self._values[use.at] = Value(escaped, Owner)
         if check.needs_exact_collation():
             yield use.span, partial(self._collated, use)
-        if (number := check.numbers()) is not None:
+        if (number := check.number_to_bind()) is not None:
             self._values[use.at] = Value(number, int)
 
     def _enclosed(self, span: range) -> str:
         return f"({self._query.text(span)})"
 
     def _collated(self, use: Use) -> str:
-        """A list stays without a type, so that it can meet an array of any type of text."""
+        """Return the use with an exact collation. A list gets no cast, so that it fits an array of any text type."""
         text = self._query.text(use.span)
         return self._rules.collated.format(text if self._values[use.at].many else self._rules.text_cast.format(text))
 
@@ -78,6 +88,7 @@ class Owners:
         return f"({self._bind(Value(number, int))})"
 
     def _exact(self, comparison: Comparison) -> str:
+        """Return the SQL that takes the place of a plain comparison."""
         left = comparison.left
         tests = [test for right in comparison.rights for test in self._equalities(left, right)]
         test = either(tests) if tests else "(1 = 0)"
@@ -94,7 +105,8 @@ class Owners:
         others = [query.text(other)]
         if listed and listed.many:
             others = [self._bind(listed._replace(value=item, many=False)) for item in listed.items]
-        if not (use := self._plain.get(ours)):  # Text in a list beside an owner is an owner too, as `'public'` is.
+        # In `x in (:owner, 'public')`, the literal is compared as exactly as the owner is.
+        if not (use := self._plain.get(ours)):
             if len(right) == 1 and (text := re.fullmatch(r"'([^'\\]*)'", query.typed[right.start])):
                 return [rules.is_one_of(f"({query.text(left)})", [text[1]])]
             return [f"({query.text(left)}) = ({each})" for each in others]
@@ -104,25 +116,28 @@ class Owners:
 
 
 class _Check:
-    """The questions about one use. Each method raises `JobError` if the answer is that it may be inexact."""
+    """Checks one use of an owner against each danger. A method raises `JobError` if the use may be inexact."""
 
     def __init__(self, query: Query, use: Use, value: Value, rules: Rules, reaches: Reaches) -> None:
         self._query, self._use, self._value, self._rules, self._reaches = query, use, value, rules, reaches
         self._name, self._owners = query.typed[use.at], [*map(str, value.items)]
         self._has_text_cast = use.taker == "collate" or any(re.fullmatch(TEXT_TYPE, cast.type) for cast in use.casts)
-        self._has_own_rules = any(cast.type in rules.own_casts for cast in use.casts)
+        # A cast to a type such as `citext` or `uuid` says that the author wants that type's own equality.
+        self._asks_for_own_comparison = any(cast.type in rules.own_casts for cast in use.casts)
 
     @cached_property
     def _reach(self) -> Reach:
         return self._reaches.of(self._use)
 
     def is_plain(self, comparison: Comparison) -> bool:
+        """Whether the comparison is an equality or an IN that `Owners._exact` can replace."""
         use, is_list = self._use, self._value.many
         if is_list and (comparison.operator != "in" or use.span == comparison.left or use.carriers):
             return False
         return comparison.operator in ("=", "<=>", "in") and all(map(self.is_text, use.casts))
 
     def is_text(self, cast: Cast) -> bool:
+        """Whether the cast is to a type of text. One that is too short for the owner, such as `char(3)`, is refused."""
         if not (found := re.fullmatch(TEXT_TYPE, cast.type)):
             return False
         size = found["size"] or (self._rules.has_strict_types and cast.type in ("char", "character"))
@@ -130,18 +145,21 @@ class _Check:
             raise self._refusal("cut {} short", f"write {self._rules.text_cast.format(self._name)}")
         return True
 
-    def number(self, cast: Cast) -> int | None:
-        """Return the number to put in place of a cast, which could wrap around. A cast reads `007` as 7."""
+    def number_for_cast(self, cast: Cast) -> int | None:
+        """Return the integer to bind in place of a cast to a number, or None to leave the cast as it is.
+
+        A cast would read `007` as 7, so such an owner is refused. It could also wrap a large owner around.
+        """
         is_parsed = "[" in cast.type and not self._value.many
-        if is_parsed or self._use.carriers & CUTTERS:  # The query takes the owner apart by its own rules.
+        if is_parsed or self._use.carriers & CUTTERS:  # The query takes the owner apart, and casts only the pieces.
             return None
         if not all(map(Owner.is_integer, self._owners)) or (self._value.many and not self._rules.has_strict_types):
             message = f"the dataset's query casts {self._name} to a number, and its value does not fit the type"
             raise JobError(message, code="invalid_request")
         return None if self._rules.has_strict_types or self._use.carriers else int(self._owners[0])
 
-    def wildcards(self) -> str | None:
-        """Return the owner with its wildcards escaped, if it is plainly a part of a pattern."""
+    def escaped_pattern(self) -> str | None:
+        """Return the owner with its wildcards escaped if it is part of a pattern, or None if it needs no escaping."""
         query, use, rules = self._query, self._use, self._rules
         if use.taker in COMPARING | TEXT_READERS or not any(map(_wildcards_of, query.words)):
             return None
@@ -151,7 +169,8 @@ class _Check:
         if "like" in words and has_case and not use.carriers & {"lower", "upper"} and rules.like_ignores_case:
             cure = f"write GLOB in place of LIKE, as in path GLOB {self._name} || '/*'"
             raise self._refusal("ignore the letter case of {}", cure)
-        if use.taker in MATCHERS and query.term(use.span).start == use.span.start:  # The owner is no pattern here.
+        # In `:owner like x`, the owner is the text and not the pattern.
+        if use.taker in MATCHERS and query.term(use.span).start == use.span.start:
             return None
         patterns = [pattern for word in words if (pattern := _wildcards_of(word))]
         patterns += [_escape_of(query.typed[at]) for at in places if query.word(at - 1) == "escape"]
@@ -163,9 +182,9 @@ class _Check:
         raise self._refusal("read a character of {} as a wildcard", f"write {rules.prefix_test.format(self._name)}")
 
     def needs_exact_collation(self) -> bool:
-        """Whether the owner meets a column with a loose collation, which a collation of its own would overrule."""
+        """Whether the owner must be given an exact collation, because a column's own ignores letter case or spaces."""
         rules, use = self._rules, self._use
-        if self._has_own_rules or use.taker == "collate" or rules.is_exact:
+        if self._asks_for_own_comparison or use.taker == "collate" or rules.is_exact:
             return False
         if use.taker in rules.exact_takers and all(map(self.is_text, use.casts)):
             return False
@@ -178,8 +197,11 @@ class _Check:
             "ignore the letter case or the spaces of {}", f"compare it plainly, as in {plain}, or write {exact}"
         )
 
-    def numbers(self) -> int | None:
-        """Return the owner as a number, if only that is exact and it meets nothing else."""
+    def number_to_bind(self) -> int | None:
+        """Return the owner as an integer if it is compared only with exact numbers, or None to bind it as text.
+
+        An owner that the database could take for another's number is refused, unless it meets only text.
+        """
         query, use, rules = self._query, self._use, self._rules
         is_sum = use.taker == "+" and not rules.has_strict_types
         is_misread = any(rules.misreads(owner) or (is_sum and not Owner.is_integer(owner)) for owner in self._owners)
@@ -193,11 +215,12 @@ class _Check:
             raise self._number_refusal()
         if not (is_misread or is_kept_apart):
             return None
-        if self._has_own_rules or use.taker.split()[0] in TEXT_READERS | WILDCARDS.keys():
+        if self._asks_for_own_comparison or use.taker.split()[0] in TEXT_READERS | WILDCARDS.keys():
             return None
         reach = self._reach
         holds = {each.column.holds for each in reach.meetings if not (each.use and _is_read_as_text(each.use))}
         words = [query.words[at] for at in reach.places if at not in use.span]
+        # A use is simple if the value stays within one expression, and passes only functions that we know.
         is_simple = reach.is_local and self._calls() <= CARRIERS | AGGREGATES | TEXT_READERS | {"nullif", "strcmp"}
         if is_simple and is_integer and holds == {Holds.EXACT_NUMBER} and not _is_read_as_text(use):
             return int(self._owners[0])
@@ -210,6 +233,7 @@ class _Check:
             for word in words
             if word != self._name.lower()
         )
+        # A cast to text is the author's statement that the owner is compared with text.
         is_declared = self._has_text_cast and not is_sum and not (is_simple and holds and not holds & TEXTS)
         if is_declared or (is_simple and holds <= TEXTS and not has_numbers):
             return None
@@ -245,9 +269,11 @@ class _Check:
         return self._refusal(danger, f"write column in {self._name}" if self._value.many else cure)
 
     def _calls(self) -> set[str]:
+        """Return the names of the functions in the expression that the owner reaches."""
         return {self._query.function(at) for at in self._reach.places} - {"", "cast"}
 
     def _is_loose(self, meeting: Meeting) -> bool:
+        """Whether this column could hold some other text to be equal to the owner."""
         column, use = meeting
         casts = [cast.type for cast in use.casts] if use else []
         if column.holds is Holds.CASELESS_TEXT and not any(re.match(TEXT_TYPE, cast) for cast in casts):
@@ -257,7 +283,11 @@ class _Check:
         return any(self._rules.confuses(column, owner) for owner in self._owners)
 
     def _can_overrule(self, meeting: Meeting) -> bool:
-        """A collation does not pass through a subquery. Beside text, `citext` is text, but not for a pattern."""
+        """Whether an exact collation on the owner would decide its comparison with this column.
+
+        A collation has no effect through a subquery. It does decide a comparison with `citext`, but not a match of
+        `citext` against a pattern.
+        """
         column, use = meeting
         is_untyped_list = self._value.many and not self._has_text_cast
         if not self._rules.collated or (is_untyped_list and self._use.taker == "in"):
@@ -278,6 +308,7 @@ class _Check:
 
 
 def _wildcards_of(word: str) -> str:
+    """Return a regular expression for the wildcards of an operator or function, or nothing if it has none."""
     return WILDCARDS.get(word) or WILDCARDS.get(re.sub(r"^(regexp_|jsonb_path_).*", r"\1", word), "")
 
 

@@ -39,18 +39,22 @@ class TableColumn(NamedTuple):
 
 
 class Meeting(NamedTuple):
+    """A column that a value may be compared with, and what the query does with that column there."""
+
     column: TableColumn
     use: Use | None  # This is None if the query takes the column without naming it, as by `*`.
 
 
 class Reach(NamedTuple):
+    """All that one value may be compared with: `places` are positions of words, and `meetings` the columns there."""
+
     places: list[int]
     meetings: list[Meeting]
     is_local: bool  # False if the value is passed on under a name, so that it may turn up anywhere.
 
 
 class Reaches:
-    """`look_up` returns the columns of every table and view that has one of the given names."""
+    """Finds each value's `Reach`. `look_up` returns the columns of every table and view with one of the given names."""
 
     def __init__(self, query: Query, look_up: Callable[[Collection[str]], Sequence[TableColumn]]) -> None:
         self._query, self._look_up = query, look_up
@@ -62,7 +66,7 @@ class Reaches:
         return Reach(found, [meeting for at in found for meeting in self._meetings(at)], span is not None)
 
     def _span(self, span: range) -> range | None:
-        """Return the term in which a value ends as true or false, or as the result. None means anywhere."""
+        """Return the widest expression that the value is part of, or None if the value may be used anywhere."""
         query = self._query
         while True:
             span = query.term(span)
@@ -72,12 +76,12 @@ class Reaches:
             if clause > opener and query.words[clause] in CONDITIONS:
                 return span
             if opener < 0:
-                return span if self._is_final(span) else None
+                return span if self._is_never_referred_to(span) else None
             if query.word(query.clause[opener]) in TABLE_CLAUSES:
                 return None
             span = query.group(opener)
 
-    def _is_final(self, term: range) -> bool:
+    def _is_never_referred_to(self, term: range) -> bool:
         """Whether nothing in the query can refer to this term of the outermost SELECT."""
         query = self._query
         outer = {query.words[at] for at in query.items(query.whole)}
@@ -90,13 +94,13 @@ class Reaches:
         return not any(query.name(at).lower() in names for at in later)
 
     def _values_in(self, span: range, own: int) -> set[int]:
-        """Leave out the clauses of subqueries that only choose rows."""
+        """Return the positions in a span, without the clauses of its subqueries that only choose rows."""
         query = self._query
         kept = ("select", "values", query.word(query.clause[own]) if query.clause[own] in span else "")
         return {at for at in span if query.clause[at] not in span or query.word(query.clause[at]) in kept}
 
     def _beside(self, use: Use) -> set[int]:
-        """Rows are compared item by item, so return the words of the other items, if every row is spelled out."""
+        """Return the positions that `:x` cannot meet in `(a, :x) = (b, c)`, which is compared item by item."""
         query = self._query
         if use.taker != "row":
             return set()
@@ -144,7 +148,7 @@ class Reaches:
             yield from (Meeting(column, None) for column in self._columns if column.table.lower() == name)
         elif columns := [column for column in self._columns if column.name.lower() == name]:
             use = use_at(query, at)
-            if is_nested or use.taker != "select" or not self._is_final(query.term(use.span)):
+            if is_nested or use.taker != "select" or not self._is_never_referred_to(query.term(use.span)):
                 yield from (Meeting(column, use) for column in self._of_table(columns, at))
 
     def _of_table(self, columns: list[TableColumn], at: int) -> list[TableColumn]:

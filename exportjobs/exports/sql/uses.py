@@ -1,6 +1,6 @@
-"""The matcher, which finds what a query does with a `:name` or a column at one place.
+"""Finding what a query does with a `:name` or a column at one place.
 
-It recognises a few forms for certain. Any other is reported as unknown, and its callers then assume the worst.
+Only a few forms are recognised for certain. Any other is reported as unknown, and callers then assume the worst.
 """
 
 from dataclasses import dataclass, replace

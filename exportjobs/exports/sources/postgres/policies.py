@@ -1,4 +1,4 @@
-"""Finding the tables whose row-level security a statement passes by, as it does for their owner or a superuser."""
+"""Finding the tables whose row-level security a statement bypasses, as it does for their owner or a superuser."""
 
 import re
 from collections.abc import Iterator
