@@ -66,7 +66,8 @@ def _value(field: Field, needs_escapes: bool, timezone: str) -> Piece:
         case Kind.INTEGER | Kind.BOOLEAN:
             return "{}", text
         case Kind.FLOAT:
-            return "{}", text.replace(NOT_FINITE, [f'"{word}"' for word in NOT_FINITE])
+            is_word = ~field.value.is_finite() if field.is_native else field.value.is_in(NOT_FINITE)
+            return "{}", pl.when(is_word).then(pl.format('"{}"', text)).otherwise(text)
         case Kind.JSON:  # valid JSON has a raw line break only between its tokens
             return "{}", text.str.replace_all("\n", " ", literal=True).str.replace_all("\r", " ", literal=True)
         case _:

@@ -83,7 +83,8 @@ class Scan:
         most_bytes = block_bytes(len(columns))
         first, left = FIRST_ROWID, LAST_ROWID if limit is None else limit
         while left and first <= LAST_ROWID:
-            last, rows = self._range(first, min(self._wanted or 1, left))
+            # Each block has a fixed cost, so a few rows that would be left over go with this one.
+            last, rows = self._range(first, left if left <= self._wanted * 5 // 4 else self._wanted or 1)
             if not rows:
                 return
             try:
@@ -157,9 +158,12 @@ def spool(
     cells = {f"c{position}": column for position, column in enumerate(select.columns)}
     scan, errors = Scan(run, SPOOL, cells), []
 
+    def read() -> None:
+        scan.read(emit, limit=run(f"SELECT count(*) FROM {SPOOL}")[0][0])
+
     def drain(_rowid: int) -> bool:  # With no argument, SQLite would call it only once.
         try:
-            scan.read(emit)
+            read()
             run(f"DELETE FROM {SPOOL}")
         except BaseException as error:  # `sqlite3` would replace this error with one of its own.
             errors.append(error)
@@ -179,4 +183,4 @@ def spool(
             raise
     if errors:
         raise errors[0]
-    scan.read(emit)
+    read()
