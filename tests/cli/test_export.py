@@ -219,6 +219,7 @@ def test_it_loads_nothing_of_the_server():
     command = [sys.executable, "-X", "importtime", "-m", "exportjobs", "export"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
+    loaded -= {"exportjobs.exports", "exportjobs.exports.formats"}  # These two only list names, such as the formats'.
     ours = {name.split(".")[1] for name in loaded if name.startswith("exportjobs.")}
-    assert ours == {"backoff", "cli", "client", "disk", "errors", "job", "versions"}
+    assert ours == {"backoff", "cli", "client", "disk", "errors", "job", "manifest", "versions"}
     assert not loaded & {"werkzeug", "polars", "sqlite3", "gunicorn", "tqdm"}
