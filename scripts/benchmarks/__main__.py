@@ -46,20 +46,23 @@ SECTIONS = {
     "busy": "queues:polls_during_export",
     "latencies": "latencies:latencies",
 }
+QUICK = ("exports", "long-text", "tools", "zones", "start", "rows", "big-shapes", "latencies")
 
 
 @click.command(help=__doc__)
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
-@click.option(
-    "--quick", is_flag=True, help="A twentieth of the rows and one run: a check that all works, not a measure."
-)
+@click.option("--quick", is_flag=True, help="The main paths on a fifth of the rows: a measure for use before a commit.")
+@click.option("--smoke", is_flag=True, help="Few rows and one run: a check that the sections work, not a measure.")
 @click.option("--rows", type=click.IntRange(1000), help="Of the main table; other sizes follow.  [default: 1000000]")
 @click.option("--runs", type=click.IntRange(1), help="For each median; fewer of a slow thing.  [default: 3]")
-def main(sections, quick, rows, runs):
+def main(sections, quick, smoke, rows, runs):
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    if quick:
+        print("Fixed costs weigh more on fewer rows, so compare these figures with another quick run's.")
     began, broken = time.monotonic(), []
-    with Bench(rows or (50_000 if quick else 1_000_000), runs or (1 if quick else 3), quick) as bench:
-        for name in sections or SECTIONS:
+    rows = rows or (5000 if smoke else 200_000 if quick else 1_000_000)
+    with Bench(rows, runs or (1 if smoke else 3), smoke) as bench:
+        for name in sections or (QUICK if quick else SECTIONS):
             module, function = SECTIONS[name].split(":")
             try:
                 getattr(importlib.import_module(f"{__package__}.{module}"), function)(bench)

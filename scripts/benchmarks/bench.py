@@ -15,9 +15,9 @@ from tests.support.postgres import Postgres
 class Bench(contextlib.ExitStack):
     """A server starts when a section first asks for it, and stops when the run ends."""
 
-    def __init__(self, rows, runs, quick):
+    def __init__(self, rows, runs, smoke):
         super().__init__()
-        self.rows, self.runs, self.quick = rows, runs, quick
+        self.rows, self.runs, self.smoke = rows, runs, smoke
         self.verdicts = []
 
     @cached_property

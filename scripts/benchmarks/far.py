@@ -29,7 +29,7 @@ def scale_out(bench):
 
 
 def _measure(bench, count):
-    store, seconds = bench.postgres.create_database(), 1 if bench.quick else 5
+    store, seconds = bench.postgres.create_database(), 1 if bench.smoke else 5
     with contextlib.ExitStack() as stack:
         relay = stack.enter_context(Relay(bench.postgres.port, delay=ROUND_TRIP / 2))
         far = store.replace(f":{bench.postgres.port}/", f":{relay.port}/")

@@ -34,7 +34,7 @@ def requests(bench):
 
 
 def _measure(bench, name):
-    seconds, figures = 1 if bench.quick else 3, {}
+    seconds, figures = 1 if bench.smoke else 3, {}
     with started(name, bench.postgres) as contender:
         finished = [contender.web.submit("noop") for _ in range(200)]
         if contender.finish_one()["value"]:

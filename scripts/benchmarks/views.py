@@ -43,7 +43,7 @@ def background(bench):
         )
         bench.compare("The file", ours, "the view itself", plain, round(1 / 1.1, 2))
     with _serving(bench) as site:
-        megabytes = 50 if bench.quick else 1024
+        megabytes = 50 if bench.smoke else 1024
         job = Exporter(site).wait(site.request("GET", f"/stream/{megabytes}").headers["Location"])
         assert job["file"]["bytes"] == megabytes << 20
         [worker] = psutil.Process(site.pid).children()
