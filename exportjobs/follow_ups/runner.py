@@ -130,7 +130,7 @@ class Runner:
         return Route(owed.kind, handler.at_once, owed.owner, handler.receiver(owed))
 
     def _poll(self) -> None:
-        """Read the next page. Going back to the start of a long backlog is slow, so that gets a tenth of the time."""
+        """Read the next page of due follow-ups. Reading them all again is slow, so it gets a tenth of the time."""
         began = time.monotonic()
         if not self._has_new and began < self._next_poll:
             return

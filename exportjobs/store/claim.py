@@ -38,7 +38,7 @@ _KINDS = f"""
         (SELECT owner {READY} AND kind = name ORDER BY owner || '' DESC LIMIT 1),
         (SELECT 1 {READY} AND kind = name ORDER BY owner || '', stamp LIMIT 1 OFFSET 1)
     FROM kinds WHERE name IS NOT NULL"""
-# An owner's head is the id of its oldest job followed by its name, so that one step along the index gives both.
+# `head` is the id of an owner's oldest job joined to the owner's name, so that one look-up in the index gives both.
 _HEAD = f"SELECT id || owner {READY} AND kind = {{}} AND owner || '' {{}} ORDER BY owner || '', stamp LIMIT 1"
 _NAME = "substr(head, 37)"
 _OWNERS = f"""
@@ -126,7 +126,7 @@ class Claimer:
         return needs_mending or any(self._candidates(reader, kinds, advance=False))
 
     def claims(self, tx: Transaction, worker: str, most: int = 1) -> Iterator[Claim]:
-        """Start up to `most` jobs. Each choice waits until the one before it has been taken, so `safe` can see that."""
+        """Start up to `most` jobs. Each is yielded before the next is chosen, so that `safe` knows of it."""
         kinds = waiting_kinds(tx)
         for damaged in (each for each in kinds if each.kind is None):
             for job in select(tx, f"status || '' = 'queued' AND kind = ? {tx.database.skip_locked}", [damaged.text]):
@@ -230,7 +230,7 @@ def _rank(waiting: Waiting) -> _Rank:
 
 
 def _has_room(tx: Transaction, column: str, name: str | None, limit: int | None) -> bool:
-    """Claims under one limit take turns, so that each counts the jobs of all before it. Other claims do not wait."""
+    """Whether a lane or an owner is under its limit. A lock keeps two claims from both taking the last place."""
     if not (name and limit):
         return True
     return tx.try_lock(column, name) and running_by(tx, column).get(name, 0) < limit

@@ -26,7 +26,7 @@ def move(
 ) -> bool:
     """Move jobs that have the same status and token, and whose rows this transaction has locked.
 
-    With `if_also`, one job may be moved without that lock, and the answer says whether the guard held.
+    `if_also` has more columns that must match. With it, one job needs no lock, and the answer says whether it moved.
     """
     first, ids = jobs[0], tuple([job.id for job in jobs])
     state = TRANSITIONS[STATES[first.status], transition]

@@ -15,7 +15,7 @@ def report(tx: Transaction, claim: JobRow, percent: int, rows: int | None) -> No
 
 
 def save_checkpoint(tx: Transaction, claim: JobRow, checkpoint: Any, kept: Kept | None) -> bool:
-    """Say whether the claim is still the one that runs the job. Only a new checkpoint counts as getting further."""
+    """Save it, and say whether the claim still runs the job. A changed checkpoint resets the job's interruptions."""
     if finish.lock_claim(tx, claim) is None:
         return False
     release(tx, claim.id, still_needed=kept.keys if kept else ())

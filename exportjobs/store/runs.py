@@ -70,7 +70,7 @@ class History:
         return taken.next_since if (taken := self.last_taken) and taken.fingerprint == fingerprint else None
 
     def needless(self) -> list[str]:
-        """The ids of the runs that matter no more once there is a newer one."""
+        """The ids of the runs that can be deleted when a new run is added."""
         kept = [self.last_success, self.last_taken, *self.untaken[:_MOST_UNTAKEN]]
         return [run.job_id for run in self.runs if run not in kept]
 

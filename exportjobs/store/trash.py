@@ -1,4 +1,4 @@
-"""The files that this store knows to be dead. Nothing else is ever deleted from the results.
+"""The files that no job needs any longer. Nothing else is ever deleted from the results.
 
 A note is made in the transaction that makes a file dead, so no crash can lose track of one.
 """
@@ -16,7 +16,7 @@ from exportjobs.store.transaction import Reader, Transaction
 class Note(NamedTuple):
     id: str
     job_id: str
-    token: int | None  # of a claim whose every file is dead, unless the job's row names it
+    token: int | None  # the claim whose files are to be deleted, except those that the job's row names
     keys: list[str]
 
 
@@ -26,7 +26,7 @@ def add_keys(tx: Transaction, job_id: str, keys: Collection[str]) -> None:
 
 
 def add_attempt(tx: Transaction, claim: JobRow, *, may_be_alive: bool) -> None:
-    """An attempt that was given up on may still write, so its note is kept for a day and swept again."""
+    """An abandoned attempt may still write files, so its row in the trash is kept for a day and swept again."""
     _add(tx, claim.id, claim.token, (), tx.now + DAY * may_be_alive)
 
 

@@ -50,7 +50,7 @@ class Janitor:
     def sweep(self) -> None:
         """Delete the files in the trash. At the start and each hour, look again for what lost workers wrote later.
 
-        New notes go first, so that a process which never lives through that second look still deletes their files.
+        New trash goes first, so that its files are deleted even by a process that ends during the second look.
         """
         faults = self._sweep_all(swept=False)
         if time.monotonic() >= self._next_full_sweep:

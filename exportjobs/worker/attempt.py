@@ -66,13 +66,13 @@ class Attempt:
         self.stop(policy.LOST)
 
     def give_up_thread(self) -> bool:
-        """Decide that this attempt's thread ends with it, unless it has gone on already. Say whether that was new."""
+        """Mark this attempt's thread as replaced, unless it is already or has left the job. Say whether this did."""
         if decided := self._fate.acquire(blocking=False):
             self.replaced = True
         return decided
 
     def keeps_thread(self) -> bool:
-        """Decide that the thread goes on to other jobs, unless it has been replaced."""
+        """Say whether the thread may take another job. After a yes, it can no longer be replaced."""
         return self._fate.acquire(blocking=False)
 
     def run(self, enter: Enter) -> None:
@@ -151,7 +151,7 @@ class Attempt:
         return self.task.only_reads and not self.context.rows
 
     def _time_to_wait(self) -> float:
-        """A job that may run again waits for the results in the queue, where it holds no thread."""
+        """For how long to wait here when the results are away. A job that may run again waits in the queue."""
         return self._files.outage_timeout if self.job.attempts == 1 and not self._is_harmless() else 0
 
     def _save(self, checkpoint: Any, kept: Kept | None) -> None:

@@ -148,7 +148,7 @@ class Dispatcher:
         return [job for job in self._claims.copy().values() if job not in abandoned]
 
     def _safe_to_start(self, lanes: Lanes) -> Lanes:
-        """Of those kinds, the ones that may run beside what this process has now."""
+        """Return the kinds of job that may start beside this process's running jobs and follow-ups."""
         beside = self._active_jobs()
         # Only suspected follow-ups count, or a steady stream of webhooks would keep a job from ever running alone.
         risks = [*_risks(beside), *filter(None, self.follow_up_risks)]

@@ -20,7 +20,7 @@ on_fork(in_child=_forget)
 
 
 class ProcessLockFiles:
-    """The lock files beside a SQLite store. With no such store it knows nothing, and leases decide."""
+    """The lock files beside a SQLite store. With PostgreSQL there are none, and only leases show who is alive."""
 
     def __init__(self, store: Path | None) -> None:
         self._folder = store and store.with_name(f"{store.name}-workers")

@@ -39,7 +39,7 @@ class Outcome(Struct, frozen=True):
     rows: int | None = None
     files: tuple[StoredFile, ...] = ()
     wrote: bool = False  # whether it may have left anything in the results
-    abandoned: bool = False  # whether this is recorded without it, so that it may still be running
+    abandoned: bool = False  # whether its thread may still be running
     had_company: bool = False  # whether the process that was lost ran other jobs or follow-ups too
     harmless: bool = False  # whether it is known to have had no effect
 
@@ -112,7 +112,10 @@ def _interrupt(tx: Transaction, job: JobRow, pause: float = 0, **changes: Any) -
 
 
 def _wait_out(tx: Transaction, job: JobRow, outcome: Outcome, timeout: float) -> None:
-    """Time in the queue does not count as outage, and an attempt that ran for long shows that an earlier one ended."""
+    """Put a job back until an outage ends, or fail it after `timeout` seconds of outage.
+
+    Time spent waiting for a free worker does not count. If this attempt ran for long, the outage is a new one.
+    """
     claimed = job.token
     since = min(job.outage_since + max(claimed - job.due, 0), tx.now) if job.outage_since else tx.now
     waited, waiting_for = (tx.now - since) / SECOND, outcome.result.error

@@ -39,3 +39,15 @@ def test_an_earlier_claim_cannot_write_though_its_job_is_running_again_in_the_sa
 
     assert rows.select(jobs.store, "id = ?", [job.id]) == [current]
     assert jobs.store.run("SELECT checkpoint, result FROM exportjobs_jobs") == [(None, None)]
+
+
+def test_a_process_whose_lease_has_lapsed_starts_no_follow_up_until_it_has_renewed(manager):
+    jobs = manager(lease=60)
+    jobs.on_finish(print)
+    job = jobs.cancel(jobs.submit("echo").id)
+    for age, attempts in ((61, 0), (0, 1)):
+        jobs._lease.renew()
+        jobs._lease._renewed_at -= age
+        jobs._follow_ups.wake()
+        jobs._follow_ups._step()
+        assert [each.attempts for each in jobs.record(job.id).all_follow_ups] == [attempts]

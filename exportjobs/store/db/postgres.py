@@ -106,7 +106,7 @@ class Postgres(Database):
         return self.identities(run)[0]
 
     def identities(self, run: Callable[[str], ResultSet]) -> tuple[str, ...]:
-        """The address outlasts a restart of the server, and its start time is the same by whichever route it is met."""
+        """The address outlasts a restart of the server, and the start time is the same through any of its addresses."""
         objects, address, started = run(_IDENTITY)[0]
         return f"{objects} {address}".strip(), f"{objects} {started}"
 
