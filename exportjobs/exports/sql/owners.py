@@ -16,10 +16,10 @@ from functools import cached_property, partial
 
 from exportjobs.errors import JobError
 from exportjobs.exports.model.conditions import Owner, Value
-from exportjobs.exports.sql.query import ARITHMETIC, CONDITIONS, MATCHERS, SIGNS, Edit, Query, either
+from exportjobs.exports.sql.query import ARITHMETIC, MATCHERS, SIGNS, Edit, Query, either
 from exportjobs.exports.sql.reach import TEXTS, Holds, Meeting, Reach, Reaches
 from exportjobs.exports.sql.rules import Refusal, Rules
-from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use, use_of
+from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use
 
 TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
 NUMBER_TYPE = r"((un)?signed|(tiny|small|big)?int(eger|[248])?|decimal|numeric|real|double|float[48]?)\b.*"
@@ -122,6 +122,7 @@ class _Check:
         self._query, self._use, self._value, self._rules, self._reaches = query, use, value, rules, reaches
         self._name, self._owners = query.typed[use.at], [*map(str, value.items)]
         self._has_text_cast = use.taker == "collate" or any(re.fullmatch(TEXT_TYPE, cast.type) for cast in use.casts)
+        self._mimics_number = any(map(Owner.mimics_number, self._owners))
         # A cast to a type such as `citext` or `uuid` says that the author wants that type's own equality.
         self._asks_for_own_comparison = any(cast.type in rules.own_casts for cast in use.casts)
 
@@ -150,8 +151,8 @@ class _Check:
 
         A cast would read `007` as 7, so such an owner is refused. It could also wrap a large owner around.
         """
-        is_parsed = "[" in cast.type and not self._value.many
-        if is_parsed or self._use.carriers & CUTTERS:  # The query takes the owner apart, and casts only the pieces.
+        is_parsed = self._use.carriers & CUTTERS or ("[" in cast.type and not self._value.many)
+        if is_parsed and not self._mimics_number:  # The query takes the owner apart, and casts only the pieces.
             return None
         if not all(map(Owner.is_integer, self._owners)) or (self._value.many and not self._rules.has_strict_types):
             message = f"the dataset's query casts {self._name} to a number, and its value does not fit the type"
@@ -207,11 +208,7 @@ class _Check:
         is_misread = any(rules.misreads(owner) or (is_sum and not Owner.is_integer(owner)) for owner in self._owners)
         is_integer = not self._value.many and Owner.is_integer(self._owners[0])
         is_kept_apart = rules.keeps_text_from_numbers and any(map(Owner.is_integer, self._owners))
-        if (
-            any(map(Owner.mimics_number, self._owners))
-            and use.taker not in COMPARING | MATCHERS | TEXT_READERS
-            and self._is_cast_later()
-        ):
+        if self._mimics_number and self._is_cast_later():
             raise self._number_refusal()
         if not (is_misread or is_kept_apart):
             return None
@@ -240,15 +237,13 @@ class _Check:
         raise self._number_refusal()
 
     def _is_cast_later(self) -> bool:
-        """Whether an expression that holds the owner is cast to numbers, as in `array[:owner]::bigint[]`."""
-        query, at = self._query, self._use.at
-        holders = (
-            span
-            for span in query.operands_around(at)
-            if query.word(query.clause[at]) not in CONDITIONS or query.clause[at] not in span
-        )
-        casts = (cast for span in holders for cast in use_of(query, span).casts)
-        return any(re.fullmatch(NUMBER_TYPE, cast.type) for cast in casts)
+        """Whether the owner can reach a cast to numbers that is not its own, as in `array[:owner]::bigint[]`."""
+        query = self._query
+        if self._use.taker in COMPARING | MATCHERS | TEXT_READERS:
+            return False
+        types = (at for at in self._reach.places if re.fullmatch(f"{NUMBER_TYPE}|to_number", query.words[at]))
+        casts = (at for at in types if query.word(at - 1) in ("::", "as") or query.word(at + 1) == "(")
+        return any(self._is_met_by(Use(at, range(at, at + 1))) for at in casts)
 
     def _may_be_bare_number(self, meeting: Meeting) -> bool:
         """Whether the owner can meet a number that has no column's type, which SQLite never holds equal to text."""
@@ -256,12 +251,14 @@ class _Check:
         if use is None:
             return column.holds is Holds.ANY
         is_json = use.taker.startswith("json_") or query.word(use.span.stop) == "->>"
-        is_call = use.taker == query.function(query.opener[use.span.start]) != "using"
+        only_names = use.taker in ("using", "over") or query.word(query.clause[use.at]) == "with"
+        is_call = use.taker == query.function(query.opener[use.span.start]) and not only_names
         is_computed = use.carriers or is_call or use.taker in ("+", "result")
         is_number = column.holds is Holds.ANY or (column.holds is Holds.EXACT_NUMBER and is_computed)
-        return (
-            bool(is_json or (is_number and not _is_read_as_text(use))) and self._use.at in self._reaches.of(use).places
-        )
+        return bool(is_json or (is_number and not _is_read_as_text(use))) and self._is_met_by(use)
+
+    def _is_met_by(self, other: Use) -> bool:
+        return self._use.at in self._reaches.of(other).places
 
     def _number_refusal(self, danger: str = "take {} for another owner's number") -> JobError:
         number, text = self._rules.number_cast.format(self._name), self._rules.text_cast.format(self._name)

@@ -86,12 +86,6 @@ class Query:
         is_call = self.word(opener) == "(" and self.name(opener - 1) and not self.is_keyword(opener - 1)
         return self.word(opener - 1) if is_call else ""
 
-    def operands_around(self, at: int) -> Iterator[range]:
-        """Yield each group that holds this word, from the innermost, with the name of its function or `array`."""
-        while (at := self.opener[at]) >= 0:
-            has_name = bool(self.function(at)) or self.word(at - 1) == "array"
-            yield range(at - has_name, self.group(at).stop)
-
     def items(self, span: range) -> Iterator[int]:
         """Yield the start of each word and group in a span, but not the words inside the groups."""
         at = span.start

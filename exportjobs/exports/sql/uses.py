@@ -60,11 +60,7 @@ def use_at(query: Query, at: int) -> Use:
     start = at
     while query.word(start - 1) == ".":
         start -= 2
-    return replace(use_of(query, range(max(start, 0), at + 1)), at=at)
-
-
-def use_of(query: Query, span: range) -> Use:
-    use = Use(span.start, span)
+    use = Use(at, range(max(start, 0), at + 1))
     while wider := _widened(query, use):
         use = wider
     return replace(use, taker=_taker(query, use.span), comparison=_comparison(query, use.span))
