@@ -96,7 +96,8 @@ class Binds:
         """
         handed = {name for statement in setup for name in statement.params} & {"owner", *self._context}
         by_schema = {name for each in setup if "search_path" in each.query.lower() for name in each.params}
-        return bool(handed) and not (handed | {"owner"}) & (by_schema | Query(dialect, query).choosing_params())
+        choosing = Query(dialect, query).choosing_params()
+        return bool(handed - choosing) and "owner" not in choosing and not handed & by_schema  # Any may be the tenant.
 
     def _values(self, given: Mapping[str, Any], owner: str | None, dialect: Dialect) -> dict[str, Value]:
         values = {name: Value(given.get(name), param.kind, param.many) for name, param in self._params.items()}

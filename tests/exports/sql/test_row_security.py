@@ -115,6 +115,12 @@ def test_a_dataset_with_no_tenants_or_with_a_schema_or_role_for_each_is_left_alo
     assert ids(dataset(db.owner_url, "invoices", by_role)) == [2, 4]
 
 
+def test_a_query_that_goes_by_only_some_of_what_the_setup_hands_over_is_checked(db):
+    setup = f"{SETUP}, set_config('app.language', :language, true)"
+    with pytest.raises(JobError, match=CURE):
+        ids(dataset(db.owner_url, "select id from invoices where :language = 'en'", setup))
+
+
 def test_each_member_of_a_bundle_is_judged_alone(db):
     def run(*tables):
         members = [dataset(db.owner_url, table, name=table) for table in tables]
