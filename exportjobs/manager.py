@@ -184,7 +184,16 @@ class Manager(Declarations, Submitting, Relocating):
         dispatcher.attempts[threading.get_ident()] = attempt
         if time.monotonic() >= shutdown.deadline:
             attempt.stop(policy.SHUTDOWN)
-        attempt.run(self.registry.enter)
+        if not attempt.task.needs_new_thread:
+            attempt.run(self.registry.enter)
+            return attempt
+        thread = _daemon("request", lambda: attempt.run(self.registry.enter))
+        try:
+            thread.start()
+        except RuntimeError:  # The process is exiting, or can have no more threads, so the job goes back to the queue.
+            attempt.outcome = policy.SHUTDOWN
+        else:
+            thread.join()
         return attempt
 
     def _add_threads(self) -> None:

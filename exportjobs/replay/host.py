@@ -80,7 +80,7 @@ class Host(ABC, Generic[R]):
             return self.respond(as_response(reply), request)
         if not _has_same_owner(call, run, view):
             run.error = task.access_denied()
-            return self.respond(Response(status=403), request)
+            return self.respond(Response(status=403, headers=PRIVATE), request)
         run.reached, run.retry_on = True, view.options.retry_on
         try:
             return work(run)
@@ -94,7 +94,7 @@ class Host(ABC, Generic[R]):
     def export(self, request: R, root: str, view: Export) -> Any:
         def write(run: SecondRun) -> Any:
             view.write(run)
-            return self.respond(Response(), request)
+            return self.respond(Response(headers=PRIVATE), request)  # A cache must not answer the next click with this.
 
         return self.serve(request, root, view, write)
 

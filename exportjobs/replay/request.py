@@ -11,15 +11,15 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import RequestEntityTooLarge, UnsupportedMediaType
-from werkzeug.test import encode_multipart
+from werkzeug.http import dump_options_header
 
 from exportjobs.errors import JobError
 
 MAX_BODY = 1 << 20
 MAX_STORED = 2 * MAX_BODY  # with the headers and the session
 MULTIPART = "multipart/form-data"
+_FIELD = "Content-Disposition: form-data"
 
 Secret = str | bytes
 
@@ -56,9 +56,11 @@ class StoredRequest:
         """Encode a parsed form again, since its body has been read. The same fields give the same bytes."""
         if has_upload:
             raise UnsupportedMediaType("a request with an upload cannot run in the background; store the file first")
-        pairs = list(fields)
-        boundary, body = encode_multipart(MultiDict(pairs), hashlib.sha256(ascii(pairs).encode()).hexdigest())
-        return cls.of({**environ, "CONTENT_TYPE": f"{MULTIPART}; boundary={boundary}"}, body)
+        # Werkzeug's encoder writes an empty value in a way for which Django drops the field.
+        parts = [f"{dump_options_header(_FIELD, {'name': name})}\r\n\r\n{value}\r\n" for name, value in fields]
+        boundary = hashlib.sha256(ascii(parts).encode()).hexdigest()
+        body = "".join(f"--{boundary}\r\n{part}" for part in parts) + f"--{boundary}--\r\n"
+        return cls.of({**environ, "CONTENT_TYPE": f"{MULTIPART}; boundary={boundary}"}, body.encode())
 
     def environ(self) -> dict[str, Any]:
         return {
@@ -72,8 +74,9 @@ class StoredRequest:
         }
 
     def digest(self, secret: Secret, headers: Iterable[str], more: object = None) -> str:
-        """A keyed hash, which is equal for requests with the same address, body and values of those headers."""
-        names = ["REQUEST_METHOD", "HTTP_HOST", "SCRIPT_NAME", "PATH_INFO", "QUERY_STRING", *sorted(headers)]
+        """A keyed hash, which is equal for requests with the same address, user, body and values of those headers."""
+        names = ["REQUEST_METHOD", "HTTP_HOST", "SCRIPT_NAME", "PATH_INFO", "QUERY_STRING", "REMOTE_USER"]
+        names += sorted(headers)
         text = json.dumps([[self.variables.get(name) for name in names], self.body, more])
         return hmac.digest(_key(secret, b"digest"), text.encode(), "sha256").hex()
 

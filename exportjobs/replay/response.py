@@ -77,8 +77,8 @@ def describe(headers: Headers, fallback: str) -> tuple[str, str | None]:
     """The name and the type of the file in a 200 response. It raises if the response holds no file."""
     content_type = headers.get("Content-Type")
     mimetype = parse_options_header(content_type or "")[0].lower()
-    disposition, options = parse_options_header(headers.get("Content-Disposition", ""))
-    if mimetype in _PAGES and disposition.lower() != "attachment":
+    options = parse_options_header(headers.get("Content-Disposition", ""))[1]
+    if mimetype in _PAGES and not is_attachment(headers):
         raise bad_response("the site answered with a page, and not with a file")
     for header in _SENT_BY_SERVER:
         if header in headers:
@@ -93,6 +93,10 @@ def describe(headers: Headers, fallback: str) -> tuple[str, str | None]:
             return f"{name.removesuffix('.gz')}.gz", None
         case _:
             raise bad_response("the site answered with a Content-Encoding that was not asked for")
+
+
+def is_attachment(headers: Headers) -> bool:
+    return parse_options_header(headers.get("Content-Disposition", ""))[0].lower() == "attachment"
 
 
 def bad_response(message: str) -> JobError:

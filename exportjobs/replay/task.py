@@ -10,7 +10,7 @@ from werkzeug.datastructures import Headers
 from exportjobs.errors import Canceled, ExportJobsError, JobError
 from exportjobs.manager import Manager
 from exportjobs.replay.request import Secret, StoredRequest
-from exportjobs.replay.response import Application, Recorder, bad_response
+from exportjobs.replay.response import Application, Recorder, bad_response, is_attachment
 from exportjobs.tasks.context import Context
 from exportjobs.tasks.params import Params
 from exportjobs.tasks.task import Task
@@ -39,6 +39,9 @@ class SecondRun:
             raise bad_response("the site answered with a redirect, and not with a file; you may have been signed out")
         if status != 200:
             raise bad_response(f"the site answered with the status {status}, and not with a file")
+        # The host's handler of errors may answer with a 200. Some frameworks also raise in order to send a file.
+        if self.error and (self.has_file or not is_attachment(headers)):
+            raise self.error
         if not self.reached:
             raise bad_response("the site answered without running the export, as a cache or a sign-in page does")
         return not self.has_file
@@ -78,6 +81,7 @@ class ReplayTask(Task):
 
     http = False
     shows_request = False
+    needs_new_thread = True  # Middleware may leave its user or tenant on the thread, for the next request to replace.
     params = Params.of_types({"view": str})
 
     def __init__(self, name: str, lane: str | None, stack: Stack) -> None:

@@ -61,6 +61,7 @@ class Export(View):
         fields = {field: given.pop(field, None) for field in ("format", "compression", "options")}
         columns, filename, session = (given.pop(option, None) for option in ("columns", "filename", "session"))
         if filename:
+            filename = str(filename)  # It may be a lazy translation.
             if not fields["format"] and (extension := filename.rpartition(".")[2].lower()) in FORMATS:
                 fields["format"] = extension
             filename = _BRACES.sub(lambda found: found[1] or found[0] * 2, filename)

@@ -37,6 +37,7 @@ class Task(ABC):
     needs_owner = False  # If so, it is not offered to a caller who has none.
     shows_request = True  # If so, its jobs show what was asked for.
     only_reads = False  # If so, an attempt that an outage stops before its first row does not count as a run.
+    needs_new_thread = False  # If so, each attempt has a thread that ends with it, and so do its thread-local values.
     params = Params()
 
     def __init__(self, name: str, **options: Unpack[TaskOptions]) -> None:

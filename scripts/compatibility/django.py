@@ -7,10 +7,11 @@ from scripts.compatibility.programs import CACHE, apt
 from tests.support.processes import program
 from tests.support.service import ROOT
 
-# Each has its Python and its packages. The newest also has the MySQL driver that Django recommends, built from source.
+# Each has its Python, Django's driver for PostgreSQL, and its packages. The newest has the MySQL driver that Django
+# recommends, built from source, and the oldest has PyMySQL.
 ENVIRONMENTS = {
-    "django-oldest": ("3.11", ["django==4.2.*", "sqlalchemy==1.4.*", "psycopg2-binary"]),
-    "django-newest": ("3.13", ["django", "mysqlclient", "sqlalchemy"]),
+    "django-oldest": ("3.11", "psycopg2", ["django==4.2.*", "sqlalchemy==1.4.*", "psycopg2-binary"]),
+    "django-newest": ("3.13", "psycopg", ["django", "mysqlclient", "sqlalchemy"]),
 }
 TESTS = ["django_*", "queryset*", "selects"]
 LIBRARIES = [
@@ -30,7 +31,7 @@ def django():
     versions = []
     apt("mariadb_config", "libmariadb-dev")
     apt("pkg-config", "pkg-config")
-    for name, (version, packages) in ENVIRONMENTS.items():
+    for name, (version, driver, packages) in ENVIRONMENTS.items():
         python = CACHE / name / "bin/python"
         if not python.exists():
             create = [program("micromamba"), "create", "-qy", "-p", CACHE / name, "-c", "conda-forge"]
@@ -39,6 +40,7 @@ def django():
         subprocess.run([*install, *packages, *LIBRARIES], check=True)
         tests = [path for name in TESTS for path in sorted(ROOT.glob(f"tests/contrib/test_{name}.py"))]
         tests += [ROOT / f"tests/replay/test_{name}.py" for name in ("admin", "django")]
-        subprocess.run([python, "-m", "pytest", "-q", *tests], check=True, env=os.environ | {"CI": "true"})
+        variables = os.environ | {"CI": "true", "TEST_DJANGO_DRIVER": driver}
+        subprocess.run([python, "-m", "pytest", "-q", *tests], check=True, env=variables)
         versions.append(subprocess.check_output([python, "-m", "django", "--version"], text=True).strip())
     return f"Django {' and '.join(versions)}"

@@ -111,7 +111,7 @@ def session_state(shop):
     shop.execute("CREATE TEMPORARY TABLE chosen AS SELECT 3 AS id")
     assert tuples(shop.dataset(shop.things.filter(id__in=RawSQL("SELECT id FROM chosen", [])), "id")) == [(3,)]
     if shop.vendor == "mysql":
-        shop.execute("SET sql_mode = 'PIPES_AS_CONCAT'")
+        shop.execute("SET sql_mode = 'ANSI'")  # The cases that follow run in this mode too.
     joined = shop.things.annotate(both=RawSQL("code || 'x'", [], TextField()))
     assert tuples(shop.dataset(joined[:1], "both")) == [("Ax",)]
 

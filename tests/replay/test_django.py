@@ -63,7 +63,9 @@ def views(sessions):
     from django.test import Client as TestClient
     from django.urls import path, reverse
     from django.utils.decorators import method_decorator
+    from django.utils.translation import gettext_lazy
     from django.views import View
+    from django.views.decorators.cache import cache_page
     from werkzeug.test import Client
 
     from exportjobs.contrib.django import background, export
@@ -94,6 +96,28 @@ def views(sessions):
 
         return export(jobs, request, rows())
 
+    def masked(request):
+        found = models.Order.objects.filter(org=request.org).order_by("id")
+        found = found.values("id", "card") if "values" in request.GET else found
+        for order in found:
+            (order if "values" in request.GET else vars(order)).update(card="****", rank=7)
+        columns = ["id", "card", *([] if "values" in request.GET else ["rank", "customer__name"])]
+        return export(jobs, request, found, columns=columns, filename=gettext_lazy("cards"))
+
+    def forgiving(request):
+        def rows():
+            yield {"id": 1}
+            raise ValueError
+
+        try:
+            return (
+                export(jobs, request, rows())
+                if "export" in request.GET
+                else background(jobs)(lambda _: [*rows()])(request)
+            )
+        except ValueError:
+            return HttpResponse('{"error": "Sorry"}', "application/json")
+
     @background(jobs)
     def link(request):
         return HttpResponse(f"{reverse(once)} {request.path}", "text/plain")
@@ -104,6 +128,7 @@ def views(sessions):
 
     urlpatterns.extend([path("é/<year>", statement), path("link", link), path("stream", Stream.as_view())])
     urlpatterns.extend([path("orders", orders), path("once", once), path("stopped", stopped)])
+    urlpatterns.extend([path("masked", masked), path("forgiving", forgiving), path("cached", cache_page(60)(orders))])
 
     with isolated(jobs) as queue:
         ann = Visitor()
@@ -122,6 +147,18 @@ def views(sessions):
         assert outcome(ann.get("/orders")).splitlines()[1:] == [b"4,Ann"]
         assert outcome(ann.get("/stream")) == b"4242-00004242-00014242-00024242-0003"
 
+        # The view has changed the queryset's objects, as it would for its page.
+        assert outcome(ann.get("/masked")).splitlines()[1:3] == [b"1,****,7,Ann", "2,****,7,Zoë".encode()]
+        assert outcome(ann.get("/masked?values")).splitlines()[1:3] == [b"1,****", b"2,****"]
+        for query in ("export", "background"):  # The host answers a crash with a 200.
+            outcome(ann.get(f"/forgiving?{query}"))
+            assert (jobs.list()[0].status, jobs.list()[0].error_code) == ("failed", "internal_error")
+        assert outcome(ann.get("/cached")) == outcome(ann.get("/cached"))
+
+        fields = [("csrfmiddlewaretoken", ann.token), ("a", ""), ("a", "\r\nb")]
+        body = "".join(f'--x\r\nContent-Disposition: form-data; name="{n}"\r\n\r\n{v}\r\n' for n, v in fields)
+        reply = ann.post("/é/1", data=f"{body}--x--\r\n", content_type="multipart/form-data; boundary=x")
+        assert outcome(reply).strip() == b"acme 1 ann north  \r\nb"
         for kind in ("application/x-www-form-urlencoded", "multipart/form-data"):
             reply = ann.send("/é/1", {"a": ["é", "&"]}, content_type=kind)
             assert outcome(reply).decode().strip() == "acme 1 ann north é &"

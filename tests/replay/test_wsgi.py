@@ -278,6 +278,22 @@ def test_a_stream_is_stopped_and_closed(tmp_path, stop):
         assert (job.status, job.error_code) in [("canceled", None), ("failed", "timeout")] and closed.wait(30)
 
 
+def test_what_a_request_leaves_on_its_thread_reaches_no_other_job(tmp_path):
+    current = threading.local()
+    with Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path / "results", workers=1) as jobs:
+        jobs.task(name="nightly")(lambda ctx: vars(current))
+        site = make_site(jobs)
+        site.view = lambda request: setattr(current, "tenant", "acme") or Response("a")
+        assert jobs.wait(site.open("/slow").json["id"], 30).status == "succeeded"
+        assert jobs.wait(jobs.submit("nightly").id, 30).value == {}
+
+
+def test_two_users_of_one_team_whom_the_server_signed_in_get_a_job_each(site):
+    for headers in ({}, NAVIGATES):
+        replies = [site.open("/slow", headers, environ_base={"REMOTE_USER": user}) for user in ("ann", "bob")]
+        assert replies[0].location != replies[1].location
+
+
 def test_the_client_and_the_command_work_against_a_view(tmp_path):
     with Manager(store=f"sqlite:///{tmp_path}/jobs.db", results=tmp_path / "results") as jobs:
         site = make_site(jobs)

@@ -1,7 +1,9 @@
 """Django's settings belong to a process, so each Django scenario runs in a process of its own."""
 
+import os
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
 
@@ -26,10 +28,21 @@ def database(url, **more):
         import pymysql
 
         pymysql.install_as_MySQLdb()
+    if parts.scheme == "postgresql" and os.environ.get("TEST_DJANGO_DRIVER") == "psycopg2":
+        _choose_psycopg2()
     more = {"OPTIONS": {"charset": "utf8mb4"}} | more if parts.scheme == "mysql" else more  # not the default in 4.2
     login = {"USER": parts.username or "", "PASSWORD": unquote(parts.password or "")}
     place = {"NAME": parts.path[1:], "HOST": parts.hostname or "", "PORT": parts.port or ""}
     return {"ENGINE": f"django.db.backends.{ENGINES[parts.scheme]}", **place, **login, **more}
+
+
+def _choose_psycopg2():
+    """Django prefers psycopg 3, which the tests need themselves, so it is hidden while Django chooses."""
+    sys.modules["psycopg"], newer = None, import_module("psycopg")
+    try:
+        assert import_module("django.db.backends.postgresql.base").Database.__name__ == "psycopg2"
+    finally:
+        sys.modules["psycopg"] = newer
 
 
 def set_up(**values):

@@ -58,5 +58,16 @@ def export(
 
 def _dataset_of(name: str, rows: Any, session: Any, **options: Any) -> Dataset:
     if isinstance(rows, models.QuerySet):
-        return QuerySetDataset(name, rows, **options)
+        return QuerySetDataset(name, _as_loaded(rows), **options)
     return dataset_of(name, rows, session, **options)
+
+
+def _as_loaded(queryset: Any) -> Any:
+    """A view that has read its queryset may have changed the objects, as by masking a value, so those are exported."""
+    if (objects := queryset._result_cache) is None:  # Django has no public way to ask this without reading the rows.
+        return queryset
+    # A dataset reads a queryset with its own `__iter__` only by iterating it, and filters and sorts it in Python.
+    methods = {"__iter__": lambda self: iter(objects), "__len__": lambda self: len(objects)}
+    loaded = queryset.all()
+    loaded.__class__ = type("LoadedQuerySet", (type(queryset),), methods)
+    return loaded
