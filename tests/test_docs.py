@@ -12,6 +12,7 @@ import zipfile
 from contextlib import closing
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 import flask
@@ -23,8 +24,11 @@ from exportjobs import Context, Job, Manager, SqlDataset, create_app, testing
 from exportjobs.cli import config, main
 from exportjobs.exports.datasets.demo import write_orders
 from exportjobs.job import Delivery
+from exportjobs.manifest import Manifest
 from exportjobs.store import credentials
+from tests.contrib.shop.site import open_shop
 from tests.support import pages
+from tests.support.django import in_own_process
 from tests.support.processes import Process, eventually, free_port, program
 from tests.support.readers import read, workbook
 from tests.support.receiver import Receiver
@@ -133,12 +137,52 @@ def demo_data():
 
 
 @example("bundles.md", "[datasets.account]", "toml")
-@example("bundles.md", "Bundle(")
+@example("bundles.md", 'Bundle("account"')
 def test_a_bundle_has_a_sheet_for_each_member(text, toml):
     Path("jobs.toml").write_text(toml)
     managers = python(text)["jobs"], config.load(Path("jobs.toml"))[0]
     files = [testing.run(jobs.tasks["account"], {"format": "xlsx"}, owner="acme").content for jobs in managers]
     assert [workbook(file).sheetnames for file in files] == [["orders", "products"], ["products"]]
+
+
+@example("bundles.md", "TablesBundle(")
+def test_a_bundle_of_tables_leaves_out_those_that_are_excluded(text):
+    shop = python(text, jobs=Manager(), swaps={'["products"]': '["products"], allow=["acme"]'})["jobs"].tasks["shop"]
+    assert workbook(testing.run(shop, {"format": "xlsx"}, owner="acme").content).sheetnames == ["orders"]
+
+
+@example("querysets.md", "SelectDataset(")
+def test_the_select_exports_a_tenants_rows(text):
+    import sqlalchemy as sa
+    from sqlalchemy import orm
+
+    from exportjobs.contrib.sqlalchemy import SelectDataset
+
+    engine = sa.create_engine("sqlite:///shop.db", poolclass=sa.pool.NullPool)
+
+    class Order(orm.declarative_base()):
+        __table__ = sa.Table("orders", sa.MetaData(), autoload_with=engine)
+
+    db = SimpleNamespace(session=orm.sessionmaker(engine))
+    jobs = python(text, jobs=Manager(), SelectDataset=SelectDataset, select=sa.select, Order=Order, db=db)["jobs"]
+    assert ids("csv", testing.run(jobs.tasks["orders"], owner="acme").content) == [1, 2, 3]
+
+
+@example("querysets.md", "QuerySetDataset(")
+def test_the_queryset_exports_related_and_computed_columns(text, tmp_path):
+    in_own_process(export_a_queryset, tmp_path, text)
+
+
+def export_a_queryset(text):
+    """The test shop's things stand for orders, and their status for a tenant."""
+    order = open_shop("sqlite:///django.db", rows=12).Thing
+    order.amount_due = lambda self: self.id * 2
+    jobs = python(text, {"tenant=": "status="}, jobs=Manager(), Order=order)["jobs"]
+    rows = read("csv", testing.run(jobs.tasks["orders"], owner="y").content)[1:]
+    mine = order.objects.filter(status="y")
+    assert mine
+    assert {(int(id), int(due)) for id, _, _, due in rows} == {(each.id, each.id * 2) for each in mine}
+    assert len(rows) == len(mine)
 
 
 @example("bundles.md", "exportjobs.write(")
@@ -453,6 +497,11 @@ def test_the_delivery_is_shown_as_it_is_sent(text):
     assert shown(text.removeprefix('"webhook":'), Delivery).status == "pending"
 
 
+@example("formats.md", '"job_id"')
+def test_the_manifest_is_shown_as_it_is_written(text):
+    assert shown(text, Manifest).files[0].columns
+
+
 @example("http.md", '"progress_percent"')
 def test_the_job_is_shown_as_it_is_sent(text):
     assert shown(text, Job).file.rows == 40_000
@@ -474,6 +523,7 @@ def test_the_second_export_holds_only_the_changed_row(text, jobs):
 
 COVERED.update(pages.blocks("button.md", "Site("))  # tests/web/test_job_page.py runs it.
 COVERED.update(pages.blocks("tenants.md", ""))  # tests/test_docs_tenants.py runs them.
+COVERED.update(pages.blocks("databases.md", "from_replica"))  # It runs this one too.
 COVERED.update(pages.blocks("schedules.md", "nightly"))  # tests/timing/test_recipe.py runs them.
 COVERED.update(pages.blocks("testing.md", "TestCase"))  # tests/contrib/test_django_project.py runs it.
 

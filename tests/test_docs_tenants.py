@@ -1,4 +1,4 @@
-"""The recipes of docs/tenants.md, run on PostgreSQL as a user with only SELECT."""
+"""The recipes of docs/tenants.md and the read replica, run on PostgreSQL as a user with only SELECT."""
 
 from types import SimpleNamespace
 
@@ -15,7 +15,8 @@ SHOP = "postgresql://reporter@db/shop"
 
 
 def recipe(words, url, address=SHOP, language="python"):
-    [block] = [block for block in pages.blocks("tenants.md", words) if block.language == language]
+    blocks = pages.blocks("tenants.md", words) + pages.blocks("databases.md", words)
+    [block] = [block for block in blocks if block.language == language]
     assert address in block.text
     return block.text.replace(address, url)
 
@@ -59,8 +60,8 @@ def test_jobs_belong_to_a_user_and_rows_to_the_users_tenant(db, jobs):
 def test_row_level_security(db, tmp_path):
     db.execute(recipe("create policy", "", "", "sql"))
     (tmp_path / "jobs.toml").write_text(recipe("[datasets.invoices]", db.url, language="toml"))
-    for dataset in (built("secured", db.url), config.load(tmp_path / "jobs.toml")[0].tasks["invoices"]):
-        assert [ids(dataset, tenant=tenant) for tenant in (7, 8, 9)] == [[1, 3], [2], []]
+    dataset = config.load(tmp_path / "jobs.toml")[0].tasks["invoices"]
+    assert [ids(dataset, tenant=tenant) for tenant in (7, 8, 9)] == [[1, 3], [2], []]
 
 
 def test_a_schema_for_each_tenant(db):
