@@ -4,7 +4,7 @@ import django
 import pytest
 
 from exportjobs import Caller, Manager, RowsDataset
-from tests.support.django import database, in_own_process, set_up
+from tests.support.django import database, first_value, in_own_process, set_up
 from tests.support.processes import eventually
 
 urlpatterns = []
@@ -18,11 +18,10 @@ def test_no_session_state_passes_between_jobs_in_a_worker_with_no_mount(postgres
 def sessions(url, pool):
     jobs = Manager(workers=1)  # which is made before Django is set up
     set_up(DATABASES={"default": database(url, OPTIONS={"pool": {"min_size": 1, "max_size": 1}} if pool else {})})
-    from django.db import connection
 
     @jobs.task(attempts=1)
     def sql(ctx, *, text: str):
-        return connection.cursor().execute(text).fetchone()[0]
+        return first_value(text)
 
     def run(text):
         return jobs.wait(jobs.submit(sql, {"text": text}).id)
@@ -31,7 +30,7 @@ def sessions(url, pool):
     with jobs:
         assert run("select set_config('app.tenant', 'acme', false)").value == "acme"
         assert (run(read).status, run(read).value) == ("succeeded", None)
-        assert connection.cursor().execute(read).fetchone() == (None,)
+        assert first_value(read) is None
         assert run("select pg_terminate_backend(pg_backend_pid())").status == "failed"
         assert run("select 1").value == 1
 

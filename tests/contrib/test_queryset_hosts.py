@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from unittest import mock
 
+import django
 import pytest
 
 from exportjobs import Column, ConfigError, Context, JobError, Manager, RowsDataset, testing
@@ -96,6 +97,9 @@ def own_fetching(shop):
     assert tuples(shop.dataset(visible, "id", "rank")) == [(3, 0), (2, 1)]
     assert tuples(shop.dataset(visible, "id", "rank", resume_by="id"), where={"id": {"lt": 3}}) == [(2, 1)]
 
+    with pytest.raises(JobError, match="lacks: 'rnak'"):
+        tuples(shop.dataset(visible, "rnak"))
+
     def mask(instance, **_):
         instance.name = "***"
 
@@ -172,7 +176,8 @@ def batches(shop):
             ("Dear Bob", []),
             (None, []),
         ]
-        assert (len(queries), bool(made)) == (3, makes_things)
+        # Before Django 5, an ImageField always listens to `post_init`, so its model's objects are always made.
+        assert (len(queries), bool(made)) == (3, makes_things or django.VERSION < (5,))
 
 
 def increment(dataset, since, **request):

@@ -11,7 +11,7 @@ import pytest
 from exportjobs import Bundle, Column, ConfigError, Context, JobError, Manager, testing
 from exportjobs.errors import Outage
 from tests.contrib.shop.site import open_shop
-from tests.support.django import database, in_own_process
+from tests.support.django import database, first_value, in_own_process
 from tests.support.processes import eventually, free_port
 from tests.support.readers import read
 
@@ -152,11 +152,11 @@ def session(url, closed_port):
     def as_tenant(ctx):
         connection.cursor().execute("select set_config('app.tenant', %s, false)", [ctx.owner or ""])
         yield
-        after.append(connection.cursor().execute(f"select {setting}").fetchone()[0])
+        after.append(first_value(f"select {setting}"))
 
     def sleeping():
         query = "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
-        return connection.cursor().execute(query).fetchone()[0]
+        return first_value(query)
 
     with jobs:
         assert file_of(jobs, "tenant", owner="acme").split() == [b"Value", b"acme", b"acme", b"acme"]

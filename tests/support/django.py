@@ -45,6 +45,15 @@ def _choose_psycopg2():
         sys.modules["psycopg"] = newer
 
 
+def first_value(sql):
+    """The first value of a query on Django's connection. Not every driver's `execute` returns the cursor."""
+    from django.db import connection
+
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()[0]
+
+
 def set_up(**values):
     import django
     from django.conf import settings

@@ -8,11 +8,12 @@ from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, ObjectDoesNotExist
 from django.db import connections
-from django.db.models import F, FileField, QuerySet, prefetch_related_objects
+from django.db.models import F, FileField, ForeignObjectRel, QuerySet, prefetch_related_objects
 from django.db.models.constants import LOOKUP_SEP
 
 from exportjobs.contrib.django.plain import accessor_of
 from exportjobs.contrib.orm.objects import Models
+from exportjobs.contrib.orm.query import lacks_column
 
 KEY = "exportjobs_key"
 MOST_CACHED = 100_000  # The values of this many related objects are kept for the rows that follow.
@@ -46,7 +47,12 @@ class DjangoModels(Models):
                 rows: Any = QuerySet(model).using(batch[0]._state.db).filter(pk__in=[each.pk for each in batch])
                 found.update(rows.order_by().values_list("pk", LOOKUP_SEP.join(parts)))
             return [found.get(each.pk) for each in objects]
-        values = list(map(attrgetter(parts[0] if parts else "pk"), objects))
+        try:
+            values = list(map(attrgetter(name := parts[0] if parts else "pk"), objects))
+        except AttributeError as error:
+            if hasattr(model, name):  # The fault is inside a property.
+                raise
+            raise lacks_column(name, str(error)) from None
         field = next((field for field in model._meta.concrete_fields if (field.name,) == parts), None)
         if isinstance(field, FileField):
             return [value.name for value in values]
@@ -87,7 +93,7 @@ def with_values(queryset: Any, paths: Sequence[str]) -> Any:
 
 def many_finder(field: Any, paths: Sequence[str], alias: str) -> Callable[[list[Any]], Found]:
     """Find the values of a many-valued relation as its manager would: through the model's default manager."""
-    back = field.remote_field.name if not field.concrete else field.related_query_name()
+    back = field.remote_field.name if isinstance(field, ForeignObjectRel) else field.related_query_name()
 
     def find(keys: list[Any]) -> Found:
         found: Found = defaultdict(list)
