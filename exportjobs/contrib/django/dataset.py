@@ -6,7 +6,9 @@ from typing import Any, Unpack
 from django.db.models import Manager, QuerySet
 
 from exportjobs.contrib.django.link import DjangoLink
-from exportjobs.contrib.django.query import LIST_COLUMNS, ObjectsQuery, ValuesQuery, gives_objects
+from exportjobs.contrib.django.query import LIST_COLUMNS, gives_objects
+from exportjobs.contrib.django.query_of_objects import ObjectsQuery
+from exportjobs.contrib.django.query_of_values import ValuesQuery
 from exportjobs.contrib.orm.dataset import OrmDataset
 from exportjobs.contrib.orm.errors import translated
 from exportjobs.contrib.orm.query import OrmQuery

@@ -14,31 +14,25 @@ from uuid import UUID
 
 import sqlalchemy as sa
 from sqlalchemy.exc import InvalidRequestError
-from sqlalchemy.orm import MANYTOONE, Mapper, Query
-from sqlalchemy.sql.expression import ColumnClause, CompoundSelect, Label, Select, TextualSelect
+from sqlalchemy.orm import MANYTOONE, Query
+from sqlalchemy.sql.expression import CompoundSelect, Select, TextualSelect
 
-from exportjobs.contrib.orm import RelatedColumn
-from exportjobs.contrib.orm.objects import Path, read_objects
+from exportjobs.contrib.orm.objects import read_objects
 from exportjobs.contrib.orm.query import (
     BATCH,
-    SEPARATOR,
     Hook,
     Link,
     Lookup,
     Narrowing,
-    OrmQuery,
     OrmRows,
     Statement,
     Test,
     by_relation,
-    lacks_column,
-    not_many,
 )
+from exportjobs.contrib.sqlalchemy.columns import SelectColumns, is_stored
 from exportjobs.contrib.sqlalchemy.link import SessionLink
 from exportjobs.contrib.sqlalchemy.related import Loader, RowModels, chooses_loading, finder
-from exportjobs.contrib.sqlalchemy.types import column_of
-from exportjobs.exports.model.columns import Kind, SourceColumn, UntypedColumn, unique_names
-from exportjobs.exports.model.declared import Column
+from exportjobs.exports.model.columns import Kind
 from exportjobs.exports.sql.select import AnyOf
 
 _OPERATORS = {"lte": operator.le, "gte": operator.ge} | {
@@ -50,62 +44,35 @@ def is_select(value: object) -> bool:
     return isinstance(value, Select | CompoundSelect | TextualSelect | Query)
 
 
-class SelectQuery(OrmQuery):
-    link: SessionLink
-
-    def __init__(self, link: SessionLink, given: Any, columns: Sequence[Column], hidden: Sequence[str]) -> None:
-        self.link, self._legacy = link, given if isinstance(given, Query) else None
-        self._select = select = given.statement if self._legacy else given
-        items = _items(select)
-        self._names = unique_names([name or f"column_{at}" for at, (name, _) in enumerate(items, 1)])
-        self._items = [item for _, item in items]
-        self._mappers = [getattr(item, "mapper", None) if _is_entity(item) else None for item in self._items]
-        entities = [each["entity"] for each in getattr(select, "column_descriptions", ()) if each.get("entity")]
-        link.bind_to(select, sa.inspect(entities[0]).mapper if entities else None)
-        self._models = RowModels(self._mappers, None)
-
-        self.primary_key = self._own_key()
-        listed = columns or [Column(name) for name in self._default_names()]
-        self._declared = {column.name: column for column in listed}
-        self._declared |= {name: Column(name) for name in (*hidden, *self.primary_key) if name not in self._declared}
-        self._paths = {name: self._path(column) for name, column in self._declared.items()}
-        self._expressions = {name: self._expression(path) for name, path in self._paths.items()}
-        typed = {name: self._typed(name, expression) for name, expression in self._expressions.items()}
-        self._cast = {name for name, (_, is_cast) in typed.items() if is_cast}
-        self.columns = {
-            name: column if self._declared[name].join is None else SourceColumn(name, Kind.TEXT)
-            for name, (column, _) in typed.items()
-        }
-        self.keys = {}
-
+class SelectQuery(SelectColumns):
     def definition(self, sql: str, params: Any) -> object:
         return sql, repr(params)
 
     def can_narrow_by(self, name: str) -> bool:
-        select = self._select
-        if not (isinstance(select, Select) and name in self._cast and self._is_own(name)):
+        select = self.select
+        if not (isinstance(select, Select) and name in self.cast and self.is_own(name)):
             return False
         # A computed column may be an aggregate or a window, and DISTINCT may have an ON.
-        is_plain = all(mapper or _is_stored(item) for item, mapper in zip(self._items, self._mappers, strict=True))
+        is_plain = all(mapper or is_stored(item) for item, mapper in zip(self.items, self.mappers, strict=True))
         is_whole = select.compare(select.limit(None).offset(None).group_by(None))
         return is_plain and is_whole and not self._is_custom and "DISTINCT" not in self._text
 
     def statement(self, link: Link, names: Sequence[str]) -> Statement:
         assert isinstance(link, SessionLink)
-        own, select = [name for name in names if self._is_own(name)], self._select
-        is_exact = all(name in self._cast for name in own) and not self._is_custom and " FOR " not in self._text
-        if not any(self._mappers):
-            positions: dict[str, int | str] = {name: int(self._paths[name].parts[0]) for name in own}
+        own, select = [name for name in names if self.is_own(name)], self.select
+        is_exact = all(name in self.cast for name in own) and not self._is_custom and " FOR " not in self._text
+        if not any(self.mappers):
+            positions: dict[str, int | str] = {name: int(self.paths[name].parts[0]) for name in own}
             return Statement(lambda hook: link.send(select, hook), positions, (), is_exact and own == list(names))
         lookups = (
             self._lookups(link, [name for name in names if name not in own]) if self._has_plain_objects(link) else None
         )
-        keys = {lookup.key: self._attribute(lookup.key) for lookup in lookups or ()}
-        selected = {name: self._expressions[name] for name in own} | keys
+        keys = {lookup.key: self.attribute(lookup.key) for lookup in lookups or ()}
+        selected = {name: self.expressions[name] for name in own} | keys
         places: dict[str, int | str] = {name: f"exportjobs_{at}" for at, name in enumerate(selected)}
         select = select.add_columns(*(each.label(places[name]) for name, each in selected.items()))
         # Any further column is from an eager join, which may repeat the objects.
-        loaded = {column for each in self._first.mapper.column_attrs if not each.deferred for column in each.columns}
+        loaded = {column for each in self.first.mapper.column_attrs if not each.deferred for column in each.columns}
         is_exact = is_exact and lookups is not None
         return Statement(
             lambda hook: link.send(select, hook), places, lookups or (), is_exact, len(loaded) + len(places)
@@ -113,24 +80,24 @@ class SelectQuery(OrmQuery):
 
     def rows(self, link: Link, names: Sequence[str], narrowing: Narrowing, hook: Hook) -> OrmRows:
         assert isinstance(link, SessionLink)
-        select = self._select
+        select = self.select
         if narrowing.tests:
             select = select.where(*map(self._clause, narrowing.tests))
         if narrowing.order:
-            terms = ((self._expressions[name], descending) for name, descending in narrowing.order)
+            terms = ((self.expressions[name], descending) for name, descending in narrowing.order)
             select = select.order_by(None).order_by(*(each.desc() if down else each for each, down in terms))
         is_whole = isinstance(select, Select) and select.compare(select.limit(None))
         if narrowing.limit and is_whole and not self._drops_repeats:
             select = select.limit(narrowing.limit)
         loader = None if chooses_loading(select) else Loader(link.session, select, link.vendor)
-        joined = [name for name in names if self._declared[name].join is not None]
-        paths = {name: self._paths[name] for name in names}
-        return read_objects(self._results(link, select, hook), RowModels(self._mappers, loader), None, paths, joined)
+        joined = [name for name in names if self.declared[name].join is not None]
+        paths = {name: self.paths[name] for name in names}
+        return read_objects(self._results(link, select, hook), RowModels(self.mappers, loader), None, paths, joined)
 
     def _results(self, link: SessionLink, select: Any, hook: Hook) -> Generator[Any, None, None]:
-        if self._legacy and self._is_custom:
-            found = list(self._legacy.with_session(link.session))
-            yield from ((each,) for each in found) if self._legacy.is_single_entity else found
+        if self.legacy and self._is_custom:
+            found = list(self.legacy.with_session(link.session))
+            yield from ((each,) for each in found) if self.legacy.is_single_entity else found
             return
         with closing(link.execute(select, hook)) as result:
             try:
@@ -148,115 +115,42 @@ class SelectQuery(OrmQuery):
                         yield row
 
     def _identity(self, row: Any) -> Any:
-        pairs = zip(row, self._mappers, strict=True)
+        pairs = zip(row, self.mappers, strict=True)
         return tuple(
             sa.inspect(value).identity if mapper and value is not None else repr(value) for value, mapper in pairs
         )
 
     @cached_property
     def _text(self) -> str:
-        return str(self._select.compile(dialect=self.link.dialect))
+        return str(self.select.compile(dialect=self.link.dialect))
 
     @cached_property
     def _is_custom(self) -> bool:
         """Whether a subclass of `Query` has its own way to give the rows."""
         methods = ("__iter__", "_iter", "all")
-        return bool(self._legacy) and any(
-            getattr(type(self._legacy), name) is not getattr(Query, name) for name in methods
+        return bool(self.legacy) and any(
+            getattr(type(self.legacy), name) is not getattr(Query, name) for name in methods
         )
 
     @cached_property
     def _drops_repeats(self) -> bool:
         """A `Query` of objects gives each once, where a `select` gives it for each row of a join."""
-        if not (self._legacy and any(self._mappers)):
+        if not (self.legacy and any(self.mappers)):
             return False
-        return not (len(froms := self._select.get_final_froms()) == 1 and isinstance(froms[0], sa.Table))
-
-    @property
-    def _first(self) -> Any:
-        """The first entity, whose attributes need no prefix."""
-        return next(item for item, mapper in zip(self._items, self._mappers, strict=True) if mapper)
-
-    def _attribute(self, name: str) -> Any:
-        return getattr(self._first.entity, name)
-
-    def _own_key(self) -> list[str]:
-        if any(self._mappers):
-            mapper = self._first.mapper
-            return [mapper.get_property_by_column(column).key for column in mapper.primary_key]
-        tables = {getattr(item, "table", None) for item in self._items}
-        if len(tables) != 1 or not isinstance(table := tables.pop(), sa.Table):
-            return []
-        names = {item.name: name for name, item in zip(self._names, self._items, strict=True)}
-        key = [names.get(column.name) for column in table.primary_key]
-        return [name for name in key if name] if all(key) else []
-
-    def _default_names(self) -> list[str]:
-        names = []
-        for name, item, mapper in zip(self._names, self._items, self._mappers, strict=True):
-            prefix = "" if mapper and item is self._first else name + SEPARATOR
-            names += [prefix + each.key for each in mapper.column_attrs if not each.deferred] if mapper else [name]
-        return names
-
-    def _path(self, column: Column) -> Path:
-        name, parts = column.name, column.name.split(SEPARATOR)
-        if column.value and not isinstance(column, RelatedColumn):
-            return Path(("0",) if len(self._items) == 1 and self._mappers[0] else (), column.value)
-        if name in self._names:
-            path = Path((str(self._names.index(name)),), column.value)
-        elif parts[0] in self._names and self._mappers[position := self._names.index(parts[0])]:
-            path = Path((str(position), *parts[1:]), column.value)
-        elif any(self._mappers):
-            path = Path((str([bool(mapper) for mapper in self._mappers].index(True)), *parts), column.value)
-        else:
-            raise lacks_column(name, f"the select has {', '.join(self._names)}")
-        if column.join is not None and not self._models.many_prefix(None, path.parts):
-            raise not_many(name)
-        return path
-
-    def _expression(self, path: Path) -> Any:
-        """Return the SQL expression at the end of a path, or None if only an object has the value."""
-        if path.function:
-            return None
-        position, *parts = path.parts
-        if not (mapper := self._mappers[int(position)]):
-            return self._items[int(position)]
-        entity = self._items[int(position)].entity
-        while parts and parts[0] in mapper.relationships:
-            mapper = mapper.relationships[parts.pop(0)].mapper
-            entity = mapper.class_
-        first = parts[0] if parts else mapper.get_property_by_column(mapper.primary_key[0]).key
-        found = python.getattr_static(mapper.class_, first, None)
-        if found is None or python.isfunction(found) or (len(parts) > 1 and first in mapper.column_attrs):
-            raise lacks_column(
-                SEPARATOR.join(path.parts[1:]), f"{mapper.class_.__name__} has no such value; use value="
-            )
-        return getattr(entity, first) if first in mapper.column_attrs else None
-
-    def _typed(self, name: str, expression: Any) -> tuple[SourceColumn, bool]:
-        if not hasattr(expression, "type"):
-            return UntypedColumn(name, Kind.TEXT), False
-        return column_of(name, expression.type, self.link.dialect, _is_stored(expression))
-
-    def _is_own(self, name: str) -> bool:
-        """Whether the select itself can give the column, with no relationship to follow."""
-        parts = self._paths[name].parts
-        return self._expressions[name] is not None and not (
-            parts[1:] and self._models.relation(self._mappers[int(parts[0])], parts[1])
-        )
+        return not (len(froms := self.select.get_final_froms()) == 1 and isinstance(froms[0], sa.Table))
 
     def _has_plain_objects(self, link: SessionLink) -> bool:
         """Whether the select gives one kind of object, for each row of its SQL, with the values of that row."""
         is_untouched = not (link.session.dirty or link.session.new or link.session.deleted)
-        is_simple = len(self._items) == 1 and not self._drops_repeats and not chooses_loading(self._select)
-        return is_untouched and is_simple and _is_plain(self._mappers[0])
+        is_simple = len(self.items) == 1 and not self._drops_repeats and not chooses_loading(self.select)
+        return is_untouched and is_simple and _is_plain(self.mappers[0])
 
     def _lookups(self, link: SessionLink, names: Sequence[str]) -> list[Lookup] | None:
         """Return None if any of these columns needs the objects."""
         chains = {name: self._relationships(name) for name in names}
         if not all(chains.values()):
             return None
-        joined = [name for name in names if self._declared[name].join is not None]
+        joined = [name for name in names if self.declared[name].join is not None]
         groups = by_relation({name: tuple(chain) for name, chain in chains.items()}, joined)
         many = [
             chains[group[0]][0]
@@ -265,7 +159,7 @@ class SelectQuery(OrmQuery):
         ]
         if len(set(many)) < len(many):  # Paths that part after a many-valued relationship must stay paired.
             return None
-        loader, lookups = Loader(link.session, self._select, link.vendor), []
+        loader, lookups = Loader(link.session, self.select, link.vendor), []
         for group in groups:
             if not (lookup := self._lookup(loader, group, chains[group[0]])):
                 return None
@@ -274,8 +168,8 @@ class SelectQuery(OrmQuery):
 
     def _relationships(self, name: str) -> list[Any]:
         """Return the relationships of a path, or none if joins would not give what the objects hold."""
-        mappers, chain = [self._first.mapper], []
-        for part in self._paths[name].parts[1:]:
+        mappers, chain = [self.first.mapper], []
+        for part in self.paths[name].parts[1:]:
             if (relationship := mappers[-1].relationships.get(part)) is not None:
                 chain.append(relationship)
                 mappers.append(relationship.mapper)
@@ -283,11 +177,11 @@ class SelectQuery(OrmQuery):
         is_loaded = all(
             each.lazy not in ("noload", None) and (each.uselist or each.direction is MANYTOONE) for each in chain
         )
-        return chain if name in self._cast and is_plain and is_loaded else []
+        return chain if name in self.cast and is_plain and is_loaded else []
 
     def _lookup(self, loader: Loader, names: Sequence[str], chain: Sequence[Any]) -> Lookup | None:
         """A foreign key is looked up by its own value, which many rows share. Any other goes by the primary key."""
-        mapper, first, values = self._first.mapper, chain[0], [self._expressions[name] for name in names]
+        mapper, first, values = self.first.mapper, chain[0], [self.expressions[name] for name in names]
         local, remote = first.local_remote_pairs[0]
         if first.direction is MANYTOONE and first.primaryjoin.compare(remote == local):
             own, key, joins = local, first.mapper.get_property_by_column(remote).class_attribute, chain[1:]
@@ -297,7 +191,7 @@ class SelectQuery(OrmQuery):
         else:
             return None
         name = mapper.get_property_by_column(own).key
-        column, is_cast = self._typed(name, self._attribute(name))
+        column, is_cast = self.typed(name, self.attribute(name))
         if not is_cast or column.kind not in (Kind.INTEGER, Kind.TEXT):
             return None
         self.keys[name] = column
@@ -309,7 +203,7 @@ class SelectQuery(OrmQuery):
         return Lookup(name, names, finder(loader, select, key), any(each.uselist for each in chain))
 
     def _clause(self, test: Test) -> Any:
-        cell = self._expressions[test.column.name]
+        cell = self.expressions[test.column.name]
         if isinstance(test, AnyOf):
             passes = sa.or_(*(sa.and_(*map(self._clause, option)) for option in test.options))
             return sa.and_(cell.is_not(None), sa.not_(passes)) if test.negated else passes
@@ -322,29 +216,6 @@ class SelectQuery(OrmQuery):
             if test.operator == "in"
             else _OPERATORS[test.operator](cell, sa.literal(items[0], cell.type))
         )
-
-
-def _items(select: Any) -> list[tuple[str | None, Any]]:
-    """Return the name of each value in a row, with its entity or its SQL expression."""
-    if not isinstance(select, Select):
-        return list(select.selected_columns.items())
-    described = select.column_descriptions
-    return [(each["name"], _inspected(each["expr"])) for each in described]
-
-
-def _inspected(expression: Any) -> Any:
-    found = sa.inspect(expression, raiseerr=False)
-    return found if _is_entity(found) else getattr(expression, "expression", expression)
-
-
-def _is_entity(item: Any) -> bool:
-    return isinstance(item, Mapper) or getattr(item, "is_aliased_class", False) is True
-
-
-def _is_stored(expression: Any) -> bool:
-    expression = getattr(expression, "expression", expression)
-    inner = expression.element if isinstance(expression, Label) else expression
-    return isinstance(inner, ColumnClause) and not inner.is_literal
 
 
 def _is_plain(mapper: Any) -> bool:
