@@ -253,7 +253,8 @@ def large(shop):
 
     shop.models.Tag.objects.bulk_create(shop.models.Tag(name="x") for _ in range(1500))
     wide = shop.models.Tag.objects.annotate(wide=functions.Repeat("name", Value(40_000)))
-    dataset = shop.dataset(wide, "wide", Column("thing__id", join=","))
+    # Before Django 5, this lookup needs objects, and one batch of them would be all of these rows.
+    dataset = shop.dataset(wide, "wide", *[Column("thing__id", join=",")] * (django.VERSION >= (5,)))
     for around in {nullcontext, without_copy} if shop.vendor == "postgresql" else [nullcontext]:
         ctx = Context("job", None, {}, threading.Event())
         request = dataset.plan(ctx, {}).request

@@ -52,7 +52,7 @@ class DjangoQuery(OrmQuery):
         try:
             return Output.of(self.queryset, name)
         except FieldError as error:
-            raise lacks_column(name, str(error)) from None
+            raise lacks_column(name, str(error)) from error
 
     def definition(self, sql: str, params: Any) -> object:
         """This is the SQL before the host's wrappers, which may add a comment that differs each time."""

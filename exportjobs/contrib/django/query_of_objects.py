@@ -211,7 +211,7 @@ def _pointed_at(field: Any) -> Any:
     """The field of an object by which the rows of its many-valued relation know it."""
     if isinstance(field, ManyToOneRel):
         return field.field.target_field
-    forward = field.field if isinstance(field, ManyToManyRel) else field
+    forward: Any = field.field if isinstance(field, ManyToManyRel) else field
     name = forward.m2m_field_name() if forward is field else forward.m2m_reverse_field_name()
     return forward.remote_field.through._meta.get_field(name).target_field
 

@@ -41,7 +41,7 @@ class ValuesQuery(DjangoQuery):
             try:
                 queryset = with_values(queryset, list(dict.fromkeys([*_tuple_names(queryset), *missing])))
             except FieldError as error:
-                raise lacks_column(missing[0], str(error)) from None
+                raise lacks_column(missing[0], str(error)) from error
         self._names = _tuple_names(queryset)
         key = [field.attname for field in key_fields(queryset.model)]
         columns = columns or [Column(name) for name in self._names]

@@ -52,7 +52,7 @@ class DjangoModels(Models):
         except AttributeError as error:
             if hasattr(model, name):  # The fault is inside a property.
                 raise
-            raise lacks_column(name, str(error)) from None
+            raise lacks_column(name, str(error)) from error
         field = next((field for field in model._meta.concrete_fields if (field.name,) == parts), None)
         if isinstance(field, FileField):
             return [value.name for value in values]

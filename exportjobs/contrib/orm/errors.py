@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from exportjobs.errors import ExportJobsError
-from exportjobs.exports.sources.base import bad_query, source_busy
+from exportjobs.exports.sources.base import bad_query, source_busy, source_down
 
 
 @contextmanager
@@ -26,6 +26,9 @@ def _job_error(error: Exception) -> ExportJobsError:
         from exportjobs.exports.sources.postgres.connect import ServerError, connect_error
 
         return ServerError(cause.pgresult).translated() if cause.pgresult else connect_error(cause)
+    # psycopg2 gives no code for a connection that failed. 08 is that class of errors, and 57P a server that stops.
+    if _package(cause) == "psycopg2" and (cause.pgcode or "08").startswith(("08", "57P")):
+        return source_down()
     if _package(cause) in ("MySQLdb", "pymysql"):  # Both give MySQL's own number for an error.
         with suppress(ImportError):
             import pymysql
