@@ -20,6 +20,7 @@ from exportjobs.exports.datasets import demo
 from exportjobs.exports.formats import FORMATS
 from exportjobs.exports.sources.sqlite import fetch as sqlite_blocks
 from exportjobs.exports.sources.sqlite import session as sqlite
+from exportjobs.exports.sql.select import Relation, Select
 from tests.support.databases import Database, exported, first_column
 from tests.support.processes import eventually
 from tests.support.readers import parquet_table
@@ -238,6 +239,16 @@ def test_each_row_comes_once_and_in_order_whatever_the_rowids(db, definition, mo
 @pytest.mark.parametrize("count", [255, 256, 257, 16_384, 40_000])
 def test_no_row_of_a_query_is_lost_between_blocks(db, count):
     assert first_column(SqlDataset("n", source=db.url, query=db.numbers(count))) == list(range(1, count + 1))
+
+
+def test_a_few_rows_that_would_be_left_over_go_with_the_block_before(db, monkeypatch):
+    monkeypatch.setattr(sqlite_blocks, "BLOCK_ROWS", 1024)
+    monkeypatch.setattr(sqlite_blocks, "block_bytes", lambda _: 10_000)  # This is 1,000 rows, with their separators.
+    query, blocks = f"select 100000000 + n from ({db.numbers(4096)})", []
+    with closing(sqlite.SqliteSource(db.url).connect()) as session:
+        columns = tuple(session.describe(relation := Relation(query=query)))
+        session.fetch(Select(relation, columns, columns), blocks.append)
+    assert [block().height for block in blocks][2:4] == [1024, 1024]
 
 
 def test_a_query_with_no_end_shows_progress_and_can_be_canceled(db, jobs):
