@@ -68,7 +68,7 @@ def header(columns: tuple[SourceColumn, ...], labels: Mapping[str, str]) -> Fram
 
 
 def flagged(table: pl.DataFrame, names: Sequence[str], test: pl.Expr) -> set[str]:
-    """The names of the text columns in which a test of `pl.first()` holds for any row."""
+    """Return the names of those columns, all of one type, in which a test of `pl.first()` holds for any row."""
     if not names:
         return set()
     stacked = pl.concat([table.get_column(name) for name in names])  # One search costs less than one for each column.

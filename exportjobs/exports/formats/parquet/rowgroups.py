@@ -16,6 +16,7 @@ import polars as pl
 
 from exportjobs.exports.formats.compression import Write
 from exportjobs.exports.formats.parquet import thrift
+from exportjobs.exports.model.fields import flagged
 from exportjobs.exports.model.frames import OVERSIZE_BYTES
 
 MAGIC = b"PAR1"
@@ -66,12 +67,14 @@ class RowGroups:
             while chunk := file.read(CHUNK_BYTES):
                 self._write(chunk)
         self._written += LENGTH_BYTES
+        floats = [series.name for series in table if series.dtype.is_float()]
+        with_nan = flagged(table, floats, pl.first().is_nan())
         for group in footer[ROW_GROUPS]:
             group.pop(ORDINAL, None)
             self._move(group, GROUP_OFFSET)
-            for column, series in zip(group[COLUMNS], table, strict=True):
+            for column, name in zip(group[COLUMNS], table.columns, strict=True):
                 # A minimum and a maximum leave NaN out, so readers would skip a group in which only NaN passes a test.
-                if series.dtype.is_float() and series.is_nan().any():
+                if name in with_nan:
                     column[METADATA].pop(STATISTICS, None)
                 for number in column.keys() - {CHUNK_OFFSET, METADATA}:
                     del column[number]
