@@ -46,7 +46,7 @@ SECTIONS = {
     "busy": "queues:polls_during_export",
     "latencies": "latencies:latencies",
 }
-QUICK = ("exports", "long-text", "tools", "zones", "start", "rows", "big-shapes", "latencies")
+QUICK = ("exports", "tools", "zones", "start", "big-shapes", "latencies")
 
 
 @click.command(help=__doc__)
