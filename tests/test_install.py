@@ -85,6 +85,7 @@ def test_the_console_is_served(demo, root):
     assert files
     for path in files:
         served = demo.request("GET", f"/console/{path.name}").content
+        served = re.sub(rb"(?m)^configure\(\{.*\}\);", b"configure({});", served)  # The service fills that in.
         assert re.sub(rb"\?v=[0-9a-f]{16}", b"", served) == path.read_bytes()  # Imports name the files' version.
 
 

@@ -22,6 +22,7 @@ def minio():
     variables = programs.minio()
     pytest("tests/results", "tests/exports", "tests/web/test_other_clients.py", "-k", "s3", **variables)
     pytest("tests/deliveries", "-k", "s3 or bucket or toml", **variables)
+    pytest("tests/deliveries/on_minio.py", **variables)
     return f"MinIO {programs.version(variables['TEST_MINIO'])}"
 
 

@@ -11,13 +11,8 @@ import pytest
 
 from exportjobs.deliveries import place
 from exportjobs.deliveries.address import Address
-from tests.support.receivers import content_of, files_in, tried
-from tests.support.s3 import needs_minio
+from tests.support.receivers import content_of, files_in, names_with_id, tried
 from tests.support.sftp import Sftp
-
-
-def names_with_id(*jobs):
-    return {f"report_{job.id}.{extension}" for job in jobs for extension in ("csv", "manifest.json")}
 
 
 def test_an_sftp_server_that_lets_us_write_but_not_look_gets_names_with_the_id(service):
@@ -91,45 +86,3 @@ def test_a_repeat_that_fails_leaves_other_uploads_to_its_name_in_the_bucket_alon
         assert s3.unfinished(bucket) == ["a.bin"]
         assert opened.put(place.Item("a.bin", 9 << 20, "", lambda size: iter([bytes(9 << 20)])), [".1", ".2"])
     assert s3.unfinished(bucket) == []  # Now that the name is taken, those parts are of no use to anyone.
-
-
-@needs_minio
-def test_a_bucket_that_refuses_our_keys_gets_the_file_once_they_are_right(service, s3, bucket):
-    jobs, keys = service(), {"aws_access_key_id": "dummy", "aws_secret_access_key": "wrong-secret"}
-    jobs.destination("out", f"s3://{bucket}/", credentials=lambda ctx: keys)
-    waiting = tried(jobs, job := jobs.submit("write", deliver_to="out"))
-    assert (waiting.status, waiting.error, s3.objects(bucket)) == ("pending", place.REFUSES_LOGIN, [])
-    assert "wrong-secret" not in waiting.error_detail
-    keys["aws_secret_access_key"] = "dummy-secret"
-    jobs.retry_follow_ups(job.id)
-    assert tried(jobs, job, 2).status == "delivered"
-    assert sorted(s3.objects(bucket)) == ["report.csv", "report.manifest.json"]
-
-
-@needs_minio
-def test_a_bucket_that_lets_us_write_but_not_look_gets_names_with_the_id(service, s3, bucket):
-    policy = {"Effect": "Allow", "Action": ["s3:PutObject"], "Resource": [f"arn:aws:s3:::{bucket}/*"]}
-    s3.add_user("writer", "writer-secret", {"Version": "2012-10-17", "Statement": [policy]})
-    jobs, keys = service(), {"aws_access_key_id": "writer", "aws_secret_access_key": "writer-secret"}
-    jobs.destination("out", f"s3://{bucket}/", credentials=keys)
-    sent = [jobs.submit("write", {"size": size}, deliver_to="out") for size in (10, 9 << 20)]
-    for job in sent:
-        assert (first := tried(jobs, job)).status == "delivered", first
-        jobs.retry_follow_ups(job.id, name="out")
-        assert (repeat := tried(jobs, job, 2)).status == "delivered", repeat
-    assert set(s3.objects(bucket)) == names_with_id(*sent)
-
-
-@needs_minio
-@pytest.mark.parametrize("size", [2 << 20, 9 << 20])
-def test_a_full_bucket_keeps_nothing_and_gets_the_file_later(service, s3, bucket, size):
-    s3.mc("quota", "set", f"s3/{bucket}", "--size", "1MiB")
-    jobs = service()
-    jobs.destination("out", f"s3://{bucket}/")
-    waiting = tried(jobs, job := jobs.submit("write", {"size": size}, deliver_to="out"))
-    assert (waiting.status, waiting.error) == ("pending", place.FULL), waiting
-    assert s3.objects(bucket) == s3.unfinished(bucket) == []
-    s3.mc("quota", "clear", f"s3/{bucket}")
-    jobs.retry_follow_ups(job.id)
-    assert tried(jobs, job, 2).status == "delivered"
-    assert s3.client.get_object(Bucket=bucket, Key="report.csv")["Body"].read() == content_of(size)

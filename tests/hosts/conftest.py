@@ -68,7 +68,7 @@ class Stage:
         return next(worker.pid for worker in workers.live(self.jobs.store) if worker.id == lease)
 
     def files(self):
-        return os.listdir(self.folder / "results")
+        return [name for name in os.listdir(self.folder / "results") if name != ".exportjobs-id"]
 
     def __enter__(self):
         return self

@@ -69,6 +69,7 @@ def test_a_full_disk_fails_the_job_clearly_and_the_next_one_has_the_room_back(st
         from tests.hosts.site import jobs
         import exportjobs.results.files
         exportjobs.results.files._RECHECK = 0
+        jobs.files.check_room = lambda *_: jobs.files.check_reserve()  # The owner's share would run out first.
         with jobs:
             print(jobs.wait(jobs.submit("fill", {"megabytes": 8}).id).error, os.listdir("results"))
             print(jobs.wait(jobs.submit("fill", {"megabytes": 1}).id).status)"""

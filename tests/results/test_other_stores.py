@@ -92,13 +92,14 @@ class Dropped(SqlDataset):
 
 def two_steps(ctx):
     with ctx.output("text", resume=True) as file:
-        file.write(b"2.0.0 began, ")
-        ctx.save_checkpoint(1)
+        if not ctx.checkpoint:
+            file.write(b"2.0.0 began, ")
+            ctx.save_checkpoint(1)
         raise Unavailable("not yet")
 
 from exportjobs.exports import place
 place.FIRST_SAVE = place.SAVE_EVERY = 0
-jobs = Manager(store="sqlite:///old.db", results="results", min_free_mb=0)
+jobs = Manager(store="sqlite:///old.db", results="results", min_free_mb=0, attempts=20)
 jobs.task(two_steps)
 jobs.register(Dropped("t", source="sqlite:///source.db", table="t", resume_by="id"))
 jobs.submit("two_steps"), jobs.submit("t")

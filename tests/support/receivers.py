@@ -97,3 +97,7 @@ def tried(jobs, job, attempts=1):
         return each.attempts >= attempts and not each.running and each
 
     return eventually(first, 60)
+
+
+def names_with_id(*jobs):
+    return {f"report_{job.id}.{extension}" for job in jobs for extension in ("csv", "manifest.json")}

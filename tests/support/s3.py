@@ -16,7 +16,6 @@ import pytest
 from tests.support.processes import Process, free_port, listening
 
 ADMIN = "administrator"
-needs_minio = pytest.mark.skipif("TEST_MINIO" not in os.environ, reason="moto checks no keys, policies or quotas")
 needs_regions = pytest.mark.skipif("TEST_MINIO" in os.environ, reason="MinIO has one region for all its buckets")
 
 

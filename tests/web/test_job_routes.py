@@ -29,7 +29,7 @@ def test_a_job_is_accepted_and_then_shown_with_only_the_fields_that_say_somethin
     assert set(accepted.json) == always
     jobs.wait(job_id)
     shown = http.get(accepted.location)
-    assert set(shown.json) == always | {"rows_done", "started_at", "finished_at", "result", "file"}
+    assert set(shown.json) == always | {"rows_done", "started_at", "finished_at", "result", "file", "columns"}
     assert "Retry-After" not in shown.headers
     assert "no-store" in shown.headers["Cache-Control"]
     assert http.get(shown.json["result"], buffered=True).text.split() == ["n", "0", "1", "2"]

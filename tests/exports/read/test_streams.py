@@ -87,10 +87,12 @@ def add_tables(db, sql):
     db.execute("select 1", *(add.format(reader=db.reader) for names, add in TABLES.items() if re.search(names, sql)))
 
 
-def joined(db, count):
-    """Wait until that many connections are ready to read ranges."""
-    ready = "select from pg_stat_activity where usename = '{}' and query ~ 'COPY|pg_settings|OFFSET'"
-    eventually(lambda: len(db.connection.execute(ready.format(db.reader)).fetchall()) >= count)
+@pytest.fixture
+def joined(monkeypatch):
+    """Waits until that many connections are ready to read ranges."""
+    added, add = [], streams._Reader.add_stream
+    monkeypatch.setattr(streams._Reader, "add_stream", lambda reader: added.append(event := add(reader)) or event)
+    return lambda count: eventually(lambda: len(added) >= count)
 
 
 @pytest.mark.parametrize(
@@ -210,12 +212,12 @@ def test_a_tenants_query_under_row_security_is_split_and_keeps_to_its_rows(db, r
 
 
 @pytest.mark.parametrize("options", [{}, {"resume_by": "id"}])
-def test_beside_a_writer_four_streams_give_exactly_the_rows_of_one_snapshot(db, readers, may_follow, options):
+def test_beside_a_writer_four_streams_give_exactly_the_rows_of_one_snapshot(db, joined, readers, may_follow, options):
     before, draw, found = db.execute("select id, v from t order by id"), random.Random(1), []
     with reading(SqlDataset("t", source=db.url, table="t", streams=4, **options)) as frames:
         db.execute("update t set v = -1 where id % 5 = 0")
         may_follow.set()
-        joined(db, 4)
+        joined(4)
         for count, frame in enumerate(frames):
             found += pairs([frame])
             db.execute(
@@ -240,13 +242,13 @@ def waiting_alter(db):
 
 
 @pytest.mark.parametrize("moment", ["before the followers", "after the followers"])
-def test_an_alter_in_the_middle_hangs_no_one(db, readers, may_follow, moment):
+def test_an_alter_in_the_middle_hangs_no_one(db, joined, readers, may_follow, moment):
     before = db.execute("select id, v from t")
     read = reading(SqlDataset("t", source=db.url, table="t", streams=4))
     frames = read.__enter__()
     if moment == "after the followers":
         may_follow.set()
-        joined(db, 4)
+        joined(4)
     with waiting_alter(db):
         if not may_follow.is_set():
             may_follow.set()
@@ -267,9 +269,9 @@ def test_an_export_goes_on_with_the_connections_that_it_can_get(db, postgres, re
         eventually(lambda: not export_threads())
 
 
-def test_a_stream_that_is_dropped_fails_the_read_and_leaves_nothing(db):
+def test_a_stream_that_is_dropped_fails_the_read_and_leaves_nothing(db, joined):
     with pytest.raises(Unavailable), reading(SqlDataset("t", source=db.url, table="t", streams=2)) as frames:
-        joined(db, 2)
+        joined(2)
         db.execute(f"select pg_terminate_backend({max(pid for pid, _ in db.other_sessions())}, 10000)")
         pairs(frames)
     eventually(lambda: not export_threads() and not db.other_sessions())

@@ -17,6 +17,7 @@ from exportjobs.exports.sources.postgres.connect import ServerError
 TURN_BYTES = 256 << 10  # psycopg keeps the GIL while rows are ready, so other threads get a turn this often.
 WAKE_EVERY = 0.02  # A wait for the server looks this often for an interrupt.
 CLOSE_SECONDS = 1.5  # Closing waits this long at most for the server to end the statement and the transaction.
+GIVE_BACK_SECONDS = 10  # A borrowed connection gets longer, since its owner's transaction would be lost with it.
 CANCEL_EVERY = 0.3  # The server ignores a cancel request that arrives just before its statement.
 
 
@@ -59,12 +60,12 @@ class Wire:
         self.finish()
         self._connection.close()
 
-    def finish(self, undo: str = "ROLLBACK") -> None:
+    def finish(self, undo: str = "ROLLBACK", seconds: float = CLOSE_SECONDS) -> None:
         """End the statement, undo the transaction, and leave the connection open.
 
         A server works on until it next has a row to send, and a pooler drops a connection that is left busy.
         """
-        deadline = time.monotonic() + CLOSE_SECONDS
+        deadline = time.monotonic() + seconds
         with suppress(psycopg.Error, OSError):
             while self._pgconn.transaction_status == TransactionStatus.ACTIVE and time.monotonic() < deadline:
                 self._cancel(deadline)
@@ -79,7 +80,7 @@ class Wire:
 
     def give_back(self, undo: str) -> None:
         """Return a borrowed connection to its owner. One that is still busy is closed, so that the owner notices."""
-        self.finish(undo)
+        self.finish(undo, GIVE_BACK_SECONDS)
         if self._pgconn.transaction_status == TransactionStatus.ACTIVE:
             self._connection.close()
 
