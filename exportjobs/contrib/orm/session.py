@@ -168,7 +168,9 @@ class OrmSession(Session):
     def running(self, stop: Callable[[], object] | None = None) -> Iterator[Callable[[], None]]:
         """Mark the time in which the connection runs our statement, since `interrupt` must not stop the host's."""
         self.check()
-        self._stop = stop or partial(self._cancel, self.link.driver)
+        # mysqlclient does not tell a connection's id to another thread while a statement runs.
+        mysql_id = self.link.driver.thread_id() if self.link.vendor == "mysql" else None
+        self._stop = stop or partial(self._cancel, self.link.driver, mysql_id)
         try:
             yield self.check
         finally:
@@ -190,13 +192,13 @@ class OrmSession(Session):
             finally:
                 self.link.close()
 
-    def _cancel(self, driver: Any) -> None:
+    def _cancel(self, driver: Any, mysql_id: int | None) -> None:
         if time.monotonic() < self._next_cancel:
             return
         self._next_cancel = time.monotonic() + CANCEL_EVERY
-        if self.link.vendor == "mysql":
+        if mysql_id is not None:
             with closing(self.link.connect_again()) as other:
-                other.cursor().execute(f"KILL QUERY {driver.thread_id():d}")
+                other.cursor().execute(f"KILL QUERY {mysql_id:d}")
         elif methods := [name for name in ("cancel_safe", "cancel", "interrupt") if hasattr(driver, name)]:
             getattr(driver, methods[0])()
 
