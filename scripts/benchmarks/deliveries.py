@@ -24,7 +24,7 @@ _started = {}  # In the process that delivers, this holds the manager and its jo
 
 
 def deliveries(bench):
-    size = bench.rows * 1000
+    size = 20_000_000 if bench.smoke else 1_000_000_000
     bench.title(f"Delivering a file of {size / 1e6:,.0f} MB")
     with (
         Service([sys.executable, "-m", "scripts.benchmarks.apps.sink", "{port}"], bench.folder) as sink,
