@@ -276,6 +276,15 @@ def test_flask_exports_a_select_or_a_query_of_flask_sqlalchemy(tmp_path):
                 assert file.read() == b"title\nSea\n"
 
 
+def test_a_select_of_a_table_gives_the_same_file_as_one_of_its_model(shop):
+    table = Customer.__table__
+    of_model = shop.dataset(lambda ctx: sa.select(Customer).order_by(Customer.id))
+    for names in ([], [column.name for column in table.columns]):
+        of_table = shop.dataset(lambda ctx: sa.select(table).order_by(table.c.id), *names)
+        for format in ("csv", "jsonl", "parquet"):
+            assert testing.run(of_table, {"format": format}).content == file_of(of_model, format=format)
+
+
 def test_mistakes_are_named():
     with pytest.raises(ConfigError, match="select must be a function"):
         SelectDataset("d", Order, session=orm.Session)

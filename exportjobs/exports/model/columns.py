@@ -39,6 +39,10 @@ class SourceColumn:
     scale: int | None = None
     unsigned: bool = False  # an integer that may need all 64 bits
 
+    def __post_init__(self) -> None:
+        # A host may give a subclass of str, as SQLAlchemy does for a table's columns. polars and msgspec take none.
+        object.__setattr__(self, "name", str.__str__(self.name))
+
     def for_loader(self, dialect: str) -> "SourceColumn":
         """Return the column as it must be read for CSV in that `options.dialect`."""
         return self
