@@ -23,6 +23,7 @@ WESTMOST = timedelta(hours=12)  # No zone is further behind UTC.
 EASTMOST = timedelta(hours=14)  # No zone is further ahead of UTC.
 CLOCK_CHANGE = timedelta(hours=2)  # The most by which any zone's clocks go back.
 LONG_AGO = datetime(1971, 1, 1, tzinfo=UTC)  # It is later than the dates that stand for no time, such as 0000-00-00.
+LATELY = timedelta(days=7)
 HELD_BY_ROWS = "next_since has not moved on, since an export that is limited by rows may leave changes out."
 HELD_BY_WRITER = "A transaction was still open in the database, so the next export will repeat some of these rows."
 HELD_BY_REPLICA = (
@@ -103,7 +104,9 @@ class Changes:
         moment, open_writers = cursor.settled(horizon)
         is_held = open_writers is not None
         if moment and horizon.follows_rows:
-            moment = _last_write(session, select, column, moment)
+            # The newest row is usually recent, and a search among recent rows is far cheaper.
+            starts, present = (cursor.moment or moment - LATELY, LONG_AGO), moment
+            moment = next(filter(None, (_last_write(session, select, column, each, present) for each in starts)), None)
         if moment:
             moment -= self._overlap if _has_zone(select, column) else self._overlap + WESTMOST
         if moment and (uncommitted := _oldest_uncommitted(session, select, column, cursor.moment, moment)):
@@ -117,10 +120,12 @@ class Changes:
         return Cursor(cursor.scope, moment, open_writers, cursor.source)
 
 
-def _last_write(session: Session, select: Select, column: SourceColumn, present: datetime) -> datetime | None:
-    """Return the earliest moment at which the newest row may have been written. Stamps in the future are ignored."""
+def _last_write(
+    session: Session, select: Select, column: SourceColumn, start: datetime, present: datetime
+) -> datetime | None:
+    """Return the earliest moment at which the newest row may have been written, of those from `start` to `present`."""
     zone_ahead = timedelta() if _has_zone(select, column) else EASTMOST
-    where = (_bound(select, column, "gte", LONG_AGO), _condition(select, column, "lte", present))
+    where = (_bound(select, column, "gte", start), _condition(select, column, "lte", present))
     newest = replace(select, columns=(column,), where=where, order=((column, True),), limit=1)
     newest = replace(newest, requested_keys=0, for_csv=False, native_times=False)
     blocks: list[Block] = []

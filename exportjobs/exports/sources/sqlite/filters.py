@@ -37,6 +37,8 @@ READABLE = "CASE WHEN +@ >= '' OR +@ BETWEEN 1721425.5 AND 5373484.5 THEN @ END"
 NO_TIME = """ltrim(@) NOT GLOB '[0-9][0-9][0-9][0-9]*' OR substr(@, 1, 4) = '0000'
     OR @ GLOB '????-??-??*' AND date(substr(@, 1, 10), '+0 days') IS NOT substr(@, 1, 10)
     OR @ GLOB '????-??-??[ T]??:??*' AND time(substr(@, 12, 5)) IS NULL"""
+# A cell that is surely a time. This is much cheaper than NO_TIME. SQLite lets any month have 31 days.
+PLAIN_TIME = "@ GLOB '[1-9]???-??-??*' AND substr(@, 9, 2) < '29' AND julianday(@) IS NOT NULL"
 IS_EPOCH = "CAST(@ AS REAL) > 5373484.5"  # It is too large for a Julian day, so it must count from 1970.
 # As ranges of an index: all that does not begin with a year from 1900 to 2099.
 YEARLESS = "@ BETWEEN -9e999 AND '1900-' OR @ BETWEEN '1999~' AND '2000-' OR @ BETWEEN '2099~' AND x''"
@@ -132,9 +134,15 @@ class Filters:
         zone = timezone if column.kind is Kind.TIMESTAMP else None
         unusual = f"coalesce({self._unusual(Kind.TIMESTAMP, zone)}, CASE WHEN {IS_EPOCH} THEN {refusal} END)"
         moment = f"CASE WHEN {NO_TIME} THEN NULL {MOMENTS[Kind.TIMESTAMP]} ELSE {unusual} END"
-        if operator != "null":
-            operand = Value(_moment(operand.value.isoformat()), str)
-        return self._compare(moment, operator, operand)
+        if operator == "null":
+            return f"(NOT coalesce({PLAIN_TIME}, 0) AND {self._compare(moment, operator, operand)})"
+        bound = _moment(operand.value.isoformat())
+        test = self._compare(moment, operator, Value(bound, str))
+        if operator != "gte" or bound < "0002":
+            return test
+        # Most cells are passed over by their day alone. An offset can move a cell by a day or two.
+        first_day = date.fromisoformat(bound[:10]) - timedelta(2)
+        return f"((+@ >= '{first_day}' OR @ NOT GLOB '????-??-??*') AND {test})"
 
     def _unusual(self, kind: Kind, timezone: str | None) -> str:
         """Return the SQL for a cell in any other spelling that SQLite or Python reads. It is NULL if neither does."""
