@@ -53,6 +53,10 @@ class Database:
             return psycopg.connect(url, autocommit=True, client_encoding="UTF8")
         return self.server.connect(url)
 
+    def has_syntax_for(self, sql):
+        """SQLite before 3.39 has no list of rows after IN, and no `->>`."""
+        return self.kind != "sqlite" or sqlite3.sqlite_version_info >= (3, 39) or not re.search(r"in \(\(|->>", sql)
+
     def pick(self, **by_kind):
         return by_kind[self.kind if self.kind in by_kind else "other"]
 

@@ -123,7 +123,7 @@ def test_any_spelling_gives_the_owners_rows_or_a_refusal(db, place):
     wrong, answered = [], 0
     source = open_source(db.url)
     session = source.connect()
-    cases = list(product(PLAIN + OTHERS + OWN[db.kind], FAMILIES)) * ROUNDS
+    cases = list(product(filter(db.has_syntax_for, PLAIN + OTHERS + OWN[db.kind]), FAMILIES)) * ROUNDS
     for form, family in cases:
         owner = chance.choice(family)
         casts = ["cast(:owner as char)" if db.kind == "mariadb" else "cast(:owner as text)"] * ("int" not in type)
@@ -189,7 +189,7 @@ def test_arrays_json_and_computed_numbers_give_the_owners_rows_or_a_refusal(db):
     columns = f"id integer, name {name}, n bigint, ids text, untyped {db.pick(sqlite='', other='integer')}"
     db.execute("DROP VIEW IF EXISTS v")
     db.create("t", columns, [(1, "ann", 7, "[7]", 7), (2, "Ann", 8, "[8]", 8)])
-    for test, owner, expected in EXAMPLES[db.kind]:
+    for test, owner, expected in [example for example in EXAMPLES[db.kind] if db.has_syntax_for(example[0])]:
         with closing(open_source(db.url).connect()) as session:
             found = ids_or_refusal(session, f"select id from t where {test}", owner)
         assert expected in str(found) if isinstance(expected, str) else found == expected, (test, owner, found)

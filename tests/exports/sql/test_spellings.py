@@ -87,7 +87,8 @@ def test_a_form_that_drops_the_owners_collation_is_refused_with_a_cure_that_work
     if db.kind == "mariadb":  # SQLite refuses only an owner that has letters.
         with pytest.raises(ConfigError, match="as in tenant = :owner"):
             where(db, test).check()
-    assert first_column(where(db, test.replace("tenant", cure)), "ann") == [3]
+    if db.has_syntax_for(test):
+        assert first_column(where(db, test.replace("tenant", cure)), "ann") == [3]
 
 
 def test_a_form_that_is_already_exact_is_not_refused(db):
@@ -95,7 +96,8 @@ def test_a_form_that_is_already_exact_is_not_refused(db):
     exact = db.pick(mariadb="varbinary(9)", other="text")
     title = db.pick(sqlite="text collate nocase", other="varchar(9)")
     db.create("plain", f"id integer, tenant {exact}, title {title}", [(1, "ann", "x"), (2, "Ann", "x")])
-    for test in ["tenant in (select :owner union select 'public')", "(tenant, 1) in ((:owner, 1), (:owner, 2))"]:
+    forms = ["tenant in (select :owner union select 'public')", "(tenant, 1) in ((:owner, 1), (:owner, 2))"]
+    for test in filter(db.has_syntax_for, forms):
         query = f"select id, title from plain where title = 'x' and {test} order by title"
         assert first_column(SqlDataset("t", source=db.url, query=query), "ann") == [1]
 
