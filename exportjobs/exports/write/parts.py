@@ -47,7 +47,8 @@ class PartLimit:
             self._measured, self._unmeasured = self._writer.size(), 0
         if self._has_rows and self._measured >= FULL * self._limit:
             return 0
-        while most > self._room() and rows > 1:  # Rows differ in size, so one cut may not be enough.
+        must_cut = self._measured + most > LARGEST * self._limit  # A cut costs a search for the rows' ends.
+        while must_cut and most > self._room() and rows > 1:  # Rows differ in size, so one cut may not be enough.
             rows = max(int(rows * min(self._room() / most, 0.9)), 1)
             most = self._writer.most_bytes(frame.slice(0, rows))
         if self._has_rows and self._measured + most > LARGEST * self._limit:
