@@ -54,7 +54,8 @@ def _measure(bench, count):
         assert counters.waiting(near.store), "the workers ran out of jobs"
 
         for _ in range(count * THREADS):
-            near.submit("report", priority=1)
+            # This owner has the backlog too. With two owners, an extra thread would run the backlog meanwhile.
+            near.submit("report", owner="owner0", priority=1)
         eventually(
             lambda: sum(job.task == "report" for job in near.list(status="running")) == count * THREADS, every=0.2
         )
