@@ -19,14 +19,13 @@ from exportjobs.exports.model.conditions import Owner, Value
 from exportjobs.exports.sql.query import ARITHMETIC, MATCHERS, SIGNS, Edit, Query, either
 from exportjobs.exports.sql.reach import TEXTS, Holds, Meeting, Reach, Reaches
 from exportjobs.exports.sql.rules import Refusal, Rules
-from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, Cast, Comparison, Use
+from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, ENCODERS, Cast, Comparison, Use, past_encoders
 
 TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
 NUMBER_TYPE = r"((un)?signed|(tiny|small|big)?int(eger|[248])?|decimal|numeric|real|double|float[48]?)\b.*"
-# These read their arguments as text and as nothing else, and do not return them.
+# These read their arguments as text and as nothing else, and do not pass them on (see `past_encoders`).
 TEXT_READERS = {"find_in_set", "instr", "locate", "strpos", "starts_with", "length", "char_length"}
-TEXT_READERS |= {"md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote", "json_contains", "json_overlaps"}
-TEXT_READERS |= {"json_array", "json_object"}
+TEXT_READERS |= {"md5", "sha1", "sha2", "json_contains", "json_overlaps", *ENCODERS}
 COMPARING = SIGNS | {"in", "between", "case"}
 AGGREGATES = {"count", "sum", "avg", "min", "max"}
 # For each operator and function that takes a pattern, the characters that are not plain text in it.
@@ -54,7 +53,7 @@ class Owners:
         If the use cannot be made exact, raise `JobError` with a spelling that can.
         """
         query, rules = self._query, self._rules
-        check = _Check(query, use, self._values[use.at], rules, self._reaches)
+        check = _Check(query, past_encoders(query, use), self._values[use.at], rules, self._reaches)
         for cast in use.casts:
             if re.fullmatch(NUMBER_TYPE, cast.type):
                 if (number := check.number_for_cast(cast)) is not None:
@@ -219,7 +218,8 @@ class _Check:
         words = [query.words[at] for at in reach.places if at not in use.span]
         # A use is simple if the value stays within one expression, and passes only functions that we know.
         is_simple = reach.is_local and self._calls() <= CARRIERS | AGGREGATES | TEXT_READERS | {"nullif", "strcmp"}
-        if is_simple and is_integer and holds == {Holds.EXACT_NUMBER} and not _is_read_as_text(use):
+        stays_text = _is_read_as_text(use) or self._calls() & ENCODERS.keys()
+        if is_simple and is_integer and holds == {Holds.EXACT_NUMBER} and not stays_text:
             return int(self._owners[0])
         if is_kept_apart and not _is_read_as_text(use) and any(map(self._may_be_bare_number, reach.meetings)):
             raise self._number_refusal("find no number equal to the text {}")

@@ -12,6 +12,11 @@ from exportjobs.exports.sql.query import ARITHMETIC, COMPARERS, Query
 CUTTERS = {"substr", "substring", "substring_index", "split_part", "left", "right", "replace"}
 CARRIERS = CUTTERS | {"concat", "concat_ws", "||", "coalesce", "ifnull", "trim", "ltrim", "rtrim"}
 CARRIERS |= {"lower", "lcase", "upper", "ucase"}
+JSON_TAKERS = {"json_contains", "json_overlaps", "json_array", "json_object"}
+# These return their argument in another form, which may then be decoded, or be read as a pattern. For each, these are
+# the takers of that form which are known to do neither.
+ENCODERS = dict.fromkeys(["json_quote", "json_array", "json_object"], JSON_TAKERS)
+ENCODERS |= {name: {"=", "<=>", "in", "is null"} for name in ("hex", "unhex", "uuid_to_bin")}
 # Each spelling of a plain comparison, as its operator and whether it is negated. `<=>` is an `=` that is never NULL.
 OPERATORS = {sign: (sign, False) for sign in ("=", "<=>", "<", "<=", ">", ">=")}
 OPERATORS |= {"==": ("=", False), "<>": ("=", True), "!=": ("=", True), "in": ("in", False), "not in": ("in", True)}
@@ -60,7 +65,19 @@ def use_at(query: Query, at: int) -> Use:
     start = at
     while query.word(start - 1) == ".":
         start -= 2
-    use = Use(at, range(max(start, 0), at + 1))
+    return _completed(query, Use(at, range(max(start, 0), at + 1)))
+
+
+def past_encoders(query: Query, use: Use) -> Use:
+    """Return the use with an unknown taker if its taker is an encoder whose result may be used in any way."""
+    if use.taker not in ENCODERS:
+        return use
+    opener = query.opener[use.span.start]
+    encoded = _completed(query, Use(use.at, range(opener - 1, query.group(opener).stop)))
+    return use if past_encoders(query, encoded).taker in ENCODERS[use.taker] else replace(use, taker="?")
+
+
+def _completed(query: Query, use: Use) -> Use:
     while wider := _widened(query, use):
         use = wider
     return replace(use, taker=_taker(query, use.span), comparison=_comparison(query, use.span))

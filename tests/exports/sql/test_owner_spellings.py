@@ -87,6 +87,20 @@ OWN["mariadb"] += [
     "strcmp(A, O) = 0",
     "locate(concat(O, '/'), path) = 1",
 ]
+# An owner that is encoded can still be decoded, or be read as a pattern.
+OWN["sqlite"] += [
+    "A = json_extract(json_array(O), '$[0]')",
+    "json_quote(A || '') glob '*' || json_quote(O) || '*'",
+    "instr(json_array(A || ''), json_quote(O))",
+]
+OWN["mariadb"] += [
+    "A = json_unquote(json_quote(O))",
+    "A = json_value(json_array(O), '$[0]')",
+    "A = unhex(hex(O))",
+    "json_array(concat(A)) like concat('%', json_quote(O), '%')",
+    "locate(json_quote(O), json_array(concat(A)))",
+    "json_array(concat(A)) = json_array(O)",
+]
 COLUMNS = ["a", "t.a", "(a)", "coalesce(a, b)"]
 OWNERS = [":owner"] * 4 + ["(:owner)", "/* mine */ :owner", "coalesce(:owner, :owner)"]
 
@@ -153,6 +167,7 @@ EXAMPLES = {
         (ME.format("coalesce(n, 0)"), "7", "find no number equal"),
         (ME.format("coalesce(n, 0)").replace(":owner", "cast(:owner as integer)"), "7", [1]),
         (":owner in (select value from json_each(t.ids))", "7", "find no number equal"),
+        (":owner in (select value from json_each(json_array(n)))", "7", "find no number equal"),
         ("ids ->> 0 in (select value from json_each(:owners))", "7", "find no number equal"),
         ("n in (with recursive s(n) as (select :owner union select n from s) select n from s)", "7", [1]),
         ("n = cast(replace(:owner, 'u', '') as integer)", "u7", [1]),
@@ -178,6 +193,9 @@ EXAMPLES = {
     "mariadb": [
         ("json_contains(json_array(name), json_array(:owner))", "ann", [1]),
         ("json_contains(json_object('to', name), json_object('to', :owner))", "Ann", [2]),
+        ("json_contains(json_array(json_array(name)), json_array(json_array(:owner)))", "ann", [1]),
+        ("json_array(name) like concat('%', json_quote(:owner), '%')", "a_n", "as a wildcard"),
+        ("hex(name) = hex(:owner)", "ann", [1]),
         ("name = replace(:owner, '-', '')", "a-nn", [1]),
         ("cast(name as binary) = unhex(replace(:owner, '-', ''))", "61-6e-6e", [1]),
     ],

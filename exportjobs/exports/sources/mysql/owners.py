@@ -13,12 +13,12 @@ from exportjobs.exports.model.conditions import Owner, Value
 from exportjobs.exports.sql.query import SIGNS
 from exportjobs.exports.sql.reach import Holds, TableColumn
 from exportjobs.exports.sql.rules import Rules
+from exportjobs.exports.sql.uses import ENCODERS
 
 EXACT_IN_A_DOUBLE = 2**53
 EXACT_COLLATIONS = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
 EXACT_TAKERS = SIGNS | {"in", "between", "case", "like", "regexp", "rlike", "nullif"}
-EXACT_TAKERS |= {"length", "char_length", "md5", "sha1", "sha2", "hex", "unhex", "uuid_to_bin", "json_quote"}
-EXACT_TAKERS |= {"json_contains", "json_overlaps", "json_array", "json_object"}
+EXACT_TAKERS |= {"length", "char_length", "md5", "sha1", "sha2", "json_contains", "json_overlaps", *ENCODERS}
 EXACT_IN_MARIADB = {"find_in_set", "instr", "locate", "strcmp", "field"}
 COLUMNS = """
     SELECT table_schema AS a, table_name AS b, column_name AS c, data_type AS d, column_type AS e, collation_name AS f
