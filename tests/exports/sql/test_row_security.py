@@ -39,6 +39,9 @@ def db(postgres):
             "alter table shared enable row level security, force row level security",
             "create function listed() returns setof invoices language plpgsql"
             " as $$ begin return query table invoices; end $$",
+            "create function total() returns bigint stable language plpgsql"
+            " as $$ begin return (select sum(id) from invoices); end $$",
+            "create function doubled(n int) returns int immutable language plpgsql as $$ begin return 2 * n; end $$",
             f"grant select on all tables in schema public to {db.reader}; reset role",
             f"grant {db.reader} to {db.owner}",
         )
@@ -70,6 +73,8 @@ def ids(dataset):
         ("url", "select id from everyones, shared where id > 0"),
         ("url", "select id from rest, shared where id > 0"),
         ("owner_url", "select id from listed()"),
+        ("owner_url", "select (listed()).id"),
+        ("owner_url", "select total() from countries"),
         ("owner_url", "select id from invoices left join forced using (id) where forced.day is null"),
         ("owner_url", "select invoices.id from invoices join forced using (day)"),
         ("owner_url", "select id, (select max(id) from forced) as top from invoices"),
@@ -97,6 +102,9 @@ def test_a_policy_that_does_not_bind_fails_the_job_and_the_check(db, user, rows)
         ("owner_url", "select id from forced, generate_series(1, 1)", SETUP),
         ("owner_url", "select id from invoices where tenant = :tenant", SETUP),
         ("owner_url", f"select id from invoices where tenant = (select {TENANT})", SETUP),
+        ("owner_url", "select id, total() from forced order by day", SETUP),
+        ("owner_url", "select n * (my_tenant() - 5) from generate_series(1, 2) as n", SETUP),
+        ("owner_url", "select doubled(n) from generate_series(1, 2) as n", SETUP),
         ("owner_url", "invoices", f"{SETUP}; set local role READER"),
     ],
 )

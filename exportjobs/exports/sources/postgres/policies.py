@@ -49,13 +49,21 @@ READERS = """
     SELECT DISTINCT quote_ident(proname) || '(' FROM pg_proc WHERE oid >= 16384 AND (prosrc ~* 'current_setting'
         OR oid IN (SELECT refobjid FROM pg_depend WHERE classid = 'pg_policy'::regclass))
 """
+# The users' functions that some SQL may call, and that may read a table, since they are not declared immutable.
+CALLED = """
+    SELECT DISTINCT nspname::text, proname::text, start
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace, concat(quote_ident(proname), '(') AS start
+    WHERE p.oid >= 16384 AND provolatile <> 'i' AND strpos({sql}, start) > 0
+"""
 READS_SESSION = r"current_setting\('[^']*\.|CURRENT_(USER|ROLE)"
 
 
 def unbound_tables(statement: str, transaction: ReadTransaction, wire: Wire) -> list[str]:
     """Return the tables that have policies, and whose rows the plan limits neither by one nor by the session."""
     plan = msgspec.json.decode(transaction.value(f"{EXPLAIN} {statement}"))[0]["Plan"]
-    if not (scanned := set(filter(None, map(_table, _steps(plan))))):
+    selected = " ".join(value for step in _steps(plan) for value in step.get("Output", ()))
+    calls = {(schema, name): call for schema, name, call in transaction.rows(CALLED.format(sql=wire.quote(selected)))}
+    if not (scanned := {*filter(None, map(_table, _steps(plan))), *calls}):
         return []
     schemas, names = (f"ARRAY[{', '.join(map(wire.quote, texts))}]" for texts in zip(*scanned, strict=True))
     if not (found := transaction.rows(PROTECTED.format(schemas=schemas, names=names))):
@@ -66,10 +74,11 @@ def unbound_tables(statement: str, transaction: ReadTransaction, wire: Wire) -> 
     for step in _steps(plan):  # A condition names a subquery, or its result, in place of showing it.
         if "Subplan Name" in step and re.search("|".join(signs), msgspec.json.encode(step).decode()):
             signs += [rf"{re.escape(name)}\b" for name in re.findall(r"\$\d+|\w+Plan \d+", step["Subplan Name"])]
+    limits = re.compile("|".join(signs)).search
 
     def exposed(step: Plan, is_limited: bool) -> Iterator[str]:
         """A join with a limited table limits nothing, since the rows that it matches may be those of any tenant."""
-        is_limited = (is_limited and "Subplan Name" not in step) or bool(re.search("|".join(signs), _tests(step)))
+        is_limited = (is_limited and "Subplan Name" not in step) or bool(limits(_tests(step)))
         if not is_limited and (scan := _table(step)) in protected:
             table, is_bound = protected[scan]
             if not (is_bound and (has_policy or "Function Name" in step)):
@@ -77,7 +86,11 @@ def unbound_tables(statement: str, transaction: ReadTransaction, wire: Wire) -> 
         for inner in step.get("Plans", ()):
             yield from exposed(inner, is_limited)
 
-    return sorted(set(exposed(plan, False)))
+    tables = set(exposed(plan, False))
+    if not any(limits(_tests(step)) for step in _steps(plan)):  # Only the selected functions could limit the rows.
+        read = (protected[function] for function, call in calls.items() if function in protected and not limits(call))
+        tables |= {table for table, is_bound in read if not is_bound}
+    return sorted(tables)
 
 
 def _meets_a_policy(statement: str, transaction: ReadTransaction) -> bool:
