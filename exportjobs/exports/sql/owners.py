@@ -1,9 +1,9 @@
 """Keeping `:owner` and the trusted context exact, so that no owner gets another's rows.
 
 A database may take one owner for another in three ways: it reads `007` as 7, its collation holds `Ann` equal to `ann`,
-or it reads `_` as a wildcard. A plain comparison, such as `customer = :owner` or `customer in (:owner, 'public')`, is
-replaced by one in which none of that can happen. Any other use runs as typed if it is known to be safe from all three,
-for this owner and these columns, and is refused otherwise.
+or it reads `_` as a wildcard or `"` as punctuation. A plain comparison, such as `customer = :owner` or
+`customer in (:owner, 'public')`, is replaced by one in which none of that can happen. Any other use runs as typed if it
+is known to be safe from all three, for this owner and these columns, and is refused otherwise.
 
 Here an "owner" is any value of the type `Owner`, which includes text from the trusted context. `uses.py` describes what
 surrounds one `:name`, `reach.py` finds the columns that it may be compared with, and `Rules` has each database's
@@ -19,6 +19,7 @@ from exportjobs.exports.model.conditions import Owner, Value
 from exportjobs.exports.sql.query import ARITHMETIC, MATCHERS, SIGNS, Edit, Query, either
 from exportjobs.exports.sql.reach import TEXTS, Holds, Meeting, Reach, Reaches
 from exportjobs.exports.sql.rules import Refusal, Rules
+from exportjobs.exports.sql.splices import punctuation
 from exportjobs.exports.sql.uses import CARRIERS, CUTTERS, ENCODERS, Cast, Comparison, Use, past_encoders
 
 TEXT_TYPE = r"(text|n?(var)?char|character( varying)?|binary)( \( (?P<size>\d+) \))?( \[ \])?"
@@ -54,6 +55,7 @@ class Owners:
         """
         query, rules = self._query, self._rules
         check = _Check(query, past_encoders(query, use), self._values[use.at], rules, self._reaches)
+        check.refuse_punctuation()
         for cast in use.casts:
             if re.fullmatch(NUMBER_TYPE, cast.type):
                 if (number := check.number_for_cast(cast)) is not None:
@@ -144,6 +146,13 @@ class _Check:
         if size and any(len(owner.encode() if "binary" in cast.type else owner) > int(size) for owner in self._owners):
             raise self._refusal("cut {} short", f"write {self._rules.text_cast.format(self._name)}")
         return True
+
+    def refuse_punctuation(self) -> None:
+        """Refuse an owner that would not be plain text in the JSON or the array that the query joins it into."""
+        pattern = punctuation(self._query, self._use)
+        if pattern and any(re.search(pattern, owner) for owner in self._owners):
+            cure = f"write {self._rules.builders.format(self._name)}"
+            raise self._refusal("read a character of {} as punctuation", cure)
 
     def number_for_cast(self, cast: Cast) -> int | None:
         """Return the integer to bind in place of a cast to a number, or None to leave the cast as it is.

@@ -12,10 +12,11 @@ from exportjobs.exports.sql.reach import Holds, TableColumn
 class Rules(ABC):
     """How one connection's database compares values. `other` is always the SQL of an expression."""
 
-    text_cast: ClassVar[str] = "cast({} as text)"  # Refusals show this and the next three as spellings that work.
+    text_cast: ClassVar[str] = "cast({} as text)"  # Refusals show this and the next four as spellings that work.
     number_cast: ClassVar[str] = "cast({} as bigint)"
     exact_column: ClassVar[str]
     prefix_test: ClassVar[str]
+    builders: ClassVar[str]  # These make JSON, an array or a test of a key from an owner, without parsing it.
     collated: ClassVar[str] = ""  # This gives text an exact collation, if one can overrule any column's.
     like_has_escapes: ClassVar[bool] = True  # With no ESCAPE clause, a backslash makes a wildcard plain.
     needs_help_with_moments: ClassVar[bool] = False  # It has no type for a datetime, so it needs `compare_moment`.

@@ -70,11 +70,15 @@ def use_at(query: Query, at: int) -> Use:
 
 def past_encoders(query: Query, use: Use) -> Use:
     """Return the use with an unknown taker if its taker is an encoder whose result may be used in any way."""
-    if use.taker not in ENCODERS:
-        return use
+    if use.taker in ENCODERS and past_encoders(query, use_of_call(query, use)).taker not in ENCODERS[use.taker]:
+        return replace(use, taker="?")
+    return use
+
+
+def use_of_call(query: Query, use: Use) -> Use:
+    """Return what is done with the result of the function that is this use's taker."""
     opener = query.opener[use.span.start]
-    encoded = _completed(query, Use(use.at, range(opener - 1, query.group(opener).stop)))
-    return use if past_encoders(query, encoded).taker in ENCODERS[use.taker] else replace(use, taker="?")
+    return _completed(query, Use(use.at, range(opener - 1, query.group(opener).stop)))
 
 
 def _completed(query: Query, use: Use) -> Use:

@@ -211,3 +211,52 @@ def test_arrays_json_and_computed_numbers_give_the_owners_rows_or_a_refusal(db):
         with closing(open_source(db.url).connect()) as session:
             found = ids_or_refusal(session, f"select id from t where {test}", owner)
         assert expected in str(found) if isinstance(expected, str) else found == expected, (test, owner, found)
+
+
+SPLICES = {
+    "sqlite": [
+        "json_extract(acl, '$.' || :owner) is not null",
+        """json_extract(acl, '$."' || :owner || '"') is not null""",
+        """name in (select value from json_each('["' || :owner || '"]'))""",
+        "json_type(acl, printf('$.%s', :owner)) is not null",
+    ],
+    "postgres": [
+        """jsonb_build_array(name) @> ('["' || :owner || '"]')::jsonb""",
+        """jsonb_build_array(name) <@ cast(concat('["', :owner, '"]') as jsonb)""",
+        """jsonb_build_array(name) <@ format('["%s"]', :owner)::jsonb""",
+        "name = any(('{' || :owner || '}')::text[])",
+        "acl::jsonb @? ('$.' || :owner)::jsonpath",
+    ],
+    "mariadb": [
+        """json_contains(json_array(name), concat('"', :owner, '"'))""",
+        """json_overlaps(json_array(name), concat('["', :owner, '"]'))""",
+    ],
+}
+CURES = {
+    "sqlite": ["exists (select 1 from json_each(acl) where key = :owner)"],
+    "postgres": [
+        "name = any(array[:owner])",
+        "jsonb_build_array(name) @> jsonb_build_array(:owner::text)",
+        "acl::jsonb ? :owner",
+    ],
+    "mariadb": ["json_contains(json_keys(acl), json_quote(:owner))"],
+}
+
+
+def test_an_owner_that_is_joined_into_json_or_an_array_cannot_spell_another(db):
+    rows = [(1, "ann", '{"ann": {"x": 1}}'), (2, "b.c@d.org", '{"b.c@d.org": 1}')]
+    db.execute("DROP VIEW IF EXISTS v")
+    db.create("t", "id integer, name varchar(20), acl text", rows)
+
+    def found(test, owner):
+        with closing(open_source(db.url).connect()) as session:
+            return ids_or_refusal(session, f"select id from t where {test}", owner)
+
+    for test in SPLICES[db.kind]:
+        assert found(test, "ann") == [1], test
+        for owner in ("\\u0061nn", 'x", "ann', 'ann"."x', "x,ann", "ann.x", "*"):
+            assert (ids := found(test, owner)) == [] or "as punctuation" in str(ids), (test, owner, ids)
+        if "\"'" in test:  # Within quotes, an address is plain text.
+            assert found(test, "b.c@d.org") == [2], test
+    for test in CURES[db.kind]:
+        assert (found(test, "b.c@d.org"), found(test, "\\u0061nn")) == ([2], []), test

@@ -41,6 +41,7 @@ class MysqlRules(Rules):
     number_cast = "cast({} as unsigned)"
     exact_column = "cast({} as binary)"
     prefix_test = "path like concat({}, '/%')"
+    builders = "json_quote({0}), as in json_contains(readers, json_quote({0})); for keys, use json_keys(readers)"
     cast_drops_collation = True
     own_casts = ("uuid",)
 

@@ -56,6 +56,7 @@ HOLDS = {
 class PostgresRules(Rules):
     exact_column = '{}::text collate "C"'
     prefix_test = "path like {} || '/%'"
+    builders = "array[{0}], jsonb_build_array({0}::text), or readers ? {0} for a key"
     collated = '({} COLLATE "C")'
     has_strict_types = True
     own_casts = ("citext", "citext [ ]", "uuid", "uuid [ ]", "bytea")

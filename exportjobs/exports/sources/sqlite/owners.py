@@ -34,6 +34,7 @@ class SqliteRules(Rules):
     number_cast = "cast({} as integer)"
     exact_column = "{} collate binary"
     prefix_test = "path glob {} || '/*'"
+    builders = "exists (select 1 from json_each(readers) where value = {0}), or key = {0} for a key"
     own_casts = ("blob",)
     exact_takers = ("<", "<=", ">", ">=", "between", "glob", "like", "instr", "length", "hex")
     keeps_text_from_numbers = True
