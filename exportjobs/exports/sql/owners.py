@@ -149,7 +149,7 @@ class _Check:
 
     def refuse_punctuation(self) -> None:
         """Refuse an owner that would not be plain text in the JSON or the array that the query joins it into."""
-        pattern = punctuation(self._query, self._use)
+        pattern = punctuation(self._query, self._use, self._rules)
         if pattern and any(re.search(pattern, owner) for owner in self._owners):
             cure = f"write {self._rules.builders.format(self._name)}"
             raise self._refusal("read a character of {} as punctuation", cure)

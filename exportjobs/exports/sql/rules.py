@@ -23,6 +23,7 @@ class Rules(ABC):
     stores: ClassVar[Collection[Holds]] = tuple(Holds)
     has_strict_types: ClassVar[bool] = False  # It refuses to compare or cast what does not fit, and never bends it.
     keeps_text_from_numbers: ClassVar[bool] = False  # The text `7` does not equal a computed 7.
+    arrows_take_paths: ClassVar[bool] = False  # It reads the text after `->` as a JSON path, and not as a key.
     cast_drops_collation: ClassVar[bool] = False
     own_casts: ClassVar[Collection[str]] = ()  # A cast to one of these types asks for that type's own comparisons.
     moment: ClassVar[Holds] = Holds.TIMESTAMPTZ  # The type of a datetime that meets no column.

@@ -218,6 +218,7 @@ SPLICES = {
         "json_extract(acl, '$.' || :owner) is not null",
         """json_extract(acl, '$."' || :owner || '"') is not null""",
         """name in (select value from json_each('["' || :owner || '"]'))""",
+        "acl ->> :owner is not null",
         "json_type(acl, printf('$.%s', :owner)) is not null",
     ],
     "postgres": [
@@ -252,9 +253,9 @@ def test_an_owner_that_is_joined_into_json_or_an_array_cannot_spell_another(db):
         with closing(open_source(db.url).connect()) as session:
             return ids_or_refusal(session, f"select id from t where {test}", owner)
 
-    for test in SPLICES[db.kind]:
+    for test in filter(db.has_syntax_for, SPLICES[db.kind]):
         assert found(test, "ann") == [1], test
-        for owner in ("\\u0061nn", 'x", "ann', 'ann"."x', "x,ann", "ann.x", "*"):
+        for owner in ("\\u0061nn", 'x", "ann', 'ann"."x', "x,ann", "ann.x", "*", "$"):
             assert (ids := found(test, owner)) == [] or "as punctuation" in str(ids), (test, owner, ids)
         if "\"'" in test:  # Within quotes, an address is plain text.
             assert found(test, "b.c@d.org") == [2], test

@@ -38,6 +38,7 @@ class SqliteRules(Rules):
     own_casts = ("blob",)
     exact_takers = ("<", "<=", ">", ">=", "between", "glob", "like", "instr", "length", "hex")
     keeps_text_from_numbers = True
+    arrows_take_paths = True
     like_has_escapes = False
     needs_help_with_moments = True
     stores = (Holds.TEXT, Holds.CHAR_32, Holds.DATE, Holds.TIMESTAMP)
