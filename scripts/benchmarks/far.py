@@ -33,7 +33,8 @@ def _measure(bench, count):
     with contextlib.ExitStack() as stack:
         relay = stack.enter_context(Relay(bench.postgres.port, delay=ROUND_TRIP / 2))
         far = store.replace(f":{bench.postgres.port}/", f":{relay.port}/")
-        near, web = (Manager(store=url, results=bench.folder, workers=0, queue_size=1_000_000) for url in (store, far))
+        settings = {"results": bench.folder, "workers": 0, "queue_size": 1_000_000, "owner_limit": 1_000_000}
+        near, web = (Manager(store=url, **settings) for url in (store, far))
         for jobs in (near, web):
             for name in ("noop", "report", "unknown"):
                 jobs.task(lambda ctx: None, name=name)
